@@ -1,0 +1,111 @@
+//! From messages to checked types.
+
+use std::{str::FromStr, time::Duration};
+
+use crate::{
+    model::*,
+    proto,
+    supervisor::{Part, Target},
+};
+
+const MAX_PAGE: usize = 1000;
+
+/// An empty string is an absent one.
+pub fn optional<T: FromStr<Err = Error>>(text: &str) -> Result<Option<T>> {
+    (!text.is_empty()).then(|| text.parse()).transpose()
+}
+
+pub fn name(text: &str) -> Result<Name> {
+    Ok(optional(text)?.unwrap_or_default())
+}
+
+pub fn key(org: &str, conversation: &str) -> Result<SessionKey> {
+    Ok(SessionKey { org: name(org)?, conversation: conversation.parse()? })
+}
+
+pub fn target(session: Option<proto::SessionRef>, request_id: &str) -> Result<Target> {
+    let session = session.ok_or_else(|| Error::invalid("the request needs a session"))?;
+    Ok(Target {
+        key: key(&session.org, &session.conversation)?,
+        generation: Some(session.generation).filter(|&generation| generation != 0),
+        request_id: optional(request_id)?,
+    })
+}
+
+pub fn page(size: u32, token: &str) -> Result<Page> {
+    let before = optional(token).map_err(|_| bad_token())?;
+    Ok(Page { size: if size == 0 { 100 } else { MAX_PAGE.min(size as usize) }, before })
+}
+
+pub fn bad_token() -> Error {
+    Error::invalid("the page token is not one that an earlier page gave")
+}
+
+pub fn time(time: prost_types::Timestamp) -> Timestamp {
+    Timestamp::from_parts(time.seconds, time.nanos.into())
+}
+
+/// The value whose number in the API is `number`. Zero is none.
+pub fn variant<T: strum::IntoEnumIterator + Copy, P: From<T> + Into<i32>>(number: i32) -> Result<Option<T>> {
+    let unknown = || Error::invalid(format_args!("{number} is not a value of that enum"));
+    (number != 0).then(|| T::iter().find(|&value| P::from(value).into() == number).ok_or_else(unknown)).transpose()
+}
+
+pub fn command(command: Option<proto::Command>, has_stdin: bool) -> Result<Command> {
+    let command = command.unwrap_or_default();
+    let program = match (command.shell, command.argv) {
+        (line, argv) if argv.is_empty() => Program::Shell(line),
+        (line, argv) if line.is_empty() => Program::Argv(argv),
+        _ => return Err(Error::invalid("a command has a shell line or an argv, not both")),
+    };
+    let stdin = match optional(&command.stdin_path)? {
+        Some(_) if has_stdin => return Err(Error::invalid("a command has stdin or a stdin_path, not both")),
+        path => path.map_or(Stdin::Null, Stdin::File),
+    };
+    let timeout = command.timeout.map(Duration::try_from).transpose();
+    Ok(Command {
+        program,
+        cwd: command.cwd.parse()?,
+        env: command.env.into_iter().collect(),
+        timeout: timeout.map_err(|_| Error::invalid("a timeout must be positive"))?,
+        stdin,
+        reason: command.reason,
+    })
+}
+
+pub fn listing(request: &proto::ListFilesRequest) -> Result<ListRequest> {
+    Ok(ListRequest {
+        path: request.path.parse()?,
+        recursive: request.recursive,
+        page_size: if request.page_size == 0 { MAX_PAGE } else { MAX_PAGE.min(request.page_size as usize) },
+        after: hex::decode(&request.page_token).ok().filter(|after| after.len() < 8192).ok_or_else(bad_token)?,
+    })
+}
+
+pub fn part(part: proto::FilePart) -> Result<Part> {
+    let sha256 = optional(&part.sha256)?;
+    let Some(path) = optional::<WorkspacePath>(&part.path)? else {
+        return match (part.kind, part.mode, part.link_target.as_str()) {
+            (0, None, "") => Ok(Part { file: None, data: part.data, sha256 }),
+            _ => Err(Error::invalid("a kind, mode or link target belongs in the part that has the path")),
+        };
+    };
+    let kind = variant::<FileKind, proto::FileKind>(part.kind)?.unwrap_or(FileKind::File);
+    let link_target = Some(part.link_target).filter(|target| !target.is_empty());
+    let problem = match kind {
+        FileKind::Other | FileKind::Missing => Some("must be a file, a directory or a symbolic link"),
+        _ if link_target.is_some() != (kind == FileKind::Symlink) => {
+            Some("has a link target if, and only if, it is a link")
+        }
+        _ if link_target.as_ref().is_some_and(|target| target.len() > 4000) => {
+            Some("has a link target over 4000 bytes")
+        }
+        _ if part.mode.is_some_and(|mode| mode > 0o777) => Some("has a mode above 0777"),
+        _ => None,
+    };
+    if let Some(problem) = problem {
+        return Err(Error::invalid(format_args!("{path} {problem}")));
+    }
+    let file = FileInfo { path: path.to_string(), kind, mode: part.mode, link_target, ..FileInfo::default() };
+    Ok(Part { file: Some(file), data: part.data, sha256 })
+}

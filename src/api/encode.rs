@@ -1,0 +1,255 @@
+//! From records to messages.
+
+use std::time::{Duration, SystemTime};
+
+use prost::Message;
+
+use super::status;
+use crate::{
+    model::*,
+    proto::{self, call_event},
+    supervisor::{Event, SessionView},
+};
+
+/// One page of a call's files. With the largest command it fits in a 4 MiB message.
+const FILE_PAGE_BYTES: usize = 1 << 20;
+
+/// Maps enums whose variants have the same names on both sides.
+macro_rules! same_variants {
+    ($($own:ident => $theirs:ident: $($variant:ident)+;)+) => {$(
+        impl From<$own> for proto::$theirs {
+            fn from(value: $own) -> Self {
+                match value { $($own::$variant => Self::$variant),+ }
+            }
+        }
+
+        impl From<$own> for i32 {
+            fn from(value: $own) -> Self {
+                proto::$theirs::from(value).into()
+            }
+        }
+    )+};
+}
+
+same_variants! {
+    SessionState => SessionState: Live Suspended Retired;
+    ResetCause => ResetCause: Requested Expired Retired Damaged Restarted;
+    CallState => CallState: Pending Queued Running Finished;
+    Outcome => Outcome: Exited Signaled TimedOut OutOfMemory Succeeded Cancelled Rejected ApprovalExpired ReviewChanged
+        Interrupted Failed;
+    Limit => Limit: Timeout Memory Cpu Processes Disk Output Connections;
+    DenialReason => DenialReason: NotAllowed Denied PrivateAddress SniMismatch HostMismatch Malformed TooManyConnections;
+    FileKind => FileKind: File Directory Symlink Other Missing;
+    FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview;
+    Stream => OutputStream: Stdout Stderr;
+}
+
+pub fn time(time: Timestamp) -> Option<prost_types::Timestamp> {
+    Some(SystemTime::from(time).into())
+}
+
+fn span(span: Duration) -> Option<prost_types::Duration> {
+    span.try_into().ok()
+}
+
+pub fn text(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub fn all<'a, T: 'a, P: From<&'a T>>(items: impl IntoIterator<Item = &'a T>) -> Vec<P> {
+    items.into_iter().map(P::from).collect()
+}
+
+impl From<SessionView> for proto::Session {
+    fn from(SessionView { record, profile, isolation }: SessionView) -> Self {
+        let name_only = || proto::Profile { name: record.profile.to_string(), ..Default::default() };
+        let layer = |layer: Layer| proto::IsolationLayer { name: layer.name.into(), level: layer.level };
+        Self {
+            org: record.key.org.to_string(),
+            conversation: record.key.conversation.to_string(),
+            user: record.user.to_string(),
+            agent: record.agent.to_string(),
+            scope: record.scope.to_string(),
+            state: record.state.into(),
+            generation: record.generation,
+            profile: Some(profile.as_ref().map_or_else(name_only, Into::into)),
+            last_reset: record.last_reset.map(|reset| proto::WorkspaceReset {
+                cause: reset.cause.into(),
+                reset_time: time(reset.at),
+                lost_files: reset.lost_files,
+                lost_file_count: reset.lost_file_count as u32,
+            }),
+            create_time: time(record.created_at),
+            last_use_time: time(record.last_used_at),
+            erase_time: record.erase_at.and_then(time),
+            isolation: isolation.into_iter().map(layer).collect(),
+        }
+    }
+}
+
+impl From<&ProfileSummary> for proto::Profile {
+    fn from(profile: &ProfileSummary) -> Self {
+        let limits = &profile.limits;
+        Self {
+            name: profile.name.to_string(),
+            image: profile.image.clone(),
+            limits: Some(proto::Limits {
+                command_timeout: span(limits.command_timeout),
+                max_command_timeout: span(limits.max_command_timeout),
+                memory_bytes: limits.memory.0,
+                cpus: limits.cpus,
+                processes: limits.processes,
+                disk_bytes: limits.disk.0,
+                output_bytes: limits.output.0,
+                file_size_bytes: limits.file_size.0,
+                transfer_in_bytes: limits.transfer_in.0,
+                transfer_out_bytes: limits.transfer_out.0,
+                files_per_transfer: limits.files_per_transfer,
+                connections: limits.connections,
+            }),
+            allow: profile.allow.clone(),
+            deny: profile.deny.clone(),
+            allow_private: profile.allow_private.clone(),
+        }
+    }
+}
+
+/// The call with the page of its files that starts at `first`.
+pub fn call_from(call: &ToolCall, first: usize) -> proto::ToolCall {
+    let mut bytes = 0;
+    let files = call.files.iter().skip(first).map(proto::File::from).take_while(|file| {
+        bytes += file.encoded_len();
+        bytes <= FILE_PAGE_BYTES
+    });
+    let files: Vec<_> = files.collect();
+    let next = first.saturating_add(files.len());
+    proto::ToolCall {
+        id: call.id.to_string(),
+        org: call.key.org.to_string(),
+        conversation: call.key.conversation.to_string(),
+        user: call.user.to_string(),
+        agent: call.agent.to_string(),
+        generation: call.generation,
+        request_id: call.request_id.to_string(),
+        function: call.request.function().to_string(),
+        state: call.state.into(),
+        outcome: call.outcome.map_or(0, Into::into),
+        error: call.error.as_ref().map(status::in_record),
+        rule: call.rule.clone(),
+        command: call.request.command().map(Into::into),
+        path: text(call.request.path()),
+        review: call.review.as_ref().map(|review| proto::Review {
+            digest: review.digest.to_string(),
+            expire_time: time(review.expires_at),
+            profile: Some((&review.profile).into()),
+            background: all(&review.background),
+            changes: review.changes,
+        }),
+        decision: call.decision.clone().map(|Decision { approved, principal, reason, at }| proto::Decision {
+            approved,
+            principal,
+            reason,
+            decide_time: time(at),
+        }),
+        result: call.result.as_ref().map(Into::into),
+        files,
+        file_count: call.file_count as u32,
+        next_file_page_token: text((next < call.file_count).then_some(next)),
+        create_time: time(call.created_at),
+        start_time: call.started_at.and_then(time),
+        finish_time: call.finished_at.and_then(time),
+    }
+}
+
+impl From<&ToolCall> for proto::ToolCall {
+    fn from(call: &ToolCall) -> Self {
+        call_from(call, 0)
+    }
+}
+
+impl From<&Command> for proto::Command {
+    fn from(command: &Command) -> Self {
+        let mut message = Self {
+            cwd: command.cwd.to_string(),
+            env: command.env.clone().into_iter().collect(),
+            timeout: command.timeout.and_then(span),
+            stdin_path: text(command.stdin_path()),
+            reason: command.reason.clone(),
+            ..Self::default()
+        };
+        match command.program.clone() {
+            Program::Shell(line) => message.shell = line,
+            Program::Argv(argv) => message.argv = argv,
+        }
+        if let Stdin::Bytes { size, sha256 } = command.stdin {
+            (message.stdin_size, message.stdin_sha256) = (size, sha256.to_string());
+        }
+        message
+    }
+}
+
+impl From<&CommandResult> for proto::CommandResult {
+    fn from(result: &CommandResult) -> Self {
+        let (exit_code, signal) = match result.exit {
+            Some(Exit::Code(code)) => (Some(code), None),
+            Some(Exit::Signal(signal)) => (None, Some(signal)),
+            None => (None, None),
+        };
+        let denial = |Denial { host, port, reason, count }| proto::Denial {
+            host,
+            port: port.into(),
+            reason: reason.into(),
+            count,
+        };
+        Self {
+            exit_code,
+            signal,
+            stdout_bytes: result.output[0].written,
+            stderr_bytes: result.output[1].written,
+            truncated: result.output.iter().any(|stream| stream.truncated()),
+            wall_time: span(result.wall_time),
+            cpu_time: span(result.cpu_time),
+            max_rss_bytes: result.max_rss,
+            limits_hit: result.limits_hit.iter().map(|&limit| limit.into()).collect(),
+            denials: result.denials.iter().cloned().map(denial).collect(),
+            left_running: all(&result.left_running),
+        }
+    }
+}
+
+impl From<&ProcessInfo> for proto::Process {
+    fn from(process: &ProcessInfo) -> Self {
+        Self { pid: process.pid, command: process.command.clone(), deadline: time(process.deadline) }
+    }
+}
+
+impl From<&FileInfo> for proto::File {
+    fn from(file: &FileInfo) -> Self {
+        Self {
+            path: file.path.clone(),
+            kind: file.kind.into(),
+            size: file.size,
+            mode: file.mode.unwrap_or_default(),
+            sha256: text(file.sha256),
+            link_target: text(file.link_target.as_ref()),
+            modify_time: file.modified.and_then(time),
+            lossy_path: file.lossy_path,
+            marks: file.marks.iter().map(|&mark| mark.into()).collect(),
+        }
+    }
+}
+
+impl From<Event> for proto::CallEvent {
+    fn from(event: Event) -> Self {
+        let event = match event {
+            Event::Call(call) => call_event::Event::Call(Box::new(call_from(&call, 0))),
+            Event::Output(chunk) => call_event::Event::Output(proto::Output {
+                stream: chunk.stream.into(),
+                offset: chunk.offset,
+                data: chunk.data,
+                skipped: chunk.skipped,
+            }),
+        };
+        Self { event: Some(event) }
+    }
+}

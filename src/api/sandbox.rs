@@ -1,0 +1,174 @@
+//! The Sandbox service.
+
+use std::collections::HashSet;
+
+use async_stream::try_stream;
+use futures::{StreamExt, TryStreamExt, stream::iter};
+use tonic::{Request, Streaming};
+
+use super::{Api, Items, Reply, decode, encode, reply, stream};
+use crate::{
+    model::{self, Digest, Error, Outcome, ReadRequest, SessionFilter, SessionState, Timestamp},
+    proto::{self, *},
+    supervisor::{Event, Opening, Piece, Reconciliation},
+};
+
+const MAX_LIVE_CONVERSATIONS: usize = 1_000_000;
+/// Ids of each kind in Reconcile's answer.
+const MAX_REPORTED: usize = 5000;
+
+#[tonic::async_trait]
+impl sandbox_server::Sandbox for Api {
+    type ReadFileStream = Items<ReadFileResponse>;
+    type RunCommandStream = Items<CallEvent>;
+
+    async fn open_session(&self, request: Request<OpenSessionRequest>) -> Reply<Session> {
+        let (_caller, request) = self.enter(request).await?;
+        let opening = Opening {
+            key: decode::key(&request.org, &request.conversation)?,
+            user: decode::name(&request.user)?,
+            agent: decode::name(&request.agent)?,
+            profile: decode::optional(&request.profile)?,
+            scope: decode::optional(&request.scope)?,
+        };
+        reply(self.0.open_session(opening).await?)
+    }
+
+    async fn get_session(&self, request: Request<GetSessionRequest>) -> Reply<Session> {
+        let (_caller, request) = self.enter(request).await?;
+        reply(self.0.get_session(&decode::key(&request.org, &request.conversation)?).await?)
+    }
+
+    async fn list_sessions(&self, request: Request<ListSessionsRequest>) -> Reply<ListSessionsResponse> {
+        let (_caller, request) = self.enter(request).await?;
+        let filter = SessionFilter {
+            org: decode::optional(&request.org)?,
+            user: decode::optional(&request.user)?,
+            state: decode::variant::<SessionState, proto::SessionState>(request.state)?,
+        };
+        let page = decode::page(request.page_size.min(250), &request.page_token)?;
+        let (sessions, more) = self.0.list_sessions(&filter, &page).await?;
+        reply(ListSessionsResponse {
+            next_page_token: encode::text(sessions.last().filter(|_| more).map(|last| &last.record.id)),
+            sessions: sessions.into_iter().map(Into::into).collect(),
+            server_time: encode::time(Timestamp::now()),
+        })
+    }
+
+    async fn stage_files(&self, request: Request<Streaming<StageFilesRequest>>) -> Reply<StageFilesResponse> {
+        let (_caller, mut messages) = self.enter(request).await?;
+        let mut message = next(&mut messages).await?;
+        let target = decode::target(message.session.take(), &message.request_id)?;
+        let parts = try_stream! {
+            loop {
+                yield message.parts.into_iter().map(decode::part).collect::<model::Result<Vec<_>>>()?;
+                if message.complete {
+                    break;
+                }
+                message = next(&mut messages).await?;
+            }
+        };
+        reply(StageFilesResponse { call: Some((&*self.0.stage_files(target, parts).await?).into()) })
+    }
+
+    async fn read_file(&self, request: Request<ReadFileRequest>) -> Reply<Self::ReadFileStream> {
+        let (_caller, request) = self.enter(request).await?;
+        let target = decode::target(request.session, &request.request_id)?;
+        let asked = ReadRequest { path: request.path.parse()?, offset: request.offset, length: request.length };
+        let (call, content) = self.0.read_file(target, asked).await?;
+        let first = ReadFileResponse { call: Some((&*call).into()), ..Default::default() };
+        let rest = iter(content).flatten().map_ok(|piece| match piece {
+            Piece::Data(data) => ReadFileResponse { data, ..Default::default() },
+            Piece::End(digest) => ReadFileResponse { sha256: digest.to_string(), ..Default::default() },
+        });
+        stream(iter([Ok(first)]).chain(rest))
+    }
+
+    async fn list_files(&self, request: Request<ListFilesRequest>) -> Reply<ListFilesResponse> {
+        let (_caller, request) = self.enter(request).await?;
+        let listing = decode::listing(&request)?;
+        let call = self.0.list_files(decode::target(request.session, &request.request_id)?, listing).await?;
+        reply(ListFilesResponse {
+            call: Some(encode::call_from(&call, call.file_count)),
+            files: encode::all(call.files.iter()),
+            next_page_token: encode::text(call.next_page.as_ref().map(hex::encode)),
+        })
+    }
+
+    async fn run_command(&self, request: Request<RunCommandRequest>) -> Reply<Self::RunCommandStream> {
+        let (_caller, request) = self.enter(request).await?;
+        let target = decode::target(request.session, &request.request_id)?;
+        let command = decode::command(request.command, request.stdin.is_some())?;
+        let offsets = [request.stdout_offset, request.stderr_offset];
+        let events = self.0.run_command(target, command, request.stdin, offsets).await?;
+        stream(events.flat_map(|event| {
+            let failure = match &event {
+                Ok(Event::Call(call)) if call.outcome == Some(Outcome::Failed) => call.error.clone(),
+                _ => None,
+            };
+            iter([event.map(Into::into)].into_iter().chain(failure.map(Err)))
+        }))
+    }
+
+    async fn reset_workspace(&self, request: Request<ResetWorkspaceRequest>) -> Reply<ResetWorkspaceResponse> {
+        let (_caller, request) = self.enter(request).await?;
+        let (call, session) = self.0.reset_workspace(decode::target(request.session, &request.request_id)?).await?;
+        reply(ResetWorkspaceResponse { call: Some((&*call).into()), session: Some(session.into()) })
+    }
+
+    async fn delete_conversation(
+        &self,
+        request: Request<DeleteConversationRequest>,
+    ) -> Reply<DeleteConversationResponse> {
+        let (_caller, request) = self.enter(request).await?;
+        let key = decode::key(&request.org, &request.conversation)?;
+        reply(DeleteConversationResponse { existed: self.0.delete_conversation(key, request.purge).await? })
+    }
+
+    async fn reconcile(&self, request: Request<Streaming<ReconcileRequest>>) -> Reply<ReconcileResponse> {
+        let (_caller, mut messages) = self.enter(request).await?;
+        let mut message = next(&mut messages).await?;
+        let as_of = message.as_of.ok_or_else(|| Error::invalid("as_of is missing; take it from ListSessions"))?;
+        let mut asked = Reconciliation {
+            org: decode::name(&message.org)?,
+            scope: decode::name(&message.scope)?,
+            as_of: decode::time(as_of),
+            live: HashSet::new(),
+            allow_empty: message.allow_empty,
+            dry_run: message.dry_run,
+        };
+        loop {
+            for id in message.live_conversations {
+                asked.live.insert(Digest::of(model::ConversationId::try_from(id)?.as_bytes()));
+            }
+            if asked.live.len() > MAX_LIVE_CONVERSATIONS {
+                return Err(Error::invalid("a list holds at most 1,000,000 conversations; use several scopes").into());
+            }
+            if message.complete {
+                break;
+            }
+            message = next(&mut messages).await?;
+        }
+        let changed = self.0.reconcile(asked).await?;
+        let some = |ids: &[model::ConversationId]| ids.iter().take(MAX_REPORTED).map(ToString::to_string).collect();
+        reply(ReconcileResponse {
+            retired: some(&changed.retired),
+            restored: some(&changed.restored),
+            retired_count: changed.retired.len() as u32,
+            restored_count: changed.restored.len() as u32,
+        })
+    }
+}
+
+/// The next message of a stream that has not yet said that it is complete.
+pub(super) async fn next<T>(messages: &mut Streaming<T>) -> model::Result<T> {
+    const PATIENCE: std::time::Duration = std::time::Duration::from_mins(5);
+    match tokio::time::timeout(PATIENCE, messages.message()).await {
+        Ok(Ok(Some(message))) => Ok(message),
+        Ok(Ok(None)) => {
+            Err(Error::invalid("the stream ended before a message with `complete`, so nothing was changed"))
+        }
+        Ok(Err(status)) => Err(Error::invalid(format_args!("the stream broke off: {}", status.message()))),
+        Err(_) => Err(Error::invalid("the stream was silent for five minutes, so nothing was changed")),
+    }
+}

@@ -1,0 +1,46 @@
+//! Errors as `google.rpc.Status`, the same in a trailer and in a record.
+
+use std::collections::HashMap;
+
+use prost::Message;
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use crate::model::{Error, Reason};
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let mut metadata: HashMap<_, _> = error.details.clone().into_iter().collect();
+        metadata.extend([
+            ("recoverable".into(), error.recoverable().to_string()),
+            ("started".into(), error.started.to_string()),
+            ("retry".into(), error.retry().to_string()),
+            ("advice".into(), error.reason.advice().into()),
+        ]);
+        let mut details = ErrorDetails::with_error_info(error.reason.to_string(), "sandboxd", metadata);
+        if error.retry_after.is_some() {
+            details.set_retry_info(error.retry_after);
+        }
+        Self::with_error_details(code(error.reason), error.message, details)
+    }
+}
+
+pub fn in_record(error: &Error) -> tonic_types::pb::Status {
+    tonic_types::pb::Status::decode(Status::from(error.clone()).details()).unwrap_or_default()
+}
+
+fn code(reason: Reason) -> Code {
+    use Reason::*;
+    match reason {
+        InvalidArgument => Code::InvalidArgument,
+        Unauthenticated => Code::Unauthenticated,
+        SessionNotFound | CallNotFound | FileNotFound | CommandNotFound => Code::NotFound,
+        RequestIdReused => Code::AlreadyExists,
+        FunctionDisabled | Rejected | FileAccessDenied => Code::PermissionDenied,
+        SessionMismatch | SessionRetired | ConversationDeleted | WorkspaceReset | AlreadyDecided | IsADirectory
+        | NotADirectory | NotARegularFile | ApprovalExpired => Code::FailedPrecondition,
+        ReviewChanged | FileChanged | Interrupted | Cancelled => Code::Aborted,
+        ConcurrencyLimit | TransferLimit | DiskLimit => Code::ResourceExhausted,
+        ProviderError => Code::Unavailable,
+    }
+}

@@ -1,0 +1,78 @@
+//! The ToolCalls service.
+
+use futures::TryStreamExt;
+use tonic::Request;
+
+use super::{Api, Items, Reply, decode, encode, reply, stream};
+use crate::{
+    model::{self, CallFilter},
+    proto::*,
+};
+
+#[tonic::async_trait]
+impl tool_calls_server::ToolCalls for Api {
+    type WatchToolCallStream = Items<CallEvent>;
+    type WatchPendingStream = Items<ToolCall>;
+    type ReadReviewFileStream = Items<ReadReviewFileResponse>;
+
+    async fn get_tool_call(&self, request: Request<GetToolCallRequest>) -> Reply<ToolCall> {
+        let (_caller, request) = self.enter(request).await?;
+        let first = match request.file_page_token.as_str() {
+            "" => 0,
+            token => token.parse().map_err(|_| decode::bad_token())?,
+        };
+        reply(encode::call_from(&*self.0.get_call(&request.id.parse()?).await?, first))
+    }
+
+    async fn list_tool_calls(&self, request: Request<ListToolCallsRequest>) -> Reply<ListToolCallsResponse> {
+        let (_caller, request) = self.enter(request).await?;
+        let filter = CallFilter {
+            org: decode::optional(&request.org)?,
+            conversation: decode::optional(&request.conversation)?,
+            user: decode::optional(&request.user)?,
+            agent: decode::optional(&request.agent)?,
+            function: decode::optional(&request.function)?,
+            state: decode::variant::<model::CallState, CallState>(request.state)?,
+            outcome: decode::variant::<model::Outcome, Outcome>(request.outcome)?,
+            since: request.since.map(decode::time),
+            until: request.until.map(decode::time),
+        };
+        let (calls, more) = self.0.list_calls(&filter, &decode::page(request.page_size, &request.page_token)?).await?;
+        reply(ListToolCallsResponse {
+            next_page_token: encode::text(calls.last().filter(|_| more).map(|last| &last.id)),
+            calls: encode::all(&calls),
+        })
+    }
+
+    async fn watch_tool_call(&self, request: Request<WatchToolCallRequest>) -> Reply<Self::WatchToolCallStream> {
+        let (_caller, request) = self.enter(request).await?;
+        let events = self.0.watch_call(&request.id.parse()?, [request.stdout_offset, request.stderr_offset]).await?;
+        stream(events.map_ok(Into::into))
+    }
+
+    async fn watch_pending(&self, request: Request<WatchPendingRequest>) -> Reply<Self::WatchPendingStream> {
+        let (_caller, request) = self.enter(request).await?;
+        stream(self.0.watch_pending(decode::optional(&request.org)?).map_ok(|call| (&*call).into()))
+    }
+
+    async fn read_review_file(&self, request: Request<ReadReviewFileRequest>) -> Reply<Self::ReadReviewFileStream> {
+        let (_caller, request) = self.enter(request).await?;
+        let content = self.0.read_review_file(&request.id.parse()?, decode::optional(&request.path)?).await?;
+        stream(content.map_ok(|data| ReadReviewFileResponse { data }))
+    }
+
+    async fn approve_tool_call(&self, request: Request<ApproveToolCallRequest>) -> Reply<ToolCall> {
+        let (caller, request) = self.enter(request).await?;
+        reply(&*self.0.approve(&caller, request.id.parse()?, request.digest.parse()?).await?)
+    }
+
+    async fn reject_tool_call(&self, request: Request<RejectToolCallRequest>) -> Reply<ToolCall> {
+        let (caller, request) = self.enter(request).await?;
+        reply(&*self.0.reject(&caller, request.id.parse()?, request.reason).await?)
+    }
+
+    async fn cancel_tool_call(&self, request: Request<CancelToolCallRequest>) -> Reply<ToolCall> {
+        let (caller, request) = self.enter(request).await?;
+        reply(&*self.0.cancel(&caller, &request.id.parse()?).await?)
+    }
+}

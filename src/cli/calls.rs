@@ -1,0 +1,206 @@
+//! `sandboxd calls`.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    time::SystemTime,
+};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use super::{Global, client::Client, json, print, report, review};
+use crate::proto::{call_event::Event, *};
+
+#[derive(Subcommand)]
+pub enum Calls {
+    /// List calls, newest first
+    List(Filter),
+    /// Show a call: its review, decision and result
+    Show { id: String },
+    /// Approve a pending call, after showing its review
+    Approve {
+        id: String,
+        /// Approve without asking, if the review still has this digest
+        #[arg(long)]
+        digest: Option<String>,
+        /// Approve whatever the review now is, without asking
+        #[arg(long, short, conflicts_with = "digest")]
+        yes: bool,
+    },
+    /// Reject a pending call
+    Reject {
+        id: String,
+        /// What the agent is told
+        #[arg(long)]
+        reason: String,
+    },
+    /// End a call, and kill all that it started
+    Cancel { id: String },
+    /// Print a command's output, following it until it ends
+    Output { id: String },
+}
+
+#[derive(Args)]
+pub struct Filter {
+    /// Only calls that wait for a decision
+    #[arg(long)]
+    pending: bool,
+    #[arg(short, long, value_name = "ID")]
+    conversation: Option<String>,
+    #[arg(long)]
+    org: Option<String>,
+    #[arg(long)]
+    user: Option<String>,
+    #[arg(long)]
+    agent: Option<String>,
+    #[arg(long)]
+    function: Option<String>,
+    #[arg(long, value_parser = json::number("Outcome"))]
+    outcome: Option<i32>,
+    /// A time such as 2030-01-31T09:00:00Z, or an age such as 2h
+    #[arg(long, value_parser = moment)]
+    since: Option<SystemTime>,
+    /// Likewise
+    #[arg(long, value_parser = moment)]
+    until: Option<SystemTime>,
+    /// The most calls to list
+    #[arg(long, default_value_t = 100)]
+    limit: usize,
+}
+
+impl Calls {
+    pub async fn execute(self, global: &Global) -> Result<()> {
+        let client = Client::connect(global).await?;
+        let mut calls = client.calls();
+        let call = match self {
+            Self::List(filter) => return filter.list(&client, global.json).await,
+            Self::Output { id } => return output(&client, id, global.json).await,
+            Self::Show { id } => {
+                let call = client.call(&id).await?;
+                return print::outcome(global.json, &call, review::describe(&client, &call).await?);
+            }
+            Self::Approve { id, digest: Some(digest), .. } => {
+                calls.approve_tool_call(ApproveToolCallRequest { id, digest }).await?.into_inner()
+            }
+            Self::Approve { id, yes, .. } => match client.call(&id).await? {
+                call if yes || call.state() != CallState::Pending => {
+                    review::show(&client, &call).await?;
+                    review::approve(&client, &call).await?
+                }
+                call => review::ask(&client, &call, false).await?.unwrap_or(call),
+            },
+            Self::Reject { id, reason } => {
+                calls.reject_tool_call(RejectToolCallRequest { id, reason }).await?.into_inner()
+            }
+            Self::Cancel { id } => {
+                let call = calls.cancel_tool_call(CancelToolCallRequest { id }).await?.into_inner();
+                return print::outcome(global.json, &call, format_args!("{} {}", call.id, report::status(&call)));
+            }
+        };
+        print::outcome(global.json, &call, format_args!("{} {}", call.id, review::verb(&call)))
+    }
+}
+
+impl Filter {
+    async fn list(self, client: &Client, as_json: bool) -> Result<()> {
+        let mut request = ListToolCallsRequest {
+            org: self.org.unwrap_or_default(),
+            conversation: self.conversation.unwrap_or_default(),
+            user: self.user.unwrap_or_default(),
+            agent: self.agent.unwrap_or_default(),
+            function: self.function.unwrap_or_default(),
+            state: if self.pending { CallState::Pending.into() } else { 0 },
+            outcome: self.outcome.unwrap_or_default(),
+            since: self.since.map(Into::into),
+            until: self.until.map(Into::into),
+            ..Default::default()
+        };
+        let mut calls = Vec::new();
+        while calls.len() < self.limit {
+            request.page_size = (self.limit - calls.len()).min(1000) as u32;
+            let page = client.calls().list_tool_calls(request.clone()).await?.into_inner();
+            calls.extend(page.calls);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                break;
+            }
+        }
+        if !request.page_token.is_empty() {
+            print::note(format_args!("these are the newest {}; raise --limit for more", calls.len()));
+        }
+        print::listing(
+            as_json,
+            &calls,
+            ["ID", "MADE", "CONVERSATION", "USER", "FUNCTION", "STATUS", "REQUEST"],
+            |call| {
+                let ToolCall { id, conversation, user, function, .. } = call.clone();
+                [
+                    id,
+                    print::time(call.create_time),
+                    conversation,
+                    user,
+                    function,
+                    report::status(call),
+                    report::gist(call),
+                ]
+            },
+        )
+    }
+}
+
+async fn output(client: &Client, id: String, as_json: bool) -> Result<()> {
+    let request = WatchToolCallRequest { id, ..Default::default() };
+    let mut events = client.calls().watch_tool_call(request).await?.into_inner();
+    // The reader may be an approver, whose terminal is not the workload's to command.
+    let mut sink =
+        Sink { collect: as_json, escape: io::stdout().is_terminal() || io::stderr().is_terminal(), ..Sink::default() };
+    while let Some(event) = events.message().await? {
+        if let Some(Event::Output(output)) = event.event {
+            sink.write(&output)?;
+        }
+    }
+    let [stdout, stderr] = sink.collected();
+    if as_json { print::json(&serde_json::json!({ "stdout": stdout, "stderr": stderr })) } else { Ok(()) }
+}
+
+/// Where a command's output goes: to our own streams, or into memory for JSON.
+#[derive(Default)]
+pub struct Sink {
+    pub collect: bool,
+    pub escape: bool,
+    pub offsets: [u64; 2],
+    pub kept: [Vec<u8>; 2],
+}
+
+impl Sink {
+    pub fn write(&mut self, output: &Output) -> io::Result<()> {
+        let at = usize::from(output.stream() == OutputStream::Stderr);
+        self.offsets[at] = output.offset + output.data.len() as u64;
+        if self.collect {
+            self.kept[at].extend(&output.data);
+            return Ok(());
+        }
+        if output.skipped > 0 {
+            print::note(format_args!("{} of {} are not kept", print::size(output.skipped), ["stdout", "stderr"][at]));
+        }
+        let (mut stdout, mut stderr) = (io::stdout(), io::stderr());
+        let (stream, is_terminal): (&mut dyn Write, _) = match at {
+            0 => (&mut stdout, io::stdout().is_terminal()),
+            _ => (&mut stderr, io::stderr().is_terminal()),
+        };
+        match self.escape && is_terminal {
+            true => stream.write_all(print::escape_lines(&String::from_utf8_lossy(&output.data)).as_bytes())?,
+            false => stream.write_all(&output.data)?,
+        }
+        stream.flush()
+    }
+
+    pub fn collected(&self) -> [String; 2] {
+        self.kept.each_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+    }
+}
+
+pub fn moment(text: &str) -> Result<SystemTime, String> {
+    let age = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
+    age.or_else(|| humantime::parse_rfc3339_weak(text).ok()).ok_or_else(|| "use a time in RFC 3339, or an age".into())
+}

@@ -1,0 +1,114 @@
+//! The connection to a daemon.
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use tonic::transport::{Channel, Endpoint};
+
+use super::{Global, failure::Failure, locations, print};
+use crate::proto::{call_event::Event, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient, *};
+
+#[derive(Clone)]
+pub struct Client(Channel);
+
+/// Which conversation, and for whom.
+#[derive(Args)]
+pub struct Conversation {
+    /// The conversation whose workspace to use; its session is opened if need be
+    #[arg(short, long, value_name = "ID", required = true)]
+    pub conversation: Option<String>,
+    #[arg(long, default_value = "default")]
+    pub org: String,
+    #[arg(long, default_value = "default")]
+    pub user: String,
+    #[arg(long, default_value = "default")]
+    pub agent: String,
+    /// The profile of a new session
+    #[arg(long)]
+    pub profile: Option<String>,
+    /// The label under which `sessions reconcile` finds a new session
+    #[arg(long)]
+    pub scope: Option<String>,
+}
+
+/// An open session, at the generation that it had then.
+#[derive(Clone)]
+pub struct Workspace {
+    pub client: Client,
+    pub session: Option<SessionRef>,
+}
+
+impl Client {
+    pub async fn connect(global: &Global) -> Result<Self> {
+        let addr = global.addr.clone().unwrap_or_else(locations::default_addr);
+        ensure!(addr.starts_with("unix:"), "the address {addr:?} must start with unix:");
+        let connected = Endpoint::from_shared(addr.clone())?.connect().await;
+        let cause = |error: tonic::transport::Error| anyhow::anyhow!("{}", anyhow::Error::from(error).root_cause());
+        let advice = || format!("no daemon answers at {addr}; start one with `sandboxd serve`, or set SANDBOXD_ADDR");
+        connected.map(Self).map_err(cause).with_context(advice)
+    }
+
+    pub fn sandbox(&self) -> SandboxClient<Channel> {
+        SandboxClient::new(self.0.clone())
+    }
+
+    pub fn calls(&self) -> ToolCallsClient<Channel> {
+        ToolCallsClient::new(self.0.clone())
+    }
+
+    pub async fn open(&self, whose: &Conversation) -> Result<Workspace> {
+        let request = OpenSessionRequest {
+            org: whose.org.clone(),
+            conversation: whose.conversation.clone().unwrap_or_else(|| "standalone".into()),
+            user: whose.user.clone(),
+            agent: whose.agent.clone(),
+            profile: whose.profile.clone().unwrap_or_default(),
+            scope: whose.scope.clone().unwrap_or_default(),
+        };
+        Ok(self.workspace(self.sandbox().open_session(request).await?.into_inner()))
+    }
+
+    pub fn workspace(&self, Session { org, conversation, generation, .. }: Session) -> Workspace {
+        Workspace { client: self.clone(), session: Some(SessionRef { org, conversation, generation }) }
+    }
+
+    /// The call, with every page of its files.
+    pub async fn whole(&self, mut call: ToolCall) -> Result<ToolCall> {
+        while !call.next_file_page_token.is_empty() {
+            let request = GetToolCallRequest { id: call.id.clone(), file_page_token: call.next_file_page_token };
+            let page = self.calls().get_tool_call(request).await?.into_inner();
+            let digest = |review: &Option<Review>| review.as_ref().map(|review| review.digest.clone());
+            ensure!(digest(&page.review) == digest(&call.review), "the review changed while it was read; try again");
+            call.files.extend(page.files);
+            call.next_file_page_token = page.next_file_page_token;
+        }
+        Ok(call)
+    }
+
+    pub async fn call(&self, id: &str) -> Result<ToolCall> {
+        let request = GetToolCallRequest { id: id.into(), ..Default::default() };
+        self.whole(self.calls().get_tool_call(request).await?.into_inner()).await
+    }
+
+    /// Waits for a pending call to be decided and done. If it has failed, that is the error.
+    pub async fn finished(&self, call: Option<ToolCall>) -> Result<ToolCall> {
+        let mut call = call.context("the daemon's answer has no call")?;
+        if call.state() != CallState::Finished {
+            print::waiting(&call);
+            let request = WatchToolCallRequest { id: call.id.clone(), ..Default::default() };
+            let mut events = self.calls().watch_tool_call(request).await?.into_inner();
+            while let Some(event) = events.message().await? {
+                if let Some(Event::Call(latest)) = event.event {
+                    call = *latest;
+                }
+            }
+        }
+        match call.error.take() {
+            Some(error) => Err(Failure::from(error).into()),
+            None => Ok(call),
+        }
+    }
+}
+
+pub fn new_request_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}

@@ -1,0 +1,46 @@
+//! `sandboxd config`.
+
+use std::{fs::File, io::Write, path::PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{Global, print};
+use crate::config::{Config, TEMPLATE};
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Write a configuration with every default and a comment on each
+    Init {
+        /// A file that does not exist yet [default: stdout]
+        file: Option<PathBuf>,
+    },
+    /// Check a configuration file
+    Check {
+        #[arg(default_value = "/etc/sandboxd/sandboxd.toml")]
+        file: PathBuf,
+    },
+}
+
+impl ConfigCommand {
+    pub async fn execute(self, global: &Global) -> Result<()> {
+        let (file, done) = match self {
+            Self::Init { file: None } if global.json => return print::json(&json!({ "text": TEMPLATE })),
+            Self::Init { file: None } => return print::line(TEMPLATE.trim_end()),
+            Self::Init { file: Some(file) } => {
+                let written = File::create_new(&file).and_then(|mut new| new.write_all(TEMPLATE.as_bytes()));
+                written.with_context(|| format!("create {}", file.display()))?;
+                (file, "written")
+            }
+            Self::Check { file } => {
+                Config::load(Some(&file))?;
+                (file, "valid")
+            }
+        };
+        match global.json {
+            true => print::json(&json!({ "file": file.to_string_lossy(), done: true })),
+            false => print::line(format_args!("{} is {done}", file.display())),
+        }
+    }
+}

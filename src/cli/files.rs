@@ -1,0 +1,85 @@
+//! `sandboxd files`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use super::{
+    Global,
+    client::{Client, Conversation, new_request_id},
+    download::Fetch,
+    json, print, report,
+    upload::Stage,
+};
+use crate::proto::File;
+
+#[derive(Subcommand)]
+pub enum Files {
+    /// Copy files and folders into a workspace
+    Put {
+        #[command(flatten)]
+        whose: Conversation,
+        /// SRC, SRC DEST, or SRC... FOLDER. A DEST that ends in / is a folder to put SRC in
+        #[arg(required = true)]
+        paths: Vec<String>,
+    },
+    /// Copy a file or folder out of a workspace
+    Get {
+        #[command(flatten)]
+        whose: Conversation,
+        path: String,
+        /// Where to put it; - is stdout [default: its name, here]
+        dest: Option<PathBuf>,
+    },
+    /// List a folder
+    Ls {
+        #[command(flatten)]
+        whose: Conversation,
+        #[arg(default_value = "/workspace")]
+        path: String,
+        #[arg(long, short = 'R')]
+        recursive: bool,
+    },
+}
+
+impl Files {
+    pub async fn execute(self, global: &Global) -> Result<()> {
+        let client = Client::connect(global).await?;
+        match self {
+            Self::Put { whose, paths } => {
+                let stages = match paths.as_slice() {
+                    [only] => vec![only.parse()?],
+                    [source, dest] => vec![Stage::new(source, dest)?],
+                    [sources @ .., folder] => {
+                        sources.iter().map(|it| Stage::new(it, &format!("{folder}/"))).collect::<Result<_>>()?
+                    }
+                    [] => Vec::new(),
+                };
+                let call = client.open(&whose).await?.stage(stages, new_request_id()).await?;
+                summarize(global.json, "staged", &client.whole(call).await?.files)
+            }
+            Self::Get { whose, path, dest } => {
+                let to_stdout = dest.as_ref().is_some_and(|dest| dest == "-");
+                let files = client.open(&whose).await?.fetch(&Fetch { path, dest }).await?;
+                if to_stdout { Ok(()) } else { summarize(global.json, "fetched", &files) }
+            }
+            Self::Ls { whose, path, recursive } => {
+                let files = client.open(&whose).await?.list(&path, recursive).await?;
+                print::listing(global.json, &files, ["KIND", "MODE", "SIZE", "MODIFIED", "PATH"], |file| {
+                    let (kind, mode) = (json::word("FileKind", file.kind), format!("{:04o}", file.mode));
+                    [kind, mode, print::size(file.size), print::time(file.modify_time), report::file_name(file)]
+                })
+            }
+        }
+    }
+}
+
+fn summarize(as_json: bool, verb: &str, files: &[File]) -> Result<()> {
+    let size = print::size(files.iter().map(|file| file.size).sum());
+    match files {
+        _ if as_json => print::json(&json::list(files)),
+        [only] => print::line(format_args!("{verb} {} ({size}) {}", crate::model::escape(&only.path), only.sha256)),
+        _ => print::line(format_args!("{verb} {} files and folders ({size})", files.len())),
+    }
+}

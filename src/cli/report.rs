@@ -1,0 +1,162 @@
+//! A tool call as a person reads it: the review before, and the result after.
+
+use humantime::format_duration;
+
+use super::{
+    failure::Failure,
+    json::word,
+    print::{columns, size, span, time},
+};
+use crate::{
+    model::{escape, shorten},
+    proto::*,
+};
+
+/// Labelled lines. Every line of a value is marked as such, so that no value can pass for a label.
+#[derive(Default)]
+pub struct Sheet(Vec<String>);
+
+impl Sheet {
+    pub fn add(&mut self, label: &str, value: impl AsRef<str>) {
+        if !value.as_ref().is_empty() {
+            self.0.push(format!("{label:<12}{}", escape(value.as_ref())));
+        }
+    }
+
+    pub fn add_lines(&mut self, label: &str, text: &str) {
+        for (at, line) in text.split('\n').enumerate().filter(|_| !text.is_empty()) {
+            self.0.push(format!("{:<10}│ {}", if at == 0 { label } else { "" }, escape(line)));
+        }
+    }
+
+    pub fn add_profile(&mut self, profile: &Profile) {
+        self.add("Image", format!("{} (profile {})", profile.image, profile.name));
+        if let Some(limits) = profile.limits {
+            let (memory, disk) = (size(limits.memory_bytes), size(limits.disk_bytes));
+            self.add(
+                "Limits",
+                format!("{memory} memory, {} CPUs, {} processes, {disk} disk", limits.cpus, limits.processes),
+            );
+        }
+        self.add("Network", if profile.allow.is_empty() { "none".into() } else { profile.allow.join(", ") });
+        self.add("  except", profile.deny.join(", "));
+        self.add("  private", profile.allow_private.join(", "));
+    }
+
+    pub fn text(self) -> String {
+        self.0.join("\n")
+    }
+}
+
+/// Everything about a call. What will run comes last, next to the question.
+pub fn describe(call: &ToolCall) -> String {
+    let mut sheet = Sheet::default();
+    sheet.add("Call", format!("{} ({}, {})", call.id, call.function, status(call)));
+    sheet.add("Asked by", format!("agent {} for user {} in organization {}", call.agent, call.user, call.org));
+    sheet.add("Session", format!("{} (generation {})", call.conversation, call.generation));
+    sheet.add("Made", time(call.create_time));
+    sheet.add("Rule", &call.rule);
+    if let Some(review) = &call.review {
+        review.profile.iter().for_each(|profile| sheet.add_profile(profile));
+        review.background.iter().for_each(|it| sheet.add("Running", format!("{} {}", it.pid, it.command)));
+    }
+    sheet.add_lines("Files", &files(&call.files));
+    sheet.add("Path", &call.path);
+    if let Some(command) = &call.command {
+        let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
+        add_command(&mut sheet, command, default_timeout);
+    }
+    if let Some(review) = call.review.as_ref().filter(|_| call.state() == CallState::Pending) {
+        if review.changes > 0 {
+            sheet.add("Changed", format!("this review has changed {} times since the call was made", review.changes));
+        }
+        sheet.add("Expires", time(review.expire_time));
+        sheet.add("Digest", &review.digest);
+        sheet.add("", "It binds the request, the profile and the files with a SHA-256. The rest is context.");
+    }
+    if let Some(decision) = &call.decision {
+        let verb = if decision.approved { "Approved" } else { "Rejected" };
+        sheet.add(verb, format!("by {} at {} {}", decision.principal, time(decision.decide_time), decision.reason));
+    }
+    call.result.iter().flat_map(remarks).for_each(|remark| sheet.add("Note", remark));
+    if let Some(error) = call.error.clone().map(Failure::from) {
+        sheet.add("Error", format!("{} [{}]", error.message, error.reason));
+    }
+    sheet.text()
+}
+
+fn add_command(sheet: &mut Sheet, command: &Command, default_timeout: Option<prost_types::Duration>) {
+    sheet.add(
+        "Reason",
+        if command.reason.is_empty() { String::new() } else { format!("(unverified) {}", command.reason) },
+    );
+    sheet.add("Directory", &command.cwd);
+    if let Some(timeout) = command.timeout.or(default_timeout) {
+        sheet.add("Timeout", format_duration(span(Some(timeout))).to_string());
+    }
+    let env: std::collections::BTreeMap<_, _> = command.env.iter().collect();
+    env.into_iter().for_each(|(name, value)| sheet.add("Variable", format!("{name}={value}")));
+    sheet.add("Stdin", &command.stdin_path);
+    if !command.stdin_sha256.is_empty() {
+        sheet.add("Stdin", format!("{}, SHA-256 {}", size(command.stdin_size), command.stdin_sha256));
+    }
+    sheet.add_lines(if command.argv.is_empty() { "Shell" } else { "Argv" }, &command_line(command));
+}
+
+fn command_line(command: &Command) -> String {
+    match command.argv.is_empty() {
+        true => command.shell.clone(),
+        false => shlex::try_join(command.argv.iter().map(String::as_str)).unwrap_or_default(),
+    }
+}
+
+fn files(files: &[File]) -> String {
+    let row = |file: &File| {
+        let marks =
+            file.marks.iter().filter(|&&mark| mark != FileMark::Binding as i32).map(|&mark| word("FileMark", mark));
+        let unbound = !file.marks.is_empty() && !file.marks().any(|mark| mark == FileMark::Binding);
+        let notes: Vec<_> =
+            marks.map(|mark| mark.replace('_', " ")).chain(unbound.then(|| "not bound".into())).collect();
+        let extent = if file.kind() == FileKind::File { size(file.size) } else { word("FileKind", file.kind) };
+        [file_name(file), extent, file.sha256.clone(), notes.join(", ")]
+    };
+    if files.is_empty() { String::new() } else { columns([""; 4], files.iter().map(row)) }
+}
+
+pub fn file_name(file: &File) -> String {
+    if file.link_target.is_empty() { file.path.clone() } else { format!("{} -> {}", file.path, file.link_target) }
+}
+
+/// The state or, once there is one, the outcome.
+pub fn status(call: &ToolCall) -> String {
+    let result = call.result.as_ref();
+    match call.outcome() {
+        Outcome::Unspecified => word("CallState", call.state),
+        Outcome::Exited => format!("exited {}", result.map_or(0, CommandResult::exit_code)),
+        Outcome::Signaled => format!("signaled {}", result.map_or(0, CommandResult::signal)),
+        _ => word("Outcome", call.outcome),
+    }
+}
+
+/// What was asked, in a few words.
+pub fn gist(call: &ToolCall) -> String {
+    match &call.command {
+        Some(command) => shorten(&command_line(command), 60).into_owned(),
+        None if call.path.is_empty() && call.file_count > 0 => format!("{} files", call.file_count),
+        None => shorten(&call.path, 60).into_owned(),
+    }
+}
+
+/// What a command ran into, even if it exited with 0.
+pub fn remarks(result: &CommandResult) -> Vec<String> {
+    let limits = result.limits_hit.iter().map(|&limit| format!("hit the {} limit", word("Limit", limit)));
+    let denials = result.denials.iter().map(|denial| {
+        let port = if denial.port == 0 { String::new() } else { format!(":{}", denial.port) };
+        format!("network denied {}{port} ({})", denial.host, word("DenialReason", denial.reason).replace('_', " "))
+    });
+    let left = result
+        .left_running
+        .iter()
+        .map(|it| format!("left running until {}: {} {}", time(it.deadline), it.pid, it.command));
+    limits.chain(denials).chain(left).collect()
+}

@@ -1,0 +1,151 @@
+//! One outbound TCP connection, from the redirect to the relay.
+
+use std::{io, sync::Arc, time::Duration};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::sleep,
+};
+use tracing::Instrument;
+
+use super::{
+    Gateway, Refused,
+    dial::dial,
+    http,
+    sniff::{Opening, classify},
+};
+use crate::{model::DenialReason, policy::Host};
+
+/// The longest TLS hello or first line that is held to be inspected.
+const MAX_OPENING: usize = 64 << 10;
+/// How long bytes that might become TLS or HTTP are held back. A protocol that is neither may be waiting for a reply.
+const HESITATION: Duration = Duration::from_millis(250);
+pub const RELAY_BUFFER: usize = 64 << 10;
+
+pub enum Failure {
+    Refused(Refused),
+    Io(io::Error),
+}
+
+pub async fn accept(gateway: &Arc<Gateway>, listener: TcpListener) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept() => match accepted {
+                Ok((client, _)) => drop(admit(gateway, client, &mut connections)),
+                // Out of descriptors, most likely.
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+}
+
+fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSet<()>) -> io::Result<()> {
+    // Until the relay ends in good order, closing is a reset, which no client takes for an empty reply.
+    set_reset_on_close(&client, true)?;
+    let destination = rustix::net::sockopt::ip_original_dst(&client)?;
+    let (address, port) = (*destination.ip(), destination.port());
+    let host = gateway.names.lock().name_of(address).map_or(Host::Address(address.into()), Host::Name);
+
+    let policy = (gateway.policy)();
+    let has_room = (connections.len() < policy.max_connections).then_some(()).ok_or(DenialReason::TooManyConnections);
+    if let Err(reason) = policy.allowlist.check(&host, port).and(has_room) {
+        gateway.denials.record(Refused::new(&host, port, reason));
+        return Ok(());
+    }
+    let gateway = gateway.clone();
+    let carried = async move {
+        let outcome = match dial(&policy, &host, port).await {
+            Ok(server) => carry(&gateway, &mut client, server, &host, port).await,
+            Err(failure) => Err(failure),
+        };
+        match outcome {
+            Ok(()) => drop(set_reset_on_close(&client, false)),
+            Err(Failure::Refused(refused)) => gateway.denials.record(refused),
+            Err(Failure::Io(error)) if gateway.denials.may_log() => {
+                tracing::info!(%host, port, %error, "connection failed")
+            }
+            Err(Failure::Io(_)) => {}
+        }
+    };
+    connections.spawn(carried.in_current_span());
+    Ok(())
+}
+
+async fn carry(
+    gateway: &Arc<Gateway>,
+    client: &mut TcpStream,
+    mut server: TcpStream,
+    host: &Host,
+    port: u16,
+) -> Result<(), Failure> {
+    if gateway.denials.may_log() {
+        tracing::info!(%host, port, address = %server.peer_addr()?.ip(), "network allowed");
+    }
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let malformed = || Refused::new(host, port, DenialReason::Malformed);
+    let (opening, held) = read_opening(client, &mut server).await?;
+    match opening {
+        Opening::Http => return http::carry(gateway, held, client, server, malformed()).await,
+        Opening::Tls(Some(name)) => gateway.check_claim(&name, port, DenialReason::SniMismatch)?,
+        Opening::Tls(None) | Opening::Opaque => {}
+        Opening::PartialTls | Opening::BrokenTls | Opening::Unsure => return Err(malformed().into()),
+    }
+    server.write_all(&held).await?;
+    tokio::io::copy_bidirectional_with_sizes(client, &mut server, RELAY_BUFFER, RELAY_BUFFER).await?;
+    Ok(())
+}
+
+/// Reads until it is clear what the client speaks, and returns that with the bytes that the server has not had.
+/// Meanwhile the server is heard, since in some protocols it speaks first.
+async fn read_opening(client: &mut TcpStream, server: &mut TcpStream) -> io::Result<(Opening, Vec<u8>)> {
+    let (mut bytes, mut forwarded) = (Vec::with_capacity(2048), 0);
+    let (mut opening, mut greeting, mut server_open) = (Opening::Unsure, [0; 1024], true);
+    while matches!(opening, Opening::Unsure | Opening::PartialTls) && bytes.len() < MAX_OPENING {
+        let hesitating = opening == Opening::Unsure && forwarded < bytes.len();
+        tokio::select! {
+            read = client.read_buf(&mut bytes) => opening = match read? {
+                0 if opening == Opening::Unsure => Opening::Opaque,
+                0 => Opening::BrokenTls,
+                _ => classify(&bytes),
+            },
+            read = server.read(&mut greeting), if server_open => match read? {
+                0 => {
+                    server_open = false;
+                    client.shutdown().await?;
+                }
+                length => client.write_all(&greeting[..length]).await?,
+            },
+            () = sleep(HESITATION), if hesitating => {
+                server.write_all(&bytes[forwarded..]).await?;
+                forwarded = bytes.len();
+            }
+        }
+    }
+    // A request whose start the server already has can no longer be checked and passed on whole.
+    if opening == Opening::Http && forwarded > 0 {
+        opening = Opening::Unsure;
+    }
+    Ok((opening, bytes.split_off(forwarded)))
+}
+
+fn set_reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_socket_linger(stream, reset.then_some(Duration::ZERO))?)
+}
+
+impl From<Refused> for Failure {
+    fn from(refused: Refused) -> Self {
+        Self::Refused(refused)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}

@@ -1,0 +1,74 @@
+//! The built-in image `host`: the host's /usr, with the little of /etc that its programs need.
+
+use std::{
+    fs, io,
+    os::unix::fs::{MetadataExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use walkdir::WalkDir;
+
+use super::Image;
+use crate::sandbox::{Root, prepare_root};
+
+const DIR: &str = "images/host";
+/// Links into /usr on most hosts, and directories of their own on the rest.
+const SYSTEM_DIRS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+/// Settings and sources, where tokens may lie.
+const MASKS: [&str; 3] = ["/usr/etc", "/usr/local/etc", "/usr/local/src"];
+/// The paths under /etc, one to a line. A `*` ends a prefix.
+const ETC: &str = include_str!("../../images/host/etc.list");
+
+/// Rebuilt at each start, so that it follows the host's upgrades.
+pub fn build_host_image(state_dir: &Path) -> Result<Image> {
+    let is_real_dir = |path: &PathBuf| path.canonicalize().is_ok_and(|real| real == *path && real.is_dir());
+    let binds: Vec<_> = SYSTEM_DIRS.into_iter().map(PathBuf::from).filter(is_real_dir).collect();
+    let exposed = binds.iter().any(|dir| state_dir.starts_with(dir));
+    ensure!(!exposed, "sandboxes could read the state directory {}; keep it outside /usr", state_dir.display());
+
+    let root = state_dir.join(DIR);
+    fill(&root, &binds).with_context(|| format!("build the host image in {}", root.display()))?;
+    prepare_root(&root)?;
+    let masks = MASKS.into_iter().map(PathBuf::from).filter(is_real_dir).collect();
+    Ok(Image { root: Root { dir: DIR.into(), binds, masks }, env: Default::default() })
+}
+
+fn fill(root: &Path, binds: &[PathBuf]) -> io::Result<()> {
+    if root.exists() {
+        fs::remove_dir_all(root)?;
+    }
+    fs::create_dir_all(root)?;
+    for dir in SYSTEM_DIRS.map(Path::new) {
+        match fs::read_link(dir) {
+            Ok(target) => symlink(target, within(root, dir))?,
+            Err(_) if binds.iter().any(|bind| bind == dir) => fs::create_dir(within(root, dir))?,
+            Err(_) => {}
+        }
+    }
+    let wanted: Vec<_> = ETC.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    // Only what every user of the host may read.
+    let is_public = |entry: &walkdir::DirEntry| fs::symlink_metadata(entry.path()).is_ok_and(|m| m.mode() & 0o4 != 0);
+    let leads_to_wanted = |entry: &walkdir::DirEntry| {
+        let path = entry.path().strip_prefix("/etc").unwrap_or(entry.path());
+        wanted.iter().any(|line| match line.strip_suffix('*') {
+            Some(prefix) => path.as_os_str().is_empty() || path.to_string_lossy().starts_with(prefix),
+            None => path.starts_with(line) || Path::new(line).starts_with(path),
+        })
+    };
+    let walk = WalkDir::new("/etc").into_iter().filter_entry(|entry| leads_to_wanted(entry) && is_public(entry));
+    for entry in walk.flatten() {
+        let (path, copy) = (entry.path(), within(root, entry.path()));
+        match entry.file_type() {
+            kind if kind.is_dir() => fs::create_dir(copy)?,
+            kind if kind.is_symlink() => symlink(fs::read_link(path)?, copy)?,
+            kind if kind.is_file() => drop(fs::copy(path, copy)?),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn within(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}

@@ -1,0 +1,236 @@
+//! The record of a tool call.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: Id,
+    pub session_id: Id,
+    pub key: SessionKey,
+    pub user: Name,
+    pub agent: Name,
+    pub generation: u32,
+    pub request_id: RequestId,
+    pub request: Request,
+    /// Tells a repeat of the request from another one under the same id.
+    pub fingerprint: Digest,
+    /// The configuration key that gave the call its mode.
+    pub rule: String,
+    /// Counts the versions of this record. Zero is one that nobody may see, since it is not stored.
+    pub revision: u32,
+    pub state: CallState,
+    pub outcome: Option<Outcome>,
+    pub error: Option<Error>,
+    pub review: Option<Review>,
+    pub decision: Option<Decision>,
+    pub result: Option<CommandResult>,
+    /// Where a listing continues.
+    pub next_page: Option<Vec<u8>>,
+    /// Stored apart from the rest, and absent from listings of calls.
+    #[serde(skip)]
+    pub files: Arc<Vec<FileInfo>>,
+    pub file_count: usize,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+}
+
+/// A function with its arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    RunCommand(Command),
+    /// The files are the call's own.
+    StageFiles,
+    ReadFile(ReadRequest),
+    ListFiles(ListRequest),
+    ResetWorkspace,
+}
+
+/// One thing that an agent can do.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Function {
+    ListFiles,
+    ReadFile,
+    StageFiles,
+    ResetWorkspace,
+    RunCommand,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum CallState {
+    Pending,
+    Queued,
+    Running,
+    Finished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Exited,
+    Signaled,
+    TimedOut,
+    OutOfMemory,
+    Succeeded,
+    Cancelled,
+    Rejected,
+    ApprovalExpired,
+    ReviewChanged,
+    Interrupted,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Review {
+    pub digest: Digest,
+    pub expires_at: Timestamp,
+    pub profile: ProfileSummary,
+    pub background: Vec<ProcessInfo>,
+    pub changes: u32,
+    /// How many approvals a change has made void.
+    pub voided: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    pub approved: bool,
+    pub principal: String,
+    pub reason: String,
+    pub at: Timestamp,
+}
+
+impl std::str::FromStr for Function {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = <Self as strum::IntoEnumIterator>::iter().find(|function| function.to_string() == name);
+        found.ok_or_else(|| Error::invalid(format_args!("there is no function {name:?}")))
+    }
+}
+
+impl ToolCall {
+    pub fn is_finished(&self) -> bool {
+        self.state == CallState::Finished
+    }
+
+    /// A recoverable failure before anything started leaves the request id free for the retry.
+    pub fn holds_request_id(&self) -> bool {
+        self.error.as_ref().is_none_or(|error| error.retry() != Retry::SameId)
+    }
+
+    /// Pending and approved calls wait for the next daemon.
+    pub fn survives_restart(&self) -> bool {
+        self.review.is_some() && self.started_at.is_none()
+    }
+
+    pub fn set_files(&mut self, files: Vec<FileInfo>) {
+        self.file_count = files.len();
+        self.files = Arc::new(files);
+    }
+
+    pub fn finish(&mut self, outcome: Outcome) {
+        self.state = CallState::Finished;
+        self.outcome = Some(outcome);
+        self.finished_at = Some(Timestamp::now());
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.finish(match error.reason {
+            Reason::Cancelled => Outcome::Cancelled,
+            Reason::Rejected => Outcome::Rejected,
+            Reason::ApprovalExpired => Outcome::ApprovalExpired,
+            Reason::ReviewChanged => Outcome::ReviewChanged,
+            Reason::Interrupted => Outcome::Interrupted,
+            _ => Outcome::Failed,
+        });
+        self.error = Some(error.with("call_id", &self.id));
+    }
+}
+
+impl Review {
+    pub fn check_current(&self) -> Result<()> {
+        if self.expires_at <= Timestamp::now() { Err(self.expired()) } else { Ok(()) }
+    }
+
+    pub fn expired(&self) -> Error {
+        Reason::ApprovalExpired.because(format_args!("the call was not approved and started by {}", self.expires_at))
+    }
+}
+
+impl Decision {
+    pub fn new(approved: bool, principal: &str, reason: String) -> Self {
+        Self { approved, principal: principal.to_owned(), reason, at: Timestamp::now() }
+    }
+}
+
+impl Request {
+    /// Whether bytes come with it that are kept outside its record.
+    pub fn has_input(&self) -> bool {
+        matches!(self, Self::StageFiles | Self::RunCommand(Command { stdin: Stdin::Bytes { .. }, .. }))
+    }
+
+    pub fn function(&self) -> Function {
+        match self {
+            Self::RunCommand(_) => Function::RunCommand,
+            Self::StageFiles => Function::StageFiles,
+            Self::ReadFile(_) => Function::ReadFile,
+            Self::ListFiles(_) => Function::ListFiles,
+            Self::ResetWorkspace => Function::ResetWorkspace,
+        }
+    }
+
+    pub fn command(&self) -> Option<&Command> {
+        match self {
+            Self::RunCommand(command) => Some(command),
+            _ => None,
+        }
+    }
+
+    pub fn path(&self) -> Option<&WorkspacePath> {
+        match self {
+            Self::ReadFile(ReadRequest { path, .. }) | Self::ListFiles(ListRequest { path, .. }) => Some(path),
+            _ => None,
+        }
+    }
+}
+
+/// Which calls a listing holds. An absent field matches every call.
+#[derive(Clone, Debug, Default)]
+pub struct CallFilter {
+    pub org: Option<Name>,
+    pub conversation: Option<ConversationId>,
+    pub user: Option<Name>,
+    pub agent: Option<Name>,
+    pub function: Option<Function>,
+    pub state: Option<CallState>,
+    pub outcome: Option<Outcome>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+/// Which sessions a listing holds.
+#[derive(Clone, Debug, Default)]
+pub struct SessionFilter {
+    pub org: Option<Name>,
+    pub user: Option<Name>,
+    pub state: Option<SessionState>,
+}
+
+/// Up to `size` records, newest first, from below the id `before`.
+#[derive(Clone, Debug)]
+pub struct Page {
+    pub size: usize,
+    pub before: Option<Id>,
+}

@@ -1,0 +1,142 @@
+//! What a command asks for, and what came of it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Denial, Digest, Error, Limit, Result, Timestamp, WorkspacePath};
+
+/// The command line and environment together. Linux allows 2 MiB, with the image's own variables.
+const MAX_COMMAND_BYTES: usize = 1536 << 10;
+/// One argument or variable: Linux's `MAX_ARG_STRLEN`, less the NUL.
+pub const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+const MAX_REASON_BYTES: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub program: Program,
+    pub cwd: WorkspacePath,
+    pub env: BTreeMap<String, String>,
+    /// As asked. The profile's applies when it is absent.
+    pub timeout: Option<Duration>,
+    pub stdin: Stdin,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Program {
+    Shell(String),
+    Argv(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stdin {
+    Null,
+    /// The bytes are kept outside the record, and only until the call has finished.
+    Bytes {
+        size: u64,
+        sha256: Digest,
+    },
+    File(WorkspacePath),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CommandResult {
+    pub exit: Option<Exit>,
+    /// Of stdout and stderr.
+    pub output: [OutputExtent; 2],
+    pub wall_time: Duration,
+    pub cpu_time: Duration,
+    pub max_rss: u64,
+    pub limits_hit: Vec<Limit>,
+    pub denials: Vec<Denial>,
+    pub left_running: Vec<ProcessInfo>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+/// How much was written to a stream, and how much of that is kept.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct OutputExtent {
+    pub written: u64,
+    pub limit: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessInfo {
+    pub pid: u32,
+    pub command: String,
+    pub deadline: Timestamp,
+}
+
+impl Command {
+    pub fn stdin_path(&self) -> Option<&WorkspacePath> {
+        match &self.stdin {
+            Stdin::File(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Refuses what the kernel would, before anyone is asked to approve it.
+    pub fn check(&self) -> Result<()> {
+        let words = self.program.words();
+        if words.first().is_none_or(|word| word.is_empty()) {
+            return Err(Error::invalid("a command needs a shell line or an argv"));
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            return Err(Error::invalid(format_args!("{name:?} cannot be the name of a variable")));
+        }
+        if words.iter().chain(self.env.keys()).chain(self.env.values()).any(|text| text.contains('\0')) {
+            return Err(Error::invalid("a command and its environment hold no NUL"));
+        }
+        let variables = self.env.iter().map(|(name, value)| name.len() + 1 + value.len());
+        let sizes = words.iter().map(String::len).chain(variables);
+        if sizes.clone().any(|size| size > MAX_ARGUMENT_BYTES) {
+            return Err(Error::invalid("a shell line, argument or variable is under 128 KiB; stage a file instead"));
+        }
+        // Each string also costs the kernel a NUL and a pointer.
+        if sizes.map(|size| size + 9).sum::<usize>() > MAX_COMMAND_BYTES {
+            return Err(Error::invalid("a command and its environment are at most 1.5 MiB; stage a file instead"));
+        }
+        if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
+            return Err(Error::invalid("a timeout must be positive; leave it out for the default"));
+        }
+        if self.reason.len() > MAX_REASON_BYTES {
+            return Err(Error::invalid(format_args!("a reason is at most {MAX_REASON_BYTES} bytes")));
+        }
+        Ok(())
+    }
+}
+
+impl Program {
+    pub fn words(&self) -> &[String] {
+        match self {
+            Self::Shell(line) => std::slice::from_ref(line),
+            Self::Argv(argv) => argv,
+        }
+    }
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+}
+
+impl OutputExtent {
+    pub fn truncated(self) -> bool {
+        self.written > self.limit
+    }
+}

@@ -1,0 +1,163 @@
+//! The one error type that callers see: a stable reason, what happened, and what to do about it.
+
+use std::{collections::BTreeMap, fmt::Display, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::shorten;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub reason: Reason,
+    pub message: String,
+    /// Whether the function may have had an effect.
+    pub started: bool,
+    pub retry_after: Option<Duration>,
+    pub details: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Reason {
+    InvalidArgument,
+    Unauthenticated,
+    SessionNotFound,
+    SessionMismatch,
+    SessionRetired,
+    ConversationDeleted,
+    WorkspaceReset,
+    CallNotFound,
+    RequestIdReused,
+    FunctionDisabled,
+    Rejected,
+    ApprovalExpired,
+    ReviewChanged,
+    AlreadyDecided,
+    Cancelled,
+    Interrupted,
+    CommandNotFound,
+    ConcurrencyLimit,
+    TransferLimit,
+    DiskLimit,
+    FileNotFound,
+    FileAccessDenied,
+    FileChanged,
+    IsADirectory,
+    NotADirectory,
+    NotARegularFile,
+    ProviderError,
+}
+
+/// How a failed request may be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Retry {
+    SameId,
+    NewId,
+    Never,
+}
+
+impl Reason {
+    pub fn because(self, message: impl Display) -> Error {
+        // An error travels in an HTTP/2 trailer, and clients drop those above 8 KiB.
+        let message = shorten(&message.to_string(), 1024).into_owned();
+        Error { reason: self, message, started: false, retry_after: None, details: BTreeMap::new() }
+    }
+
+    /// Whether the same request can succeed later, with no change of policy.
+    pub fn recoverable(self) -> bool {
+        matches!(self, Self::WorkspaceReset | Self::ProviderError | Self::ConcurrencyLimit | Self::Interrupted)
+    }
+
+    /// One sentence on what to do next.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::InvalidArgument => "Correct the request.",
+            Self::Unauthenticated => "Connect as root or as the daemon's user.",
+            Self::SessionNotFound => "Open the session first.",
+            Self::SessionMismatch => "Use the identity that opened the session, or another conversation id.",
+            Self::SessionRetired => "List the conversation in a Reconcile to restore it.",
+            Self::ConversationDeleted => "Use a new conversation id.",
+            Self::WorkspaceReset => "Stage the files again, then retry with the new generation.",
+            Self::CallNotFound => "Check the id; records are kept for a limited time.",
+            Self::RequestIdReused => "Use a new request id for a new request.",
+            Self::FunctionDisabled => "Do without it, or ask an operator to change the policy.",
+            Self::Rejected => "Do not repeat it unchanged; follow the approver's reason.",
+            Self::ApprovalExpired => "Ask again when an approver is at hand.",
+            Self::ReviewChanged => "Read the review again, and let nothing change the staged files while it waits.",
+            Self::AlreadyDecided => "Read the call to see how it was decided.",
+            Self::Cancelled => "Send it again if it is still wanted.",
+            Self::Interrupted => "Check what it had done before sending it again.",
+            Self::CommandNotFound => "Check the program's name, and that it is installed and executable.",
+            Self::ConcurrencyLimit => "Retry when other work has finished.",
+            Self::TransferLimit => "Transfer less, or ask an operator to raise the limit.",
+            Self::DiskLimit => "Remove files from the workspace, then send it again.",
+            Self::FileNotFound => "Check the path; a relative one starts at /workspace.",
+            Self::FileAccessDenied => "Use a path under /workspace, /home/sandbox or /tmp, and check its mode.",
+            Self::FileChanged => "Read it again under a new request id.",
+            Self::IsADirectory => "Name a file in it, or list it.",
+            Self::NotADirectory => "Check each part of the path.",
+            Self::NotARegularFile => "Only regular files can be transferred; use a command to read others.",
+            Self::ProviderError => "The host failed, not the request: retry, and tell an operator if it persists.",
+        }
+    }
+}
+
+impl Error {
+    pub fn invalid(message: impl Display) -> Self {
+        Reason::InvalidArgument.because(message)
+    }
+
+    /// A failure of the host. `{:#}` prints the whole chain of causes.
+    pub fn provider(cause: impl Display) -> Self {
+        Reason::ProviderError.because(format_args!("{cause:#}")).retry_after(Duration::from_secs(1))
+    }
+
+    /// Hitting the limit that the configuration calls `limit`.
+    pub fn limit(reason: Reason, limit: &str, message: impl Display) -> Self {
+        reason.because(format_args!("{message} ({limit})")).with("limit", limit)
+    }
+
+    pub fn with(mut self, key: &str, value: impl Display) -> Self {
+        self.details.insert(key.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    pub fn after_start(self) -> Self {
+        Self { started: true, ..self }
+    }
+
+    pub fn recoverable(&self) -> bool {
+        self.reason.recoverable() || self.retry_after.is_some()
+    }
+
+    pub fn retry(&self) -> Retry {
+        use Reason::*;
+        match self.reason {
+            _ if self.recoverable() && !self.started => Retry::SameId,
+            InvalidArgument | Unauthenticated | SessionMismatch | ConversationDeleted | CallNotFound
+            | FunctionDisabled | Rejected | AlreadyDecided => Retry::Never,
+            _ => Retry::NewId,
+        }
+    }
+}
+
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(Self::provider)
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::provider(error)
+    }
+}

@@ -1,0 +1,89 @@
+//! Descriptions of workspace files.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Timestamp, WorkspacePath};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FileInfo {
+    pub path: String,
+    /// The real name is not UTF-8, so `path` does not reach the file.
+    pub lossy_path: bool,
+    pub kind: FileKind,
+    pub size: u64,
+    /// Absent only in an upload that leaves the mode as it is.
+    pub mode: Option<u32>,
+    pub sha256: Option<Digest>,
+    pub link_target: Option<String>,
+    pub modified: Option<Timestamp>,
+    pub marks: Vec<FileMark>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
+pub enum FileKind {
+    File,
+    Directory,
+    Symlink,
+    Other,
+    #[default]
+    Missing,
+}
+
+/// What a review says about a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileMark {
+    Binding,
+    Named,
+    New,
+    ChangedSinceStaging,
+    ChangedSinceReview,
+}
+
+/// A file as it was staged.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StagedFile {
+    /// See [`FileInfo::own_digest`].
+    pub digest: Option<Digest>,
+    pub staged_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReadRequest {
+    pub path: WorkspacePath,
+    pub offset: u64,
+    pub length: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListRequest {
+    pub path: WorkspacePath,
+    pub recursive: bool,
+    pub page_size: usize,
+    /// The last entry of the page before, relative to `path`.
+    pub after: Vec<u8>,
+}
+
+impl ReadRequest {
+    /// What it covers of a file of this size.
+    pub fn range(&self, size: u64) -> std::ops::Range<u64> {
+        self.offset.min(size)..self.offset.saturating_add(self.length.unwrap_or(u64::MAX)).min(size)
+    }
+}
+
+impl FileInfo {
+    pub fn has(&self, mark: FileMark) -> bool {
+        self.marks.contains(&mark)
+    }
+
+    /// The digest of a regular file's bytes, or of where a link points.
+    pub fn own_digest(&self) -> Option<Digest> {
+        self.link_target.as_ref().map(|target| Digest::of_value(&("link", target))).or(self.sha256)
+    }
+
+    /// What an approval is bound to.
+    pub fn content(&self) -> impl Serialize + PartialEq {
+        (&self.path, self.kind, self.mode, self.sha256, &self.link_target)
+    }
+}

@@ -1,0 +1,162 @@
+//! The record of a session.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Id, Limits, Name, Reason, SessionKey, Size, Timestamp};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SessionRecord {
+    pub id: Id,
+    pub key: SessionKey,
+    pub user: Name,
+    pub agent: Name,
+    pub profile: Name,
+    pub scope: Name,
+    pub state: SessionState,
+    pub generation: u32,
+    pub last_reset: Option<Reset>,
+    /// Where this generation's files are. Absent until its first start.
+    pub storage: Option<Storage>,
+    pub created_at: Timestamp,
+    pub last_used_at: Timestamp,
+    pub last_command_at: Timestamp,
+    /// When a retired session's files go.
+    pub erase_at: Option<Timestamp>,
+    pub transferred_in: Budget,
+    pub transferred_out: Budget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum SessionState {
+    Live,
+    Suspended,
+    Retired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Storage {
+    Disk,
+    /// Lost when the sandbox stops.
+    Memory,
+}
+
+/// The loss of a workspace's files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reset {
+    pub cause: ResetCause,
+    pub at: Timestamp,
+    pub lost_files: Vec<String>,
+    pub lost_file_count: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ResetCause {
+    Requested,
+    Expired,
+    Retired,
+    Damaged,
+    Restarted,
+}
+
+/// Bytes moved in the hour that began with the first of them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Budget {
+    used: u64,
+    renews_at: Timestamp,
+}
+
+/// A profile as it is shown to callers and bound by reviews.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProfileSummary {
+    pub name: Name,
+    pub image: String,
+    pub limits: Limits,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub allow_private: Vec<String>,
+}
+
+/// A layer of isolation and the level at which it is in force.
+#[derive(Clone, Debug)]
+pub struct Layer {
+    pub name: &'static str,
+    pub level: String,
+}
+
+impl SessionRecord {
+    pub fn start_generation(&mut self, reset: Reset) {
+        self.generation += 1;
+        self.last_reset = Some(reset);
+        self.storage = None;
+        self.erase_at = None;
+        if self.state == SessionState::Live {
+            self.state = SessionState::Suspended;
+        }
+    }
+
+    /// Refuses a caller that counts on the files of another generation.
+    pub fn check_generation(&self, expected: u32) -> Result<(), Error> {
+        let current = self.generation;
+        match &self.last_reset {
+            _ if expected == current => Ok(()),
+            Some(reset) if expected < current => Err(reset.error(current)),
+            _ => Err(Error::invalid(format_args!("the workspace is at generation {current}, not {expected}"))),
+        }
+    }
+}
+
+impl Reset {
+    pub fn new<'a>(cause: ResetCause, lost: impl ExactSizeIterator<Item = &'a str>) -> Self {
+        let lost_file_count = lost.len();
+        Self { cause, at: Timestamp::now(), lost_files: within(4096, lost.take(100)), lost_file_count }
+    }
+
+    fn error(&self, generation: u32) -> Error {
+        let Self { cause, at, lost_file_count: count, .. } = self;
+        let files = within(1024, self.lost_files.iter().map(String::as_str));
+        Reason::WorkspaceReset
+            .because(format_args!("the workspace was reset at {at} ({cause}), and {count} staged files were lost"))
+            .with("generation", generation)
+            .with("cause", cause)
+            .with("lost_files", serde_json::Value::from(files))
+            .with("lost_file_count", count)
+    }
+}
+
+impl Budget {
+    /// Takes `bytes` out of the limit called `name`. If they would fit in the next hour, the error says when that is.
+    pub fn spend(&mut self, bytes: u64, name: &str, per_hour: Size) -> Result<(), Error> {
+        let now = Timestamp::now();
+        if self.renews_at <= now {
+            *self = Self { used: 0, renews_at: now + Duration::from_hours(1) };
+        }
+        if self.used.saturating_add(bytes) > per_hour.0 {
+            let message = format_args!("this would take the session over {per_hour} in an hour");
+            let retry_after = (bytes <= per_hour.0).then(|| self.renews_at.remaining());
+            return Err(Error { retry_after, ..Error::limit(Reason::TransferLimit, name, message) });
+        }
+        self.used += bytes;
+        Ok(())
+    }
+
+    pub fn refund(&mut self, bytes: u64) {
+        self.used = self.used.saturating_sub(bytes);
+    }
+}
+
+fn within<'a>(bytes: usize, paths: impl Iterator<Item = &'a str>) -> Vec<String> {
+    paths
+        .scan(bytes, |left, path| {
+            *left = left.checked_sub(path.len())?;
+            Some(path.to_owned())
+        })
+        .collect()
+}

@@ -1,0 +1,140 @@
+//! Finds the daemon's own cgroup, and claims a tree beneath it.
+
+use std::{
+    env, fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{self, Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use cgroups_rs::fs::hierarchies::{is_cgroup2_unified_mode, mountinfo_self};
+
+use super::{Cgroup, remove_trees, write};
+
+/// Set when systemd has already been asked for a scope, so that it is asked only once.
+const ASKED: &str = "SANDBOXD_IN_SCOPE";
+
+/// The daemon's tree. Dropping it removes it.
+pub struct Tree {
+    pub top: Cgroup,
+    note: PathBuf,
+}
+
+/// On cgroup v2 the daemon needs a group to itself. If it shares one, as it does when started from a shell, this
+/// executes it again in a delegated systemd scope. Otherwise it returns, and [`Tree::claim`] says what is wrong.
+pub fn ensure_delegated() {
+    if !is_cgroup2_unified_mode() || env::var_os(ASKED).is_some() || own_unified().is_ok_and(|own| is_ours(&own)) {
+        return;
+    }
+    let in_scope = || {
+        let mut command = Command::new("systemd-run");
+        command.args((!rustix::process::geteuid().is_root()).then_some("--user"));
+        command.args(["--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"]).env(ASKED, "1");
+        command
+    };
+    // A trial, because after the real one there is no process left to explain a failure.
+    let works = in_scope().arg("true").stdin(Stdio::null()).stderr(Stdio::null()).status();
+    if let (Ok(true), Ok(program)) = (works.map(|status| status.success()), env::current_exe()) {
+        let _ = in_scope().arg(program).args(env::args_os().skip(1)).exec();
+    }
+}
+
+impl Tree {
+    /// Removes the tree that `note` names, which a crash left, and makes a new one.
+    pub fn claim(note: PathBuf) -> Result<Self> {
+        if let Ok(old) = fs::read_to_string(&note) {
+            let is_tree =
+                |dir: &PathBuf| dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"sandboxd-"));
+            remove_trees(&old.lines().map(PathBuf::from).filter(is_tree).collect::<Vec<_>>())?;
+        }
+        let name = format!("sandboxd-{:08x}", uuid::Uuid::new_v4().as_fields().0);
+        let own = if is_cgroup2_unified_mode() { vacate_unified()? } else { own_legacy()? };
+        let top = Cgroup { cpuset: own.cpuset.as_ref().map(|dir| dir.join(&name)), ..own.child(&name) };
+
+        let tree = Self { top, note };
+        let dirs: Vec<_> = tree.dirs().iter().map(|dir| format!("{}\n", dir.display())).collect();
+        fs::write(&tree.note, dirs.concat()).with_context(|| format!("write {}", tree.note.display()))?;
+        tree.top.create()?;
+        tree.top.enable_controllers()?;
+        if let (Some(parent), Some(dir)) = (&own.cpuset, &tree.top.cpuset) {
+            fs::create_dir_all(dir).with_context(|| format!("make {}", dir.display()))?;
+            for file in ["cpuset.cpus", "cpuset.mems"] {
+                write(dir, file, &fs::read_to_string(parent.join(file))?)?;
+            }
+        }
+        Ok(tree)
+    }
+
+    pub fn dirs(&self) -> Vec<PathBuf> {
+        self.top.dirs().into_iter().chain(self.top.cpuset.clone()).collect()
+    }
+
+    pub fn remove(&self) {
+        match remove_trees(&self.dirs()) {
+            Ok(()) => drop(fs::remove_file(&self.note)),
+            Err(error) => tracing::warn!("the next start will remove the cgroups: {error:#}"),
+        }
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}
+
+/// A v2 group with processes cannot give controllers to children, so the daemon moves into a leaf.
+fn vacate_unified() -> Result<Cgroup> {
+    let dir = own_unified()?;
+    ensure!(is_ours(&dir), "{} is shared with other processes, or is not writable", dir.display());
+    let offered = fs::read_to_string(dir.join("cgroup.controllers"))?;
+    for needed in ["cpu", "memory", "pids"] {
+        ensure!(offered.split_whitespace().any(|name| name == needed), "{} has no {needed} controller", dir.display());
+    }
+    if !is_root_group(&dir) {
+        let leaf = dir.join("daemon");
+        fs::create_dir_all(&leaf).with_context(|| format!("make {}", leaf.display()))?;
+        write(&leaf, "cgroup.procs", "0")?;
+    }
+    let [memory, pids, cpu, cpuacct] = [(); 4].map(|()| dir.clone());
+    let own = Cgroup { unified: true, memory, pids, cpu, cpuacct, cpuset: None };
+    own.enable_controllers()?;
+    Ok(own)
+}
+
+fn is_ours(dir: &Path) -> bool {
+    let alone = fs::read_to_string(dir.join("cgroup.procs")).is_ok_and(|all| all.trim() == process::id().to_string());
+    let writable = rustix::fs::access(dir.join("cgroup.subtree_control"), rustix::fs::Access::WRITE_OK).is_ok();
+    writable && (alone || is_root_group(dir))
+}
+
+/// The true root is exempt from the rule on processes. The root of a container's namespace is not, and has this file.
+fn is_root_group(dir: &Path) -> bool {
+    !dir.join("cgroup.type").exists()
+}
+
+fn own_unified() -> Result<PathBuf> {
+    Ok(Path::new("/sys/fs/cgroup").join(own_path("")?.trim_start_matches('/')))
+}
+
+fn own_legacy() -> Result<Cgroup> {
+    let mounts = mountinfo_self();
+    let find = |controller: &str| -> Result<PathBuf> {
+        let own = PathBuf::from(own_path(controller)?);
+        let mut having = mounts.iter().filter(|mount| mount.super_opts.iter().any(|option| option == controller));
+        having
+            .find_map(|mount| Some(mount.mount_point.join(own.strip_prefix(&mount.mount_root).ok()?)))
+            .with_context(|| format!("the {controller} controller is not mounted"))
+    };
+    let (memory, pids, cpu, cpuacct) = (find("memory")?, find("pids")?, find("cpu")?, find("cpuacct")?);
+    Ok(Cgroup { unified: false, memory, pids, cpu, cpuacct, cpuset: find("cpuset").ok() })
+}
+
+/// This process's path in the hierarchy that has `controller`. The v2 hierarchy lists none.
+fn own_path(controller: &str) -> Result<String> {
+    let table = fs::read_to_string("/proc/self/cgroup").context("read /proc/self/cgroup")?;
+    let mut rows = table.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let row = rows.find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
+    Ok(row.with_context(|| format!("the kernel has no {controller} cgroup for this process"))?.1.to_owned())
+}

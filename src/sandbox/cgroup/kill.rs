@@ -1,0 +1,95 @@
+//! Ending everything in a cgroup, and removing it.
+
+use std::{
+    collections::HashSet,
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use super::{Cgroup, write};
+
+/// A killed process can take this long to leave a slow disk write.
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(1);
+
+impl Cgroup {
+    /// The processes in this group, by their ids on the host.
+    pub fn members(&self) -> Vec<i32> {
+        members(&self.pids)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        signal_members(&self.pids, signal);
+    }
+
+    /// Kills every process in this group, and waits until they are gone.
+    pub fn kill(&self) -> Result<()> {
+        let pids = self.pid_controller();
+        let limit = pids.get_pid_max()?;
+        // v1 cannot kill a group at once, so its members must first be kept from multiplying.
+        pids.set_pid_max(cgroups_rs::fs::MaxValue::Value(0))?;
+        let began = Instant::now();
+        while !self.is_empty() {
+            ensure!(began.elapsed() < PATIENCE, "processes in {} outlived SIGKILL", self.pids.display());
+            match self.unified {
+                true => write(&self.pids, "cgroup.kill", "1")?,
+                false => self.signal(Signal::KILL),
+            }
+            sleep(POLL);
+        }
+        Ok(pids.set_pid_max(limit)?)
+    }
+}
+
+/// Removes cgroups with all beneath them, killing what is left in them. One that is already gone is no error.
+pub fn remove_trees(dirs: &[PathBuf]) -> Result<()> {
+    let began = Instant::now();
+    for dir in dirs {
+        while let Err(error) = remove_tree(dir) {
+            if error.kind() != ErrorKind::ResourceBusy || began.elapsed() > PATIENCE {
+                return Err(error).with_context(|| format!("remove {}", dir.display()));
+            }
+            sleep(POLL);
+        }
+    }
+    Ok(())
+}
+
+fn remove_tree(dir: &Path) -> std::io::Result<()> {
+    let remove = || match fs::remove_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other,
+    };
+    remove().or_else(|_| {
+        signal_members(dir, Signal::KILL);
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        for child in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            // If a child stays, so does its parent, which reports it.
+            let _ = remove_tree(&child.path());
+        }
+        remove()
+    })
+}
+
+fn members(dir: &Path) -> Vec<i32> {
+    let list = fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
+    list.lines().filter_map(|line| line.parse().ok()).collect()
+}
+
+/// Pins each process before checking that it is still a member, so a pid that the host has reused is never signalled.
+fn signal_members(dir: &Path, signal: Signal) {
+    for batch in members(dir).chunks(128) {
+        let pin = |&pid| Some((pid, pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?));
+        let pinned: Vec<_> = batch.iter().filter_map(pin).collect();
+        let present: HashSet<_> = members(dir).into_iter().collect();
+        for (_, pidfd) in pinned.iter().filter(|(pid, _)| present.contains(pid)) {
+            let _ = pidfd_send_signal(pidfd, signal);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Control groups, v2 and v1, always beneath the daemon's own:
+//! `sandboxd-<random>/<session>/{init, work/{<command>...}}`.
+
+pub mod delegate;
+mod kill;
+
+use std::{
+    fs::{self, File},
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use cgroups_rs::fs::{MaxValue, cpu::CpuController, memory::MemController, pid::PidController};
+pub use kill::remove_trees;
+
+use crate::model::Limits;
+
+/// The v1 controllers that a sandbox sees under /sys/fs/cgroup. The JVM ignores the others without `cpuset`.
+pub const V1_VIEWS: [&str; 5] = ["memory", "pids", "cpu", "cpuacct", "cpuset"];
+const CPU_PERIOD_MICROS: u64 = 100_000;
+
+/// One group: its directory for each controller. On v2 they are all the same.
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    pub unified: bool,
+    memory: PathBuf,
+    pids: PathBuf,
+    cpu: PathBuf,
+    cpuacct: PathBuf,
+    /// On v1, one group that every session shares.
+    cpuset: Option<PathBuf>,
+}
+
+/// Counters that only rise.
+#[derive(Clone, Copy, Default)]
+pub struct Counters {
+    pub cpu_time: Duration,
+    pub throttled: Duration,
+    pub oom_kills: u64,
+    pub refused_forks: u64,
+}
+
+impl Cgroup {
+    /// Names a child, and makes nothing.
+    pub fn child(&self, name: &str) -> Self {
+        let [memory, pids, cpu, cpuacct] = [&self.memory, &self.pids, &self.cpu, &self.cpuacct].map(|d| d.join(name));
+        Self { memory, pids, cpu, cpuacct, ..self.clone() }
+    }
+
+    pub fn create(&self) -> Result<()> {
+        self.dirs().iter().try_for_each(|dir| fs::create_dir(dir).with_context(|| format!("make {}", dir.display())))
+    }
+
+    /// Each directory once: v1 may mount several controllers together.
+    pub fn dirs(&self) -> Vec<PathBuf> {
+        let mut dirs = [&self.memory, &self.pids, &self.cpu, &self.cpuacct].map(PathBuf::clone).to_vec();
+        dirs.sort();
+        dirs.dedup();
+        dirs
+    }
+
+    /// On v2, hands the controllers on to the children. The group must hold no process.
+    pub fn enable_controllers(&self) -> Result<()> {
+        if self.unified { write(&self.memory, "cgroup.subtree_control", "+cpu +memory +pids") } else { Ok(()) }
+    }
+
+    /// Files to which a single-threaded process writes `0` to join. On v1 that avoids a lock that costs milliseconds.
+    pub fn doors(&self) -> Result<Vec<OwnedFd>> {
+        self.dirs().iter().map(|dir| self.door(dir)).collect()
+    }
+
+    /// The doors for a session's first process, whose children inherit its cpuset.
+    pub fn doors_with_cpuset(&self) -> Result<Vec<OwnedFd>> {
+        self.dirs().iter().chain(&self.cpuset).map(|dir| self.door(dir)).collect()
+    }
+
+    fn door(&self, dir: &Path) -> Result<OwnedFd> {
+        let path = dir.join(if self.unified { "cgroup.procs" } else { "tasks" });
+        Ok(File::options().write(true).open(&path).with_context(|| format!("open {}", path.display()))?.into())
+    }
+
+    /// The directories that a sandbox sees, and their names under /sys/fs/cgroup.
+    pub fn views(&self) -> Vec<(PathBuf, String)> {
+        if self.unified {
+            return vec![(self.memory.clone(), String::new())];
+        }
+        let dirs = [&self.memory, &self.pids, &self.cpu, &self.cpuacct].into_iter().chain(&self.cpuset);
+        dirs.cloned().zip(V1_VIEWS.map(String::from)).collect()
+    }
+
+    /// Sets each limit and reads it back.
+    pub fn limit(&self, limits: &Limits) -> Result<()> {
+        let (v2, bytes) = (self.unified, limits.memory.0 as i64);
+        let memory = MemController::new(self.memory.clone(), self.memory.clone(), v2);
+        memory.set_limit(bytes).context("set the memory limit")?;
+        // A kernel that does not account for swap lacks the file. On v1 the figure includes memory.
+        if self.memory.join(if v2 { "memory.swap.max" } else { "memory.memsw.limit_in_bytes" }).exists() {
+            memory.set_memswap_limit(if v2 { 0 } else { bytes }).context("turn swap off")?;
+        } else if !v2 {
+            memory.set_swappiness(0).context("turn swap off")?;
+        }
+        let in_force = number(&self.memory, if v2 { "memory.max" } else { "memory.limit_in_bytes" }, "");
+        ensure!((1..=limits.memory.0).contains(&in_force), "the memory limit did not take effect");
+
+        let (pids, max) = (self.pid_controller(), MaxValue::Value(limits.processes.into()));
+        pids.set_pid_max(max).context("set the process limit")?;
+        ensure!(pids.get_pid_max()? == max, "the process limit did not take effect");
+
+        let cpu = CpuController::new(self.cpu.clone(), self.cpu.clone(), v2);
+        let quota = self.cpu_ceiling().min((limits.cpus * CPU_PERIOD_MICROS as f64) as i64);
+        cpu.set_cfs_quota_and_period(Some(quota), Some(CPU_PERIOD_MICROS)).context("set the CPU limit")?;
+        ensure!(cpu.cfs_quota()? == quota, "the CPU limit did not take effect");
+        Ok(())
+    }
+
+    /// v1 refuses a quota above an ancestor's, where v2 applies the lower one by itself.
+    fn cpu_ceiling(&self) -> i64 {
+        let ancestors = self.cpu.ancestors().skip(1).take_while(|dir| !self.unified && dir.join("tasks").exists());
+        let quotas = ancestors.filter_map(|dir| match number(dir, "cpu.cfs_quota_us", "") {
+            0 => None,
+            quota => (quota * CPU_PERIOD_MICROS).checked_div(number(dir, "cpu.cfs_period_us", "")),
+        });
+        quotas.min().map_or(i64::MAX, |quota| quota as i64)
+    }
+
+    fn pid_controller(&self) -> PidController {
+        PidController::new(self.pids.clone(), self.pids.clone(), self.unified)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        number(&self.pids, "pids.current", "") == 0
+    }
+
+    /// This group's counters. Kernels differ on whether a limit's events count here or in `parent`, which also has it.
+    pub fn counters(&self, parent: &Self) -> Counters {
+        let both = |dir: fn(&Self) -> &Path, file, key| number(dir(self), file, key) + number(dir(parent), file, key);
+        let refused_forks = both(|group| &group.pids, "pids.events", "max");
+        match self.unified {
+            true => Counters {
+                cpu_time: Duration::from_micros(number(&self.cpu, "cpu.stat", "usage_usec")),
+                throttled: Duration::from_micros(both(|group| &group.cpu, "cpu.stat", "throttled_usec")),
+                oom_kills: number(&self.memory, "memory.events", "oom_kill"),
+                refused_forks,
+            },
+            false => Counters {
+                cpu_time: Duration::from_nanos(number(&self.cpuacct, "cpuacct.usage", "")),
+                throttled: Duration::from_nanos(both(|group| &group.cpu, "cpu.stat", "throttled_time")),
+                oom_kills: number(&self.memory, "memory.oom_control", "oom_kill"),
+                refused_forks,
+            },
+        }
+    }
+}
+
+fn write(dir: &Path, file: &str, value: &str) -> Result<()> {
+    let path = dir.join(file);
+    let written =
+        File::options().write(true).open(&path).and_then(|mut f| std::io::Write::write(&mut f, value.as_ref()));
+    written.map(drop).with_context(|| format!("write {value:?} to {}", path.display()))
+}
+
+/// The number after `key` in a cgroup's file. Zero if it has none, or if the group is gone.
+fn number(dir: &Path, file: &str, key: &str) -> u64 {
+    let text = fs::read_to_string(dir.join(file)).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,98 @@
+//! Typed, bounded messages with descriptors, over a Unix socket.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut, Read, Write},
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    time::Duration,
+};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, recvmsg, sendmsg,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+const MAX_MESSAGE: usize = 4 << 20;
+const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(16));
+
+pub struct Channel(UnixStream);
+
+impl Channel {
+    /// Our end, on which no call waits longer than `patience`, and the other one.
+    pub fn pair(patience: Duration) -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(patience))?;
+        ours.set_write_timeout(Some(patience))?;
+        Ok((Self(ours), theirs.into()))
+    }
+
+    /// From now on a full channel is an error, not a wait.
+    pub fn never_block(&self) -> io::Result<()> {
+        self.0.set_nonblocking(true)
+    }
+
+    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
+        let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+        let length = frame.len() as u32 - 4;
+        frame[..4].copy_from_slice(&length.to_le_bytes());
+
+        let mut space = [MaybeUninit::uninit(); FD_SPACE];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
+            return Err(io::Error::other("too many descriptors for one message"));
+        }
+        let data = [IoSlice::new(&frame)];
+        let sent = rustix::io::retry_on_intr(|| sendmsg(&self.0, &data, &mut control, SendFlags::NOSIGNAL))?;
+        (&self.0).write_all(&frame[sent..])
+    }
+
+    /// Fails with `UnexpectedEof` once the other side has gone.
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut header = [0; 4];
+        let mut space = [MaybeUninit::uninit(); FD_SPACE];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received = rustix::io::retry_on_intr(|| {
+            recvmsg(&self.0, &mut [IoSliceMut::new(&mut header)], &mut control, RecvFlags::CMSG_CLOEXEC)
+        })?;
+        let mut fds = Vec::new();
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = message {
+                fds.extend(rights);
+            }
+        }
+        if received.flags.contains(ReturnFlags::CTRUNC) {
+            return Err(io::Error::from_raw_os_error(libc::EMFILE));
+        }
+        (&self.0).read_exact(&mut header[received.bytes..])?;
+
+        let length = u32::from_le_bytes(header) as usize;
+        if length > MAX_MESSAGE {
+            return Err(io::Error::other(format!("a message of {length} bytes is over the limit")));
+        }
+        let mut body = vec![0; length];
+        (&self.0).read_exact(&mut body)?;
+        Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, fds))
+    }
+}
+
+/// Takes the `N` descriptors that a message starts with.
+pub fn take<const N: usize>(fds: &mut Vec<OwnedFd>) -> io::Result<[OwnedFd; N]> {
+    let taken: Vec<_> = fds.drain(..N.min(fds.len())).collect();
+    taken.try_into().map_err(|_| io::Error::other("a message came without its descriptors"))
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket.into())
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

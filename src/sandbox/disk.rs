@@ -1,0 +1,174 @@
+//! A session's disk: a sparse ext4 image on a loop device, whose size is a hard limit.
+
+use std::{
+    collections::HashMap,
+    env,
+    fs::{self, File, TryLockError},
+    io::ErrorKind,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::FileExt,
+    },
+    path::{Path, PathBuf},
+    process::{Command, Output, Stdio},
+    sync::Arc,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use rustix::{
+    fs::{SeekFrom, seek},
+    mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string},
+};
+
+use crate::sys;
+
+const BLOCK: usize = 4096;
+/// How long the last sandbox on a disk may take to write it out and let go.
+const UNMOUNT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Makes new disks, by running mkfs once for each size and copying what it wrote.
+pub struct Formatter {
+    scratch: PathBuf,
+    templates: Mutex<HashMap<u64, Arc<Vec<Extent>>>>,
+}
+
+struct Extent {
+    offset: u64,
+    data: Vec<u8>,
+}
+
+/// A disk on its loop device. The device frees itself once this and every mount of it are gone.
+pub struct Attached {
+    pub number: u32,
+    _device: File,
+}
+
+impl Formatter {
+    pub fn new(scratch: PathBuf) -> Self {
+        Self { scratch, templates: Mutex::default() }
+    }
+
+    /// Replaces whatever is at `path`.
+    pub fn create(&self, path: &Path, size: u64) -> Result<()> {
+        let template = self.template(size)?;
+        let write = || {
+            let _ = fs::remove_file(path);
+            let image = File::create_new(path)?;
+            image.set_len(size)?;
+            template.iter().try_for_each(|extent| image.write_all_at(&extent.data, extent.offset))
+        };
+        write().with_context(|| format!("write {}", path.display()))
+    }
+
+    fn template(&self, size: u64) -> Result<Arc<Vec<Extent>>> {
+        let mut templates = self.templates.lock();
+        if let Some(template) = templates.get(&size) {
+            return Ok(template.clone());
+        }
+        let image = tempfile::NamedTempFile::new_in(&self.scratch)?;
+        image.as_file().set_len(size)?;
+        // Scratch space needs no journal, no backup superblocks and no reserve for root.
+        let options = "-q -F -T default -b 4096 -i 8192 -m 0 -O ^has_journal,^resize_inode,sparse_super2 \
+                       -E num_backup_sb=0,lazy_itable_init=1,nodiscard,root_owner=0:0";
+        let made = run_tool("mkfs.ext4", options, image.path())?;
+        ensure!(made.status.success(), "mkfs.ext4: {}", String::from_utf8_lossy(&made.stderr).trim());
+        let template = Arc::new(extents(image.as_file(), size)?);
+        Ok(templates.entry(size).or_insert(template).clone())
+    }
+}
+
+/// The runs of blocks that are not all zero.
+fn extents(image: &File, size: u64) -> Result<Vec<Extent>> {
+    let mut extents: Vec<Extent> = Vec::new();
+    let mut next = 0;
+    while let Some(offset) = seek(image, SeekFrom::Data(next)).ok().filter(|at| at + BLOCK as u64 <= size) {
+        let mut data = vec![0; BLOCK];
+        image.read_exact_at(&mut data, offset)?;
+        match extents.last_mut() {
+            _ if data == [0; BLOCK] => {}
+            Some(last) if last.offset + last.data.len() as u64 == offset => last.data.extend(data),
+            _ => extents.push(Extent { offset, data }),
+        }
+        next = offset + BLOCK as u64;
+    }
+    Ok(extents)
+}
+
+/// Attaches the image, first repairing what a host crash did to it. `None` means that it is missing or beyond repair.
+pub fn attach(path: &Path) -> Result<Option<Attached>> {
+    let image = match File::options().read(true).write(true).open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        other => other.with_context(|| format!("open {}", path.display()))?,
+    };
+    lock(&image).with_context(|| format!("lock {}", path.display()))?;
+    if !is_sound(&image, path)? {
+        return Ok(None);
+    }
+    let control = File::open("/dev/loop-control").context("open /dev/loop-control")?;
+    // Another process can take the free device first.
+    for _ in 0..1000 {
+        let number = sys::free_loop_device(&control).context("find a free loop device")?;
+        let name = format!("/dev/loop{number}");
+        let attach = |device: File| sys::attach_loop_device(&device, &image).map(|()| device);
+        match File::options().read(true).write(true).open(&name).and_then(attach) {
+            Ok(device) => return Ok(Some(Attached { number, _device: device })),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::ENXIO)) => std::thread::yield_now(),
+            Err(error) => return Err(error).with_context(|| format!("attach {name}")),
+        }
+    }
+    bail!("every free loop device was taken first")
+}
+
+/// The loop device keeps the open file, and so this lock, for as long as it is attached. That is what stops one image
+/// from being mounted twice, by this daemon or by its successor.
+fn lock(image: &File) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        match image.try_lock() {
+            Err(TryLockError::WouldBlock) if began.elapsed() < UNMOUNT_PATIENCE => sleep(Duration::from_millis(1)),
+            other => return Ok(other?),
+        }
+    }
+}
+
+fn is_sound(image: &File, path: &Path) -> Result<bool> {
+    // The superblock's `s_magic` and `s_state`. The kernel clears the "valid" bit while the disk is mounted.
+    let mut fields = [0; 4];
+    match image.read_exact_at(&mut fields, 1024 + 0x38).map(|()| fields) {
+        Ok([0x53, 0xEF, 1, 0]) => Ok(true),
+        // 4 means errors were left, 8 that it could not be read.
+        Ok([0x53, 0xEF, ..]) => Ok(run_tool("e2fsck", "-p", path)?.status.code().is_some_and(|code| code < 4)),
+        Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
+        _ => Ok(false),
+    }
+}
+
+impl Attached {
+    /// A detached mount whose owners are those of `user_namespace`, whichever range of the host that maps to.
+    /// `None` means that the kernel finds the file system corrupt.
+    pub fn mount(&self, user_namespace: &File) -> Result<Option<OwnedFd>> {
+        let context = rustix::mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC).context("open ext4")?;
+        fsconfig_set_string(&context, "source", format!("/dev/loop{}", self.number))?;
+        // Deleted files give their space back to the host, and unused inode tables take none.
+        ["discard", "noinit_itable", "nobarrier"].into_iter().try_for_each(|flag| fsconfig_set_flag(&context, flag))?;
+        match fsconfig_create(&context) {
+            Err(rustix::io::Errno::UCLEAN | rustix::io::Errno::BADMSG) => return Ok(None),
+            other => other.with_context(|| format!("mount /dev/loop{}", self.number))?,
+        }
+        let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+        let mount = rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
+        sys::idmap_mount(mount.as_fd(), user_namespace.as_fd()).context("map the disk's owners")?;
+        Ok(Some(mount))
+    }
+}
+
+fn run_tool(name: &str, options: &str, image: &Path) -> Result<Output> {
+    let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin".into());
+    path.push(":/usr/sbin:/sbin");
+    let mut tool = Command::new(name);
+    tool.env("PATH", path).args(options.split_whitespace()).arg(image).stdin(Stdio::null());
+    tool.output().with_context(|| format!("run {name}"))
+}

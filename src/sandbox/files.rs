@@ -1,0 +1,114 @@
+//! Reaches a sandbox's files through a process that is confined like a command, so that the daemon never resolves a
+//! path that a workload controls. Every call here blocks.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Duration,
+};
+
+use anyhow::Context;
+use serde::de::DeserializeOwned;
+
+use super::{
+    Group, Sandbox,
+    channel::{Channel, take},
+    protocol::{FileError, FileRequest, Listing, Order, Stat},
+};
+use crate::model::{Error, FileInfo, ListRequest, Reason, Result};
+
+/// The longest that one request may take: copying the largest file to a slow disk.
+const PATIENCE: Duration = Duration::from_mins(10);
+/// Paths in one request, so that the longest of them with the longest link targets fit in a message.
+const STAT_BATCH: usize = 256;
+
+/// The server lives for as long as this does.
+pub struct Files {
+    channel: Channel,
+    group: Group,
+}
+
+pub struct OpenFile {
+    pub file: File,
+    pub stat: Stat,
+}
+
+impl Sandbox {
+    pub fn files(&self) -> Result<Files> {
+        let (channel, theirs) = Channel::pair(PATIENCE).map_err(Error::provider)?;
+        Ok(Files { channel, group: self.order(&Order::ServeFiles, &[theirs.as_fd()])? })
+    }
+}
+
+impl Files {
+    /// Opens a regular file for reading.
+    pub fn open(&self, path: &str) -> Result<OpenFile> {
+        let (stat, mut fds) = self.ask(path, &FileRequest::Open(path.into()), &[])?;
+        let [file] = take(&mut fds).map_err(Error::provider)?.map(File::from);
+        if !file.metadata().is_ok_and(|found| found.is_file()) {
+            return Err(file_error(path, FileError::NotRegular));
+        }
+        Ok(OpenFile { file, stat })
+    }
+
+    /// Describes each path that exists, without following a link at its end.
+    pub fn stat(&self, paths: &[String]) -> Result<Vec<Option<Stat>>> {
+        let mut all = Vec::with_capacity(paths.len());
+        for batch in paths.chunks(STAT_BATCH) {
+            let (mut found, _): (Vec<_>, _) = self.ask("", &FileRequest::Stat(batch.into()), &[])?;
+            found.resize_with(batch.len(), || None);
+            all.append(&mut found);
+        }
+        Ok(all)
+    }
+
+    pub fn list(&self, request: ListRequest) -> Result<Listing> {
+        Ok(self.ask(&request.path.clone(), &FileRequest::List(request), &[])?.0)
+    }
+
+    /// Atomically puts `file` in place. Its data is in `source`, at `offset`.
+    pub fn put(&self, file: &FileInfo, source: &File, offset: u64) -> Result<Stat> {
+        Ok(self.ask(&file.path, &FileRequest::Put { file: file.clone(), offset }, &[source.as_fd()])?.0)
+    }
+
+    fn ask<T: DeserializeOwned>(&self, path: &str, ask: &FileRequest, fds: &[BorrowedFd]) -> Result<(T, Vec<OwnedFd>)> {
+        let answer = self.channel.send(ask, fds).and_then(|()| self.channel.receive::<Result<T, FileError>>());
+        let (answer, fds) = answer.context("the sandbox stopped serving files")?;
+        Ok((answer.map_err(|error| file_error(path, error))?, fds))
+    }
+}
+
+impl Drop for Files {
+    /// Waits for the server to go, so that the sandbox is quiet again and the cgroup can be reused.
+    fn drop(&mut self) {
+        let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write);
+        let _ = self.channel.receive::<()>();
+        for _ in 0..100 {
+            if self.group.is_empty() {
+                return;
+            }
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        let _ = self.group.cgroup().kill();
+    }
+}
+
+pub(super) fn file_error(path: &str, error: FileError) -> Error {
+    let FileError::Os(errno) = error else {
+        return Reason::NotARegularFile.because(format_args!("{path} is not a regular file"));
+    };
+    let message = format!("{path}: {}", io::Error::from_raw_os_error(errno));
+    let reason = match errno {
+        libc::ENOENT => Reason::FileNotFound,
+        libc::EACCES | libc::EPERM | libc::EROFS | libc::ELOOP | libc::EXDEV | libc::EOPNOTSUPP | libc::EBUSY => {
+            Reason::FileAccessDenied
+        }
+        libc::EISDIR => Reason::IsADirectory,
+        libc::ENOTDIR | libc::EEXIST => Reason::NotADirectory,
+        libc::ENAMETOOLONG | libc::EINVAL => Reason::InvalidArgument,
+        libc::ENOSPC | libc::EDQUOT => return Error::limit(Reason::DiskLimit, "disk", message),
+        _ => return Error::provider(message),
+    };
+    reason.because(message)
+}

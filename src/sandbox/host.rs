@@ -1,0 +1,191 @@
+//! This machine's means of isolation, and the steps that make a sandbox out of them.
+
+use std::{
+    fs::{self, File},
+    net::{TcpListener, UdpSocket},
+    os::fd::{AsFd, OwnedFd},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use rustix::process::{getegid, geteuid};
+
+use super::{
+    cgroup::delegate::Tree,
+    channel::{Channel, take},
+    disk::{self, Formatter},
+    fault::{Blame, Fault, Mechanism},
+    instance::{Footprint, Sandbox},
+    launcher::Launcher,
+    protocol::{DISK_MOUNT, ROOT_MOUNT, Ready, Root, Setup, USER},
+};
+use crate::model::{Layer, Limits, Storage};
+
+/// Sessions take their host uids from here up, one range for each loop device, so no two on a machine share one.
+/// systemd leaves 0x7000_0000 to 0x7FFD_FFFF unassigned, and some programs take ids above 2^31 for negative.
+const FIRST_UID: u32 = 0x7000_0000;
+const UIDS_PER_SESSION: u32 = 1 << 16;
+const UID_RANGES: u32 = 0xFFE;
+
+pub struct Host {
+    // Dropped in this order.
+    launcher: Launcher,
+    cgroups: Tree,
+    formatter: Formatter,
+    rootless: bool,
+    launched: AtomicU64,
+    layers: Vec<Layer>,
+}
+
+pub struct Spec {
+    pub root: Root,
+    pub limits: Limits,
+    /// The disk's image, which a rootless host does not use.
+    pub disk: PathBuf,
+    pub format_disk: bool,
+}
+
+/// Made inside the sandbox's network namespace, for the daemon to serve.
+pub struct NetworkSockets {
+    pub dns: UdpSocket,
+    /// Every outbound TCP connection arrives here.
+    pub listener: TcpListener,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error("the workspace's disk is missing or damaged")]
+    DamagedDisk,
+    #[error(transparent)]
+    Fault(#[from] Fault),
+}
+
+impl Host {
+    /// Proves every layer by building one sandbox on `root`. `scratch` is a directory for temporary files.
+    pub fn start(state_dir: &Path, scratch: &Path, root: Root) -> anyhow::Result<Self> {
+        for dir in [ROOT_MOUNT, DISK_MOUNT] {
+            fs::create_dir_all(state_dir.join(dir))?;
+        }
+        Self::prove(state_dir, scratch, root).map_err(|error| match error {
+            LaunchError::Fault(fault) => anyhow!("this host cannot isolate commands. {fault}\nFix: {}", fault.fix()),
+            other => other.into(),
+        })
+    }
+
+    fn prove(state_dir: &Path, scratch: &Path, root: Root) -> Result<Self, LaunchError> {
+        let cgroups = Tree::claim(state_dir.join("cgroups")).blame(Mechanism::Cgroups)?;
+        let mut host = Self {
+            launcher: Launcher::new(state_dir.to_owned(), cgroups.dirs()),
+            cgroups,
+            formatter: Formatter::new(scratch.to_owned()),
+            rootless: !geteuid().is_root(),
+            launched: AtomicU64::new(0),
+            layers: Vec::new(),
+        };
+        let disk = tempfile::TempPath::try_from_path(scratch.join("trial-disk")).blame(Mechanism::Disk)?;
+        let spec = Spec { root, limits: Limits::default(), disk: disk.to_path_buf(), format_disk: true };
+        let (trial, _) = host.launch(&spec)?;
+        host.layers = host.describe(trial.landlock_abi());
+        Ok(host)
+    }
+
+    /// Ends the launcher and removes the cgroups, with any sandbox still in them.
+    pub fn stop(&self) {
+        self.launcher.stop();
+        self.cgroups.remove();
+    }
+
+    pub fn layers(&self) -> &[Layer] {
+        &self.layers
+    }
+
+    pub fn storage(&self) -> Storage {
+        if self.rootless { Storage::Memory } else { Storage::Disk }
+    }
+
+    /// Blocks for some milliseconds.
+    pub fn launch(&self, spec: &Spec) -> Result<(Sandbox, NetworkSockets), LaunchError> {
+        use Mechanism::*;
+        let name = self.launched.fetch_add(1, Ordering::Relaxed).to_string();
+        let mut footprint = Footprint::new(self.cgroups.top.child(&name));
+        let (work, doors) = footprint.make_cgroups(&spec.limits).blame(Cgroups)?;
+        let disk = (!self.rootless).then(|| self.attach_disk(spec)).transpose()?;
+
+        let (channel, theirs) = Channel::pair(Duration::from_secs(60)).blame(Namespaces)?;
+        let (pid, pidfd) = self.launcher.launch(theirs.as_fd())?;
+        drop(theirs);
+        footprint.adopt_init(pidfd);
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let owner = map_ids(&process, disk.as_ref().map(|disk| disk.number)).blame(Namespaces)?;
+        let mount = disk.map(|disk| mount_for(&process, &disk)).transpose()?;
+
+        let memory = spec.limits.memory.0;
+        let setup = Setup {
+            root: spec.root.clone(),
+            // Files in memory count against its limit, and must leave room for the command that removes them.
+            memory_disk: self.rootless.then(|| spec.limits.disk.0.min(memory / 2)),
+            shm_size: memory / 4,
+            cgroup_views: work.views(),
+        };
+        let fds: Vec<_> = mount.iter().chain(&doors).map(AsFd::as_fd).collect();
+        let answer = channel.send(&setup, &fds).and_then(|()| channel.receive::<Ready>());
+        let (ready, mut fds) = answer.context("set init up").blame(Namespaces)?;
+        let confinement = ready?;
+        let [dns, listener] = take(&mut fds).blame(Network)?;
+
+        // Only now, since init passed through `work` to root its cgroup namespace there.
+        work.enable_controllers().blame(Cgroups)?;
+        channel.never_block().blame(Namespaces)?;
+        let sandbox = Sandbox::new(footprint, channel, work, spec.limits.clone(), owner, confinement);
+        Ok((sandbox, NetworkSockets { dns: dns.into(), listener: listener.into() }))
+    }
+
+    fn attach_disk(&self, spec: &Spec) -> Result<disk::Attached, LaunchError> {
+        if spec.format_disk {
+            self.formatter.create(&spec.disk, spec.limits.disk.0).blame(Mechanism::Mkfs)?;
+        }
+        disk::attach(&spec.disk).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)
+    }
+
+    fn describe(&self, landlock_abi: u8) -> Vec<Layer> {
+        let either = |rootless, root| if self.rootless { rootless } else { root };
+        let layers = [
+            ("namespaces", "user, mount, pid, network, ipc, uts, cgroup"),
+            ("users", either("one host uid, the daemon's", "a range of host uids for each session")),
+            ("cgroups", if self.cgroups.top.unified { "v2" } else { "v1" }),
+            ("disk", either("tmpfs", "ext4 on a loop device")),
+            ("network", "loopback only, with an nftables redirect"),
+            ("capabilities", "none"),
+            ("landlock", &format!("ABI {landlock_abi}")),
+            ("seccomp", "allowlist"),
+        ];
+        layers.into_iter().map(|(name, level)| Layer { name, level: level.into() }).collect()
+    }
+}
+
+/// Maps the ids of init's namespace to a `range` of the host's, or to the daemon's own one id.
+/// Returns the host's id for the sandbox's user where that is not the daemon's.
+fn map_ids(process: &Path, range: Option<u32>) -> anyhow::Result<Option<u32>> {
+    let write = |file: &str, text: &str| fs::write(process.join(file), text).with_context(|| format!("write {file}"));
+    // If the host runs out of memory, workloads go before the daemon.
+    write("oom_score_adj", "500")?;
+    let Some(range) = range else {
+        write("setgroups", "deny")?;
+        write("uid_map", &format!("{USER} {} 1", geteuid().as_raw()))?;
+        write("gid_map", &format!("{USER} {} 1", getegid().as_raw()))?;
+        return Ok(None);
+    };
+    anyhow::ensure!(range < UID_RANGES, "all {UID_RANGES} ranges of host uids are in use");
+    let first = FIRST_UID + range * UIDS_PER_SESSION;
+    for map in ["uid_map", "gid_map"] {
+        write(map, &format!("0 {first} {UIDS_PER_SESSION}"))?;
+    }
+    Ok(Some(first + USER))
+}
+
+fn mount_for(process: &Path, disk: &disk::Attached) -> Result<OwnedFd, LaunchError> {
+    let namespace = File::open(process.join("ns/user")).blame(Mechanism::Namespaces)?;
+    disk.mount(&namespace).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)
+}

@@ -1,0 +1,55 @@
+//! Turns a child of init into a command.
+
+use std::{
+    convert::Infallible,
+    fs::File,
+    io::{self, Read},
+    os::{fd::OwnedFd, unix::process::CommandExt},
+    path::Path,
+    process::Command,
+};
+
+use nix::sys::signal::SigSet;
+
+use super::{confine, enter_cgroup, file_server};
+use crate::{
+    model::Program,
+    sandbox::protocol::{Exec, StartFailure},
+};
+
+/// Returns only if the command could not be started.
+pub fn exec(request: File, stdio: [OwnedFd; 3], doors: &[OwnedFd]) -> StartFailure {
+    let Err(failure) = try_exec(request, stdio, doors);
+    failure
+}
+
+fn try_exec(request: File, stdio: [OwnedFd; 3], doors: &[OwnedFd]) -> Result<Infallible, StartFailure> {
+    let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
+    let exec = enter(request, doors).map_err(errno).map_err(StartFailure::Enter)?;
+    std::env::set_current_dir(&exec.cwd).map_err(errno).map_err(StartFailure::Cwd)?;
+    let [mut stdin, stdout, stderr] = stdio;
+    if let Some(path) = &exec.stdin_path {
+        stdin = file_server::open_regular(path).map_err(StartFailure::Stdin)?.into();
+    }
+
+    let argv: Vec<&str> = match &exec.program {
+        // Bash reads ~/.bashrc even for `-c` when it takes its stdin for a remote shell's socket.
+        Program::Shell(line) if Path::new("/bin/bash").exists() => vec!["/bin/bash", "--norc", "-c", "--", line],
+        Program::Shell(line) => vec!["/bin/sh", "-c", line],
+        Program::Argv(argv) => argv.iter().map(String::as_str).collect(),
+    };
+    let (program, arguments) = argv.split_first().ok_or(StartFailure::Exec(libc::EINVAL))?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(&exec.env).stdin(stdin).stdout(stdout).stderr(stderr);
+    Err(StartFailure::Exec(errno(command.exec())))
+}
+
+fn enter(mut request: File, doors: &[OwnedFd]) -> io::Result<Exec> {
+    enter_cgroup(doors)?;
+    rustix::process::setsid()?;
+    SigSet::empty().thread_set_mask()?;
+    confine::become_user()?;
+    let mut bytes = Vec::new();
+    request.read_to_end(&mut bytes)?;
+    postcard::from_bytes(&bytes).map_err(io::Error::other)
+}

@@ -1,0 +1,97 @@
+//! Users, capabilities, resource limits and Landlock.
+
+use std::io;
+
+use anyhow::{Context, Result, bail};
+use caps::{CapSet, Capability, CapsHashSet};
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, LandlockStatus, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, Scope,
+};
+use nix::unistd::{Gid, Uid, getuid, setgroups, setresgid, setresuid};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
+
+use super::rootfs::SCRATCH;
+use crate::sandbox::protocol::USER;
+
+/// Linux 5.19. The first ABI could not allow a rename from one directory to another.
+const OLDEST_LANDLOCK: ABI = ABI::V2;
+const NEWEST_LANDLOCK: ABI = ABI::V10;
+
+/// Under a rootless daemon the namespace has one id, and init already is the sandbox's user.
+fn is_rootless() -> bool {
+    getuid().as_raw() == USER
+}
+
+/// Init becomes the namespace's root, which is nobody on the host, and stops being inspectable.
+pub fn leave_the_daemons_user() -> Result<()> {
+    if !is_rootless() {
+        setgroups(&[]).context("leave the daemon's groups")?;
+        set_ids(0, 0).context("become the namespace's root")?;
+    }
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// For good. With root's ids go the last capabilities.
+pub fn become_user() -> io::Result<()> {
+    set_ids(USER, USER)
+}
+
+/// Takes the user's rights over files but not its identity, so that commands cannot signal this process.
+pub fn act_as_user() -> io::Result<()> {
+    set_ids(getuid().as_raw(), USER)?;
+    // A change of user makes a process as inspectable as the host's `fs.suid_dumpable` says.
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+fn set_ids(real: u32, effective: u32) -> io::Result<()> {
+    setresgid(Gid::from_raw(real), Gid::from_raw(effective), Gid::from_raw(real))?;
+    Ok(setresuid(Uid::from_raw(real), Uid::from_raw(effective), Uid::from_raw(real))?)
+}
+
+pub fn set_resource_limits() -> Result<()> {
+    let fixed = |value| Rlimit { current: Some(value), maximum: Some(value) };
+    // Some programs close every descriptor up to the limit, one by one.
+    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(65_536);
+    setrlimit(Resource::Nofile, fixed(descriptors))?;
+    Ok(setrlimit(Resource::Core, fixed(0))?)
+}
+
+/// Init keeps only what it needs to give its children their user.
+pub fn drop_capabilities() -> Result<()> {
+    caps::clear(None, CapSet::Bounding)?;
+    let kept = match is_rootless() {
+        true => CapsHashSet::new(),
+        false => [Capability::CAP_SETUID, Capability::CAP_SETGID].into(),
+    };
+    caps::set(None, CapSet::Effective, &kept)?;
+    Ok(caps::set(None, CapSet::Permitted, &kept)?)
+}
+
+/// Confines writing to the scratch directories, whatever the mounts allow, and sets `no_new_privs`.
+/// Returns the ABI in force.
+pub fn apply_landlock() -> Result<u8> {
+    let everything = AccessFs::from_all(NEWEST_LANDLOCK);
+    let existing_files = AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
+    let scratch = SCRATCH.iter().map(|dir| dir.path).chain(["/dev/shm"]);
+    let rules = [("/", AccessFs::from_read(NEWEST_LANDLOCK)), ("/dev", existing_files), ("/proc", existing_files)]
+        .into_iter()
+        .chain(scratch.map(|path| (path, everything & !(AccessFs::MakeChar | AccessFs::MakeBlock))));
+
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(OLDEST_LANDLOCK))
+        .context("the kernel has no Landlock of ABI 2 or later")?
+        .set_compatibility(CompatLevel::BestEffort)
+        .handle_access(everything)?
+        .scope(Scope::from_all(NEWEST_LANDLOCK))?
+        .create()?;
+    for (path, access) in rules {
+        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, access))?;
+    }
+    let status = ruleset.restrict_self()?;
+    match status.landlock {
+        LandlockStatus::Available { effective_abi, .. } if status.no_new_privs => Ok(effective_abi as u8),
+        _ => bail!("Landlock did not take effect: {status:?}"),
+    }
+}

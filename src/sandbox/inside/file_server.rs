@@ -1,0 +1,168 @@
+//! Opens and writes files on the daemon's behalf, with exactly a command's rights.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File, Metadata},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags},
+    io::Errno,
+};
+
+use super::{confine, enter_cgroup, listing};
+use crate::{
+    model::{FileInfo, FileKind, Timestamp},
+    sandbox::{
+        channel::{Channel, take},
+        protocol::{FileError, FileRequest, Stamp, Stat},
+    },
+};
+
+type Result<T> = std::result::Result<T, FileError>;
+
+/// Returns when the daemon closes the channel.
+pub fn serve(daemon: &Channel, doors: &[OwnedFd]) -> io::Result<()> {
+    enter_cgroup(doors)?;
+    confine::act_as_user()?;
+    let on_disk = rustix::fs::statfs(crate::model::WORKSPACE)?.f_type == libc::EXT4_SUPER_MAGIC;
+    // tmpfs leaves a file's times alone when it is written through a mapping, so only the disk gives stamps.
+    let disk = on_disk.then(|| fs::metadata(crate::model::WORKSPACE)).transpose()?.map(|found| found.dev());
+    loop {
+        let (request, mut fds) = daemon.receive()?;
+        match request {
+            FileRequest::Open(path) => match open_regular(&path).and_then(|file| Ok((file.metadata()?, file))) {
+                Ok((found, file)) => daemon.send(&Result::Ok(stat(&path, &found, None, disk)), &[file.as_fd()]),
+                Err(error) => daemon.send(&Result::<Stat>::Err(error), &[]),
+            },
+            FileRequest::Stat(paths) => {
+                let found: Vec<_> = paths.iter().map(|path| stat_link(path, disk).ok()).collect();
+                daemon.send(&Result::Ok(found), &[])
+            }
+            FileRequest::List(request) => daemon.send(&listing::list(request), &[]),
+            FileRequest::Put { file, offset } => {
+                let [source] = take(&mut fds)?;
+                daemon.send(&put(&file, &source, offset).and_then(|()| stat_link(&file.path, disk)), &[])
+            }
+        }?;
+    }
+}
+
+/// Finds a file without opening it, which for a FIFO or a device would have effects. Refuses /proc, which would
+/// describe this process, and whose magic links lead to the descriptors that it holds.
+pub fn resolve(path: &Path, flags: OFlags) -> Result<File> {
+    let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+    let handle = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?;
+    match rustix::fs::fstatfs(&handle)?.f_type {
+        rustix::fs::PROC_SUPER_MAGIC => Err(Errno::ACCESS.into()),
+        _ => Ok(handle.into()),
+    }
+}
+
+pub fn open_regular(path: &str) -> Result<File> {
+    let handle = resolve(path.as_ref(), OFlags::empty())?;
+    match handle.metadata()? {
+        found if found.is_file() => Ok(File::open(by_descriptor(&handle))?),
+        found if found.is_dir() => Err(Errno::ISDIR.into()),
+        _ => Err(FileError::NotRegular),
+    }
+}
+
+pub fn by_descriptor(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+pub fn describe(path: &Path, found: &Metadata, link_target: Option<&OsStr>) -> FileInfo {
+    FileInfo {
+        path: path.to_string_lossy().into_owned(),
+        lossy_path: path.to_str().is_none(),
+        kind: match FileType::from_raw_mode(found.mode()) {
+            FileType::RegularFile => FileKind::File,
+            FileType::Directory => FileKind::Directory,
+            FileType::Symlink => FileKind::Symlink,
+            _ => FileKind::Other,
+        },
+        size: if found.is_file() { found.len() } else { 0 },
+        mode: Some(found.mode() & 0o7777),
+        link_target: link_target.map(|target| target.to_string_lossy().into_owned()),
+        modified: Some(Timestamp::from_parts(found.mtime(), found.mtime_nsec())),
+        ..FileInfo::default()
+    }
+}
+
+fn stat(path: &str, found: &Metadata, link_target: Option<&OsStr>, disk: Option<u64>) -> Stat {
+    let stamp = Stamp { inode: found.ino(), size: found.len(), changed: (found.ctime(), found.ctime_nsec()) };
+    Stat { info: describe(path.as_ref(), found, link_target), stamp: (Some(found.dev()) == disk).then_some(stamp) }
+}
+
+fn stat_link(path: &str, disk: Option<u64>) -> Result<Stat> {
+    let handle = resolve(path.as_ref(), OFlags::NOFOLLOW)?;
+    let found = handle.metadata()?;
+    let target = found.is_symlink().then(|| fs::read_link(path)).transpose()?;
+    Ok(stat(path, &found, target.as_deref().map(Path::as_os_str), disk))
+}
+
+fn put(file: &FileInfo, source: &OwnedFd, offset: u64) -> Result<()> {
+    let path = Path::new(&file.path);
+    if file.kind == FileKind::Directory {
+        let made = make_directories(path)?;
+        return file.mode.map_or(Ok(()), |mode| Ok(rustix::fs::chmod(by_descriptor(&made), mode.into())?));
+    }
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Err(Errno::ISDIR.into()) };
+    let dir = make_directories(parent)?;
+    if let Some(target) = &file.link_target {
+        return place(&dir, name, |name| rustix::fs::symlinkat(target, &dir, name));
+    }
+
+    let mode = match (file.mode, rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)) {
+        (Some(mode), _) => mode,
+        (None, Ok(old)) if FileType::from_raw_mode(old.st_mode) == FileType::RegularFile => {
+            rustix::fs::accessat(&dir, name, Access::WRITE_OK, AtFlags::EACCESS)?;
+            old.st_mode & 0o777
+        }
+        (None, _) => 0o644,
+    };
+    // The file has no name until it is whole, so a failure leaves nothing to clean up.
+    let new = rustix::fs::openat(&dir, ".", OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, 0o600.into())?;
+    let (mut position, end) = (offset, offset + file.size);
+    while position < end {
+        let count = (end - position) as usize;
+        if rustix::fs::sendfile(&new, source, Some(&mut position), count)? == 0 {
+            return Err(Errno::IO.into());
+        }
+    }
+    rustix::fs::fchmod(&new, mode.into())?;
+    place(&dir, name, |name| rustix::fs::linkat(CWD, by_descriptor(&new), &dir, name, AtFlags::SYMLINK_FOLLOW))
+}
+
+/// Has `create` make `name`, or, if that is taken, a temporary name that then replaces it.
+fn place(dir: &File, name: &OsStr, create: impl Fn(&OsStr) -> rustix::io::Result<()>) -> Result<()> {
+    match create(name) {
+        Err(Errno::EXIST) => {}
+        made => return Ok(made?),
+    }
+    let temporary = format!(".staging-{}", uuid::Uuid::new_v4());
+    create(temporary.as_ref())?;
+    rustix::fs::renameat(dir, &temporary, dir, name).map_err(|error| {
+        let _ = rustix::fs::unlinkat(dir, &temporary, AtFlags::empty());
+        error.into()
+    })
+}
+
+fn make_directories(path: &Path) -> Result<File> {
+    match (resolve(path, OFlags::DIRECTORY), path.parent(), path.file_name()) {
+        (Err(FileError::Os(libc::ENOENT)), Some(parent), Some(name)) => {
+            match rustix::fs::mkdirat(make_directories(parent)?, name, 0o755.into()) {
+                Ok(()) | Err(Errno::EXIST) => resolve(path, OFlags::DIRECTORY),
+                Err(error) => Err(error.into()),
+            }
+        }
+        (found, ..) => found,
+    }
+}

@@ -1,0 +1,145 @@
+//! Init: pid 1 of a session. It builds and confines the sandbox, then starts commands and reaps them.
+//! When it exits the kernel kills every other process in the session.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::ExitStatusExt,
+    },
+};
+
+use anyhow::Context;
+use nix::{
+    sched::{CloneFlags, unshare},
+    sys::{
+        signal::{SigSet, Signal},
+        signalfd::{SfdFlags, SignalFd},
+    },
+};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::{command, confine, enter_cgroup, file_server, network, rootfs, seccomp::Refusals};
+use crate::{
+    model::{Exit, WORKSPACE},
+    sandbox::{
+        channel::{Channel, take},
+        fault::{Blame, Fault, Mechanism},
+        protocol::{Confinement, Ended, HOST_NAME, Order, Ready, Setup, StartFailure},
+    },
+    sys::{self, SingleThreaded},
+};
+
+pub fn main(single: SingleThreaded, daemon: Channel, refusals: &Refusals) {
+    // Comes once the daemon has mapped our ids.
+    let Ok((setup, fds)) = daemon.receive::<Setup>() else { return };
+    let answered = match set_up(setup, fds, refusals) {
+        Ok((confinement, sockets)) => daemon.send(&Ready::Ok(confinement), &sockets.each_ref().map(AsFd::as_fd)),
+        Err(fault) => return drop(daemon.send(&Ready::Err(fault), &[])),
+    };
+    let _ = answered.and_then(|()| serve(single, &daemon));
+}
+
+/// Each step gives up something that the ones before it need.
+fn set_up(setup: Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(Confinement, [OwnedFd; 2]), Fault> {
+    use Mechanism::*;
+    let disk = setup.memory_disk.is_none().then(|| take(&mut fds)).transpose().blame(Disk)?.map(|[disk]| disk);
+
+    leave_the_launcher().blame(Namespaces)?;
+    root_cgroup_namespace(&fds).blame(Cgroups)?;
+    // The state directory is closed to everyone but the daemon's user, which we still are.
+    rootfs::attach_from_host(&setup, disk).blame(Mounts)?;
+    confine::leave_the_daemons_user().blame(Namespaces)?;
+    rootfs::mount_scratch(&setup).blame(Mounts)?;
+    rootfs::mount_proc().blame(Proc)?;
+    rootfs::pivot().blame(Mounts)?;
+    let sockets = network::set_up().blame(Network)?;
+    rootfs::seal_proc().blame(Proc)?;
+
+    confine::set_resource_limits().blame(Capabilities)?;
+    confine::drop_capabilities().blame(Capabilities)?;
+    let landlock_abi = confine::apply_landlock().blame(Landlock)?;
+    refusals.install().blame(Seccomp)?;
+    Ok((Confinement { landlock_abi }, sockets))
+}
+
+fn leave_the_launcher() -> anyhow::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
+    rustix::process::setsid()?;
+    rustix::process::umask(0o022.into());
+    rustix::thread::set_name(c"init")?;
+    sys::default_signal_actions();
+    nix::unistd::sethostname(HOST_NAME).context("set the host name")
+}
+
+/// Commands should see `work` as the root of the cgroup tree, and init should be outside its limits.
+fn root_cgroup_namespace(doors: &[OwnedFd]) -> anyhow::Result<()> {
+    let (work, init) = doors.split_at(doors.len() / 2);
+    enter_cgroup(work).context("enter the session's cgroup")?;
+    unshare(CloneFlags::CLONE_NEWCGROUP).context("make a cgroup namespace")?;
+    enter_cgroup(init).context("enter init's cgroup")
+}
+
+/// Returns when the daemon has gone.
+fn serve(single: SingleThreaded, daemon: &Channel) -> io::Result<()> {
+    let mask = SigSet::from(Signal::SIGCHLD);
+    mask.thread_block()?;
+    let children = SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    // A report to a daemon that no longer listens must not matter.
+    SigSet::from(Signal::SIGPIPE).thread_block()?;
+    let mut awaited = HashMap::new();
+    loop {
+        let mut events = [PollFd::new(daemon, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut events, None))?;
+        if !events[1].revents().is_empty() {
+            children.read_signal()?;
+            while let Some(child) = sys::reap() {
+                if let Some(pipe) = awaited.remove(&child.pid) {
+                    report(&pipe, &ended(&child));
+                }
+            }
+        }
+        if !events[0].revents().is_empty() {
+            let (order, fds) = daemon.receive()?;
+            awaited.extend(obey(single, order, fds)?);
+        }
+    }
+}
+
+/// Returns the child whose end the daemon wants to hear of, and where.
+fn obey(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> io::Result<Option<(i32, OwnedFd)>> {
+    match order {
+        Order::Run => {
+            let [request, failure, ended] = take(&mut fds)?;
+            let stdio = take(&mut fds)?;
+            let forked = single.fork(|| report(&failure, &command::exec(request.into(), stdio, &fds)));
+            if let Err(error) = &forked {
+                report(&failure, &StartFailure::Enter(error.raw_os_error().unwrap_or(libc::EIO)));
+            }
+            Ok(forked.ok().map(|pid| (pid, ended)))
+        }
+        Order::ServeFiles => {
+            let [channel] = take(&mut fds)?;
+            // On failure the daemon finds the channel closed.
+            let _ = single.fork(|| drop(file_server::serve(&channel.into(), &fds)));
+            Ok(None)
+        }
+    }
+}
+
+fn ended(child: &sys::Reaped) -> Ended {
+    let exit = child.status.signal().map_or(Exit::Code(child.status.code().unwrap_or_default()), Exit::Signal);
+    let nearly_full = |disk: rustix::fs::StatVfs| disk.f_bavail * disk.f_frsize < 1 << 20 || disk.f_favail == 0;
+    Ended { exit, max_rss: child.max_rss, disk_full: rustix::fs::statvfs(WORKSPACE).is_ok_and(nearly_full) }
+}
+
+fn report(pipe: &OwnedFd, message: &impl serde::Serialize) {
+    if let Ok(bytes) = postcard::to_slice(message, &mut [0; 64]) {
+        let _ = rustix::io::write(pipe, bytes);
+    }
+}

@@ -1,0 +1,70 @@
+//! The launcher: a fresh, small process from which each init is cloned, so that none holds a copy of the daemon's
+//! memory, environment or descriptors.
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use nix::sched::CloneFlags;
+
+use super::{init, seccomp};
+use crate::{
+    sandbox::{
+        cgroup::remove_trees,
+        channel::{Channel, take},
+        fault::{Blame, Fault, Mechanism},
+        protocol::{Launch, Launched},
+    },
+    sys::{self, SingleThreaded},
+};
+
+/// Init makes the seventh, its cgroup namespace, once it is in the right group.
+const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
+    .union(CloneFlags::CLONE_NEWNS)
+    .union(CloneFlags::CLONE_NEWPID)
+    .union(CloneFlags::CLONE_NEWNET)
+    .union(CloneFlags::CLONE_NEWIPC)
+    .union(CloneFlags::CLONE_NEWUTS);
+
+/// Serves the daemon, whose channel is stdin, until it goes.
+pub fn main() -> Result<()> {
+    let single = SingleThreaded::take_over_process()?;
+    sys::ignore_children();
+    let daemon = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let (cgroups, _) = daemon.receive::<Vec<PathBuf>>().context("only the daemon can start a launcher")?;
+    let mut daemon = Some(daemon);
+    let filters = seccomp::install_allowlist().and_then(|()| seccomp::Refusals::compile());
+
+    while let Some(Ok((Launch, fds))) = daemon.as_ref().map(Channel::receive) {
+        let launched = match &filters {
+            Ok(refusals) => launch(single, refusals, &mut daemon, fds),
+            Err(error) => Err(Fault { mechanism: Mechanism::Seccomp, cause: format!("{error:#}") }),
+        };
+        let Some(daemon) = &daemon else { break };
+        // If the daemon has gone, the next receive says so.
+        let _ = match launched {
+            Ok((pid, pidfd)) => daemon.send(&Launched::Ok(pid), &[pidfd.as_fd()]),
+            Err(fault) => daemon.send(&Launched::Err(fault), &[]),
+        };
+    }
+    // The daemon was killed, since it would have stopped us first.
+    remove_trees(&cgroups)
+}
+
+fn launch(
+    single: SingleThreaded,
+    refusals: &seccomp::Refusals,
+    daemon: &mut Option<Channel>,
+    mut fds: Vec<OwnedFd>,
+) -> Result<(i32, OwnedFd), Fault> {
+    let [channel] = take(&mut fds).blame(Mechanism::Namespaces)?;
+    let child = || {
+        // In the child only: init must not be able to speak as the launcher.
+        *daemon = None;
+        init::main(single, channel.into(), refusals);
+    };
+    single.clone_into(NAMESPACES, child).context("clone into new namespaces").blame(Mechanism::Namespaces)
+}

@@ -1,0 +1,66 @@
+//! Lists a directory one page at a time, in an order that lets the next page start from a name.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::Path,
+};
+
+use rustix::fs::OFlags;
+use walkdir::WalkDir;
+
+use super::file_server::{by_descriptor, describe, resolve};
+use crate::{
+    model::ListRequest,
+    sandbox::protocol::{FileError, Listing},
+};
+
+/// The names on one page. With the rest of each entry, a page stays well under gRPC's 4 MiB.
+const PAGE_BYTES: usize = 512 << 10;
+
+pub fn list(ListRequest { path, recursive, page_size, after }: ListRequest) -> Result<Listing, FileError> {
+    let path = Path::new(&*path);
+    let top = resolve(path, OFlags::empty())?;
+    let found = top.metadata()?;
+    if !found.is_dir() {
+        return Ok(Listing { files: vec![describe(path, &found, None)], next: None });
+    }
+    std::env::set_current_dir(by_descriptor(&top))?;
+    // Fails for a directory that may not be read. Those below it are listed, without their content.
+    fs::read_dir(".")?;
+
+    // Paths compare part by part, which is the order of this walk.
+    let after = Path::new(".").join(OsStr::from_bytes(&after));
+    let proc = fs::metadata("/proc")?.dev();
+    let mut walk = WalkDir::new(".")
+        .min_depth(1)
+        .max_depth(if recursive { usize::MAX } else { 1 })
+        .sort_by(|a, b| a.file_name().cmp(b.file_name()))
+        .into_iter();
+    let (mut files, mut bytes, mut last) = (Vec::new(), 0, Vec::new());
+    while let Some(entry) = walk.next() {
+        let Ok(entry) = entry else { continue };
+        let (local, is_dir) = (entry.path(), entry.file_type().is_dir());
+        if local <= after.as_path() {
+            if is_dir && !after.starts_with(local) {
+                walk.skip_current_dir();
+            }
+            continue;
+        }
+        let Ok(found) = fs::symlink_metadata(local) else { continue };
+        if files.len() >= page_size || bytes > PAGE_BYTES {
+            return Ok(Listing { files, next: Some(last) });
+        }
+        if is_dir && found.dev() == proc {
+            walk.skip_current_dir();
+        }
+        let relative = local.strip_prefix(".").unwrap_or(local);
+        let target = found.is_symlink().then(|| fs::read_link(local).ok()).flatten();
+        let info = describe(&path.join(relative), &found, target.as_deref().map(Path::as_os_str));
+        bytes += info.path.len() + info.link_target.as_ref().map_or(0, String::len);
+        files.push(info);
+        last = relative.as_os_str().as_bytes().to_vec();
+    }
+    Ok(Listing { files, next: None })
+}

@@ -1,0 +1,121 @@
+//! One running sandbox.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Signal, pidfd_send_signal},
+};
+
+use super::{
+    cgroup::{Cgroup, remove_trees},
+    channel::Channel,
+    process::{Group, GroupPool},
+    protocol::{Confinement, Order},
+};
+use crate::model::Limits;
+
+/// Dropping it stops it.
+pub struct Sandbox {
+    footprint: Mutex<Option<Footprint>>,
+    channel: Channel,
+    groups: Arc<GroupPool>,
+    /// The host's id for the sandbox's user, where that is not the daemon's own.
+    pub(super) owner: Option<u32>,
+    confinement: Confinement,
+}
+
+/// What a sandbox leaves on the host, even half built. Dropping it takes all of that away: the death of init ends every
+/// other process, and with the last of them go the namespaces, the mounts and the loop device.
+pub struct Footprint {
+    cgroup: Cgroup,
+    init: Option<OwnedFd>,
+}
+
+impl Sandbox {
+    pub(super) fn new(
+        footprint: Footprint,
+        channel: Channel,
+        work: Cgroup,
+        limits: Limits,
+        owner: Option<u32>,
+        confinement: Confinement,
+    ) -> Self {
+        let groups = Arc::new(GroupPool::new(work, limits));
+        Self { footprint: Mutex::new(Some(footprint)), channel, groups, owner, confinement }
+    }
+
+    pub(super) fn landlock_abi(&self) -> u8 {
+        self.confinement.landlock_abi
+    }
+
+    /// Blocks until nothing of it is left.
+    pub fn stop(&self) {
+        let footprint = self.footprint.lock().take();
+        drop(footprint);
+    }
+
+    pub fn is_alive(&self) -> bool {
+        // Init says nothing after it is ready, so the channel stirs only when it closes.
+        self.footprint.lock().is_some() && !is_readable(self.channel.as_fd(), 0)
+    }
+
+    /// Whether no command, background job or file operation is running.
+    pub fn is_quiet(&self) -> bool {
+        self.groups.work.is_empty()
+    }
+
+    /// Has init start a child, in a cgroup of its own.
+    pub(super) fn order(&self, order: &Order, fds: &[BorrowedFd]) -> Result<Group> {
+        let group = self.groups.take()?;
+        let doors = group.cgroup().doors()?;
+        let fds: Vec<_> = fds.iter().copied().chain(doors.iter().map(AsFd::as_fd)).collect();
+        self.channel.send(order, &fds).context("reach the sandbox's init")?;
+        Ok(group)
+    }
+}
+
+impl Footprint {
+    pub fn new(cgroup: Cgroup) -> Self {
+        Self { cgroup, init: None }
+    }
+
+    /// Returns `work`, and the doors through which init enters that and then its own group.
+    pub fn make_cgroups(&self, limits: &Limits) -> Result<(Cgroup, Vec<OwnedFd>)> {
+        let (init, work) = (self.cgroup.child("init"), self.cgroup.child("work"));
+        self.cgroup.create()?;
+        self.cgroup.enable_controllers()?;
+        init.create()?;
+        work.create()?;
+        work.limit(limits)?;
+        let mut doors = work.doors_with_cpuset()?;
+        doors.extend(init.doors_with_cpuset()?);
+        Ok((work, doors))
+    }
+
+    pub fn adopt_init(&mut self, pidfd: OwnedFd) {
+        self.init = Some(pidfd);
+    }
+}
+
+impl Drop for Footprint {
+    fn drop(&mut self) {
+        if let Some(init) = &self.init {
+            let _ = pidfd_send_signal(init, Signal::KILL);
+            is_readable(init.as_fd(), 60);
+        }
+        if let Err(error) = remove_trees(&self.cgroup.dirs()) {
+            tracing::error!("a sandbox's cgroup stays until the daemon stops: {error:#}");
+        }
+    }
+}
+
+fn is_readable(fd: BorrowedFd, within_seconds: i64) -> bool {
+    let timeout = Timespec { tv_sec: within_seconds, tv_nsec: 0 };
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&timeout))) == Ok(1)
+}

@@ -1,0 +1,27 @@
+//! Kernel isolation. This layer knows nothing of tenants, approvals or SQL.
+//!
+//! The modules here run in the daemon. Those under [`inside`] run in the launcher, in a session's init, and in init's
+//! children; the two sides share only [`protocol`].
+
+mod cgroup;
+mod channel;
+mod disk;
+mod fault;
+mod files;
+mod host;
+mod inside;
+mod instance;
+mod launcher;
+mod process;
+mod protocol;
+mod skeleton;
+
+pub use cgroup::delegate::ensure_delegated;
+pub use files::{Files, OpenFile};
+pub use host::{Host, LaunchError, NetworkSockets, Spec};
+pub use inside::launcher::main as launcher_main;
+pub use instance::Sandbox;
+pub use launcher::LAUNCHER_ARGUMENT;
+pub use process::{Ended, Group, Process, Status, Usage};
+pub use protocol::{Exec, GATEWAY, Root, Stamp, Stat};
+pub use skeleton::prepare_root;

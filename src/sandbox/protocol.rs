@@ -1,0 +1,150 @@
+//! What the daemon and the processes on the inside say to each other, and the facts that they agree on.
+
+use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::fault::Fault;
+use crate::model::{Exit, FileInfo, ListRequest, Program};
+
+/// The uid and gid of `sandbox`, the user that commands run as.
+pub const USER: u32 = 1000;
+pub const HOME: &str = "/home/sandbox";
+pub const HOST_NAME: &str = "sandbox";
+/// The sandbox's own address, and that of its DNS server.
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+
+/// Empty directories, relative to the state directory, where each init assembles its root in its own namespace.
+pub const ROOT_MOUNT: &str = "mnt/root";
+pub const DISK_MOUNT: &str = "mnt/disk";
+
+/// A root file system.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Root {
+    /// Relative to the state directory, and made ready by `prepare_root`.
+    pub dir: PathBuf,
+    /// Directories of the host that appear at the same path, read-only.
+    pub binds: Vec<PathBuf>,
+    /// Directories that appear empty.
+    pub masks: Vec<PathBuf>,
+}
+
+/// To the launcher, with init's end of its channel. The answer is a `Launched`, with a pidfd.
+#[derive(Serialize, Deserialize)]
+pub struct Launch;
+
+pub type Launched = Result<i32, Fault>;
+
+/// To init, once its ids are mapped. It comes with the files that join `work`, as many that join `init`, and the disk.
+/// The answer is a `Ready`, with the DNS socket and the listener.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub root: Root,
+    /// The size of a tmpfs that takes the disk's place.
+    pub memory_disk: Option<u64>,
+    pub shm_size: u64,
+    /// Cgroup directories, and where each appears under /sys/fs/cgroup.
+    pub cgroup_views: Vec<(PathBuf, String)>,
+}
+
+pub type Ready = Result<Confinement, Fault>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Confinement {
+    pub landlock_abi: u8,
+}
+
+/// To init. The files that join the child's cgroup follow the descriptors named here.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// With a file that holds an `Exec`, a pipe for a `StartFailure`, a pipe for an `Ended`, and descriptors 0 to 2.
+    Run,
+    /// With a channel for `FileRequest`s.
+    ServeFiles,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Exec {
+    pub program: Program,
+    pub cwd: String,
+    pub env: BTreeMap<String, String>,
+    pub stdin_path: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum StartFailure {
+    Enter(i32),
+    Cwd(i32),
+    Stdin(FileError),
+    Exec(i32),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Ended {
+    pub exit: Exit,
+    pub max_rss: u64,
+    pub disk_full: bool,
+}
+
+/// Each is answered by a `Result<_, FileError>`.
+#[derive(Serialize, Deserialize)]
+pub enum FileRequest {
+    /// Answered by a `Stat`, with the descriptor.
+    Open(String),
+    /// Answered by a `Vec<Option<Stat>>`. Links are not followed.
+    Stat(Vec<String>),
+    /// Answered by a `Listing`.
+    List(ListRequest),
+    /// Comes with the file that holds its data at `offset`. Answered by a `Stat`.
+    Put { file: FileInfo, offset: u64 },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FileError {
+    Os(i32),
+    NotRegular,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listing {
+    pub files: Vec<FileInfo>,
+    /// Where the next page starts.
+    pub next: Option<Vec<u8>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stat {
+    pub info: FileInfo,
+    /// Present only where the file system changes it on every write.
+    pub stamp: Option<Stamp>,
+}
+
+/// Identifies one version of a file. No program can set the time in it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    pub changed: (i64, i64),
+}
+
+impl Stamp {
+    /// Whether a write from now on would change the stamp. The kernel's file clock moves in ticks, so one in the same
+    /// tick as the last might not.
+    pub fn has_settled(self) -> bool {
+        let tick = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        self.changed < (tick.tv_sec, tick.tv_nsec)
+    }
+}
+
+impl From<std::io::Error> for FileError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Os(error.raw_os_error().unwrap_or(libc::EIO))
+    }
+}
+
+impl From<rustix::io::Errno> for FileError {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self::Os(errno.raw_os_error())
+    }
+}

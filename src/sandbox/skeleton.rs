@@ -1,0 +1,84 @@
+//! Adds to an image what every sandbox expects in it: mount points, the user, and name resolution.
+
+use std::{
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::{DirBuilderExt, symlink},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+
+use super::{
+    cgroup::V1_VIEWS,
+    protocol::{DEVICES, GATEWAY, HOME, HOST_NAME, USER},
+};
+
+/// Parents come first. None of these may be a link, since init mounts on them from outside the root.
+const DIRECTORIES: [&str; 8] = ["etc", "home", "home/sandbox", "proc", "tmp", "var", "var/tmp", "workspace"];
+const DEV_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+
+/// Follows no link that the image brought.
+pub fn prepare_root(root: &Path) -> Result<()> {
+    add_mount_points(root).and_then(|()| add_identity(root)).with_context(|| format!("prepare {}", root.display()))
+}
+
+fn add_mount_points(root: &Path) -> io::Result<()> {
+    let make = |dir: &str| DirBuilder::new().recursive(true).mode(0o755).create(root.join(dir));
+    for dir in DIRECTORIES {
+        if !root.join(dir).symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            remove(&root.join(dir))?;
+            make(dir)?;
+        }
+    }
+    remove(&root.join("dev"))?;
+    remove(&root.join("sys"))?;
+    ["dev/pts", "dev/shm", "sys/devices/system/cpu"].into_iter().try_for_each(make)?;
+    V1_VIEWS.into_iter().try_for_each(|name| make(&format!("sys/fs/cgroup/{name}")))?;
+    DEVICES.into_iter().try_for_each(|name| fs::write(root.join("dev").join(name), ""))?;
+    DEV_LINKS.into_iter().try_for_each(|(name, target)| symlink(target, root.join("dev").join(name)))
+}
+
+fn add_identity(root: &Path) -> io::Result<()> {
+    let shell = if root.join("bin/bash").symlink_metadata().is_ok() { "/bin/bash" } else { "/bin/sh" };
+    let etc = root.join("etc");
+    let users = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n";
+    let files = [
+        ("passwd", with_entry(&etc.join("passwd"), users, &format!("sandbox:x:{USER}:{USER}::{HOME}:{shell}"))?),
+        ("group", with_entry(&etc.join("group"), "root:x:0:\nnogroup:x:65534:\n", &format!("sandbox:x:{USER}:"))?),
+        ("hostname", format!("{HOST_NAME}\n")),
+        ("hosts", format!("127.0.0.1 localhost\n127.0.1.1 {HOST_NAME}\n::1 localhost\n")),
+        ("resolv.conf", format!("nameserver {GATEWAY}\n")),
+        ("nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n".into()),
+    ];
+    for (name, content) in files {
+        remove(&etc.join(name))?;
+        fs::write(etc.join(name), content)?;
+    }
+    remove(&etc.join("mtab"))?;
+    symlink("../proc/self/mounts", etc.join("mtab"))
+}
+
+/// The image's own accounts, or `fallback` if it has none, with `entry` in place of any that has its name or id.
+fn with_entry(path: &Path, fallback: &str, entry: &str) -> io::Result<String> {
+    let known = match path.symlink_metadata() {
+        Ok(found) if found.is_file() && found.len() < 1 << 20 => String::from_utf8_lossy(&fs::read(path)?).into_owned(),
+        _ => fallback.to_owned(),
+    };
+    let clashes = |line: &str| [0, 2].into_iter().any(|at| line.split(':').nth(at) == entry.split(':').nth(at));
+    Ok(known.lines().filter(|line| !clashes(line)).chain([entry, ""]).collect::<Vec<_>>().join("\n"))
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    }
+}

@@ -1,0 +1,123 @@
+//! The records of tool calls.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use sqlx::{Any, Executor, Row, query};
+
+use super::{
+    Store,
+    query::{Sql, json, record, records, text},
+};
+use crate::model::*;
+
+/// The records on one page, as stored. With one more of any size they fit in a gRPC message.
+const PAGE_BYTES: usize = 1 << 20;
+
+impl Store {
+    /// Inserts or replaces the record, and its files too if `with_files`.
+    pub async fn save_call(&self, call: &ToolCall, with_files: bool) -> Result<()> {
+        if !with_files {
+            return save(&self.writer, call).await;
+        }
+        let mut tx = self.writer.begin().await?;
+        save(&mut *tx, call).await?;
+        let replace = query("INSERT INTO call_files VALUES ($1, $2) ON CONFLICT (call_id) DO UPDATE SET body = $2");
+        replace.bind(&*call.id).bind(json(&call.files)).execute(&mut *tx).await?;
+        Ok(tx.commit().await?)
+    }
+
+    pub async fn call(&self, id: &Id) -> Result<Option<ToolCall>> {
+        self.one_call(Sql::new("SELECT body FROM tool_calls").bind(" WHERE id = ", &**id)).await
+    }
+
+    pub async fn call_for_request(&self, session: &Id, request: &RequestId) -> Result<Option<ToolCall>> {
+        let sql = Sql::new("SELECT body FROM tool_calls").bind(" WHERE request_key = ", request_key(session, request));
+        self.one_call(sql).await
+    }
+
+    pub async fn unfinished_calls(&self) -> Result<Vec<ToolCall>> {
+        let select = query("SELECT body FROM tool_calls WHERE state <> 'finished' ORDER BY id");
+        let mut calls = records(select.fetch_all(&self.readers).await?)?;
+        for call in &mut calls {
+            self.load_files(call).await?;
+        }
+        Ok(calls)
+    }
+
+    /// The calls come without their files. The flag says whether another page follows.
+    pub async fn list_calls(&self, filter: &CallFilter, page: &Page) -> Result<(Vec<ToolCall>, bool)> {
+        let unfinished = filter.state.is_some_and(|state| state != CallState::Finished);
+        let sql = Sql::new("SELECT body FROM tool_calls WHERE ")
+            // Spelled out, so that the partial index is used.
+            .text(if unfinished { "state <> 'finished'" } else { "TRUE" })
+            .filter(" AND org = ", text(&filter.org))
+            .filter(" AND conversation = ", filter.conversation.as_deref().map(hex::encode))
+            .filter(" AND user_name = ", text(&filter.user))
+            .filter(" AND agent = ", text(&filter.agent))
+            .filter(" AND function = ", text(&filter.function))
+            .filter(" AND state = ", text(&filter.state))
+            .filter(" AND outcome = ", text(&filter.outcome))
+            .filter(" AND created_at >= ", filter.since.map(|at| at.0))
+            .filter(" AND created_at < ", filter.until.map(|at| at.0));
+        let mut rows = sql.page(page).build().fetch(&self.readers);
+        let (mut calls, mut bytes) = (Vec::new(), 0);
+        while let Some(row) = rows.try_next().await? {
+            bytes += row.try_get::<&str, _>(0)?.len();
+            if calls.len() == page.size || (bytes > PAGE_BYTES && !calls.is_empty()) {
+                return Ok((calls, true));
+            }
+            calls.push(record(row)?);
+        }
+        Ok((calls, false))
+    }
+
+    /// Deletes some of the finished calls made before then, and returns them.
+    pub async fn expire_calls(&self, made_before: Timestamp) -> Result<Vec<ToolCall>> {
+        let delete = query(
+            "DELETE FROM tool_calls WHERE id IN \
+             (SELECT id FROM tool_calls WHERE created_at < $1 AND state = 'finished' LIMIT 500) RETURNING body",
+        );
+        records(delete.bind(made_before.0).fetch_all(&self.writer).await?)
+    }
+
+    async fn one_call(&self, select: Sql) -> Result<Option<ToolCall>> {
+        let Some(row) = select.build().fetch_optional(&self.readers).await? else { return Ok(None) };
+        let mut call = record(row)?;
+        self.load_files(&mut call).await?;
+        Ok(Some(call))
+    }
+
+    async fn load_files(&self, call: &mut ToolCall) -> Result<()> {
+        if call.file_count > 0 {
+            let select = query("SELECT body FROM call_files WHERE call_id = $1").bind(&*call.id);
+            call.files = Arc::new(record(select.fetch_one(&self.readers).await?)?);
+        }
+        Ok(())
+    }
+}
+
+async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall) -> Result<()> {
+    query(
+        "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT (id) \
+         DO UPDATE SET request_key = $4, state = $8, outcome = $9, body = $11",
+    )
+    .bind(&*call.id)
+    .bind(&*call.key.org)
+    .bind(hex::encode(&*call.key.conversation))
+    .bind(call.holds_request_id().then(|| request_key(&call.session_id, &call.request_id)))
+    .bind(&*call.user)
+    .bind(&*call.agent)
+    .bind(call.request.function().to_string())
+    .bind(call.state.to_string())
+    .bind(text(&call.outcome))
+    .bind(call.created_at.0)
+    .bind(json(call))
+    .execute(database)
+    .await?;
+    Ok(())
+}
+
+fn request_key(session: &Id, request: &RequestId) -> String {
+    Digest::of_value(&(session, request)).to_string()
+}

@@ -1,0 +1,68 @@
+//! Builds SQL whose shape varies. Only literal text goes into it; every value is bound.
+
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{
+    Any, Arguments, AssertSqlSafe, Encode, Row, Type,
+    any::{AnyArguments, AnyRow},
+    query::Query,
+};
+
+use crate::model::{Error, Page, Result};
+
+pub struct Sql {
+    text: String,
+    values: AnyArguments,
+}
+
+impl Sql {
+    pub fn new(text: &'static str) -> Self {
+        Self { text: text.into(), values: AnyArguments::default() }
+    }
+
+    pub fn text(mut self, text: &'static str) -> Self {
+        self.text.push_str(text);
+        self
+    }
+
+    /// Appends `text` and then a placeholder for `value`.
+    pub fn bind<'q>(mut self, text: &'static str, value: impl Encode<'q, Any> + Type<Any>) -> Self {
+        self.values.add(value).expect("strings and integers always encode");
+        self.text.push_str(&format!("{text}${}", self.values.len()));
+        self
+    }
+
+    /// Does the same if there is a value.
+    pub fn filter<'q>(self, text: &'static str, value: Option<impl Encode<'q, Any> + Type<Any>>) -> Self {
+        match value {
+            Some(value) => self.bind(text, value),
+            None => self,
+        }
+    }
+
+    /// Newest first, with one row more than the page holds, to tell whether another follows.
+    pub fn page(self, page: &Page) -> Self {
+        self.filter(" AND id < ", text(&page.before)).bind(" ORDER BY id DESC LIMIT ", page.size as i64 + 1)
+    }
+
+    pub fn build(self) -> Query<'static, Any, AnyArguments> {
+        sqlx::query_with(AssertSqlSafe(self.text), self.values)
+    }
+}
+
+pub fn text(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
+
+pub fn json(record: &impl Serialize) -> String {
+    serde_json::to_string(record).expect("records have only string keys")
+}
+
+/// The record in a row's first column.
+pub fn record<T: DeserializeOwned>(row: AnyRow) -> Result<T> {
+    let body: String = row.try_get(0)?;
+    serde_json::from_str(&body).map_err(|error| Error::provider(format_args!("a stored record is damaged: {error}")))
+}
+
+pub fn records<T: DeserializeOwned>(rows: Vec<AnyRow>) -> Result<Vec<T>> {
+    rows.into_iter().map(record).collect()
+}

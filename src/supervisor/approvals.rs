@@ -1,0 +1,158 @@
+//! Pausing a call for a decision, and making that decision.
+
+use std::sync::Arc;
+
+use tokio::{sync::OwnedMutexGuard, time::sleep};
+
+use super::{
+    Caller, Supervisor,
+    gate::Job,
+    review::Draft,
+    session::{Live, Staged},
+};
+use crate::model::*;
+
+/// The change that ends a call, in place of voiding one more approval.
+const LAST_CHANGE: u32 = 3;
+const MAX_REASON_BYTES: usize = 2000;
+
+impl Supervisor {
+    pub async fn approve(self: &Arc<Self>, caller: &Caller, id: Id, digest: Digest) -> Result<Arc<ToolCall>> {
+        let decision = Decision::new(true, &caller.principal, String::new());
+        self.decide(id, decision, move |call, review| {
+            if review.digest != digest {
+                return Err(Reason::ReviewChanged.because("that is not the digest of the review as it now stands"));
+            }
+            call.state = CallState::Queued;
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn reject(self: &Arc<Self>, caller: &Caller, id: Id, reason: String) -> Result<Arc<ToolCall>> {
+        if reason.len() > MAX_REASON_BYTES {
+            return Err(Error::invalid(format_args!("a reason is at most {MAX_REASON_BYTES} bytes")));
+        }
+        let error = Reason::Rejected.because(match reason.as_str() {
+            "" => "the approver rejected it".to_owned(),
+            reason => format!("the approver rejected it: {reason}"),
+        });
+        self.decide(id, Decision::new(false, &caller.principal, reason), |call, _| {
+            call.fail(error);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Returns once the call, and all that it started, has ended.
+    pub async fn cancel(&self, caller: &Caller, id: &Id) -> Result<Arc<ToolCall>> {
+        let call = self.call(id).await?;
+        call.stop(Reason::Cancelled.because(format_args!("cancelled by {}", caller.principal)));
+        call.over.cancelled().await;
+        Some(call.current()).filter(|call| call.is_finished()).ok_or_else(super::stopping)
+    }
+
+    async fn decide(
+        self: &Arc<Self>,
+        id: Id,
+        decision: Decision,
+        apply: impl FnOnce(&mut ToolCall, &Review) -> Result<()> + Send + 'static,
+    ) -> Result<Arc<ToolCall>> {
+        self.detached(async move |this| {
+            let call = this.call(&id).await?;
+            this.update(&call, |call| {
+                let Some(review) = call.review.clone().filter(|_| call.state == CallState::Pending) else {
+                    return Err(Reason::AlreadyDecided.because(format_args!("the call is {}, not pending", call.state)));
+                };
+                review.check_current()?;
+                call.decision = Some(decision);
+                apply(call, &review)
+            })
+            .await
+        })
+        .await
+    }
+
+    /// Returns once the call is approved. Until then its review follows the session's files.
+    pub(super) async fn await_approval(&self, job: &Job) -> Result<()> {
+        let Job { session, call } = job;
+        let (mut record, mut files_changed) = (call.record.subscribe(), session.files_changed.subscribe());
+        let limits = &self.config().approvals;
+        let claim =
+            session.claim("pending", [limits.pending_per_user, limits.pending_per_org, limits.pending_per_host]);
+        let _counted = match call.current().review {
+            Some(_) => self.pending_calls.take_regardless(&claim),
+            None => {
+                let counted = self.pending_calls.take(&claim)?;
+                self.sync_input(call).await?;
+                self.present(job).await?;
+                counted
+            }
+        };
+        loop {
+            let current = record.borrow_and_update().clone();
+            let (CallState::Pending, Some(review)) = (current.state, &current.review) else {
+                return current.error.clone().map_or(Ok(()), Err);
+            };
+            tokio::select! {
+                why = call.stopped() => return Err(why),
+                _ = record.changed() => {}
+                _ = files_changed.changed() => match self.present(job).await {
+                    // The check before the start catches what this misses.
+                    Err(error) if error.recoverable() => {}
+                    other => other?,
+                },
+                // A sleep does not count the time for which the host is suspended, so it is the clock that decides.
+                () = sleep(review.expires_at.remaining()) => review.check_current()?,
+            }
+        }
+    }
+
+    /// Makes the call pending with a review of things as they are, unless it has been decided meanwhile.
+    async fn present(&self, job: &Job) -> Result<()> {
+        let live = self.resume(&job.session).await?;
+        let staged = job.call.unless_stopped(job.session.files.clone().lock_owned()).await?;
+        let (draft, _staged) = self.draft_review(job, &live, staged).await?;
+        let record = job.call.current();
+        self.screen(&job.session, Some(record.generation), &record.request)?;
+        if record.review.as_ref().is_some_and(|review| draft.shows_the_same_as(review, &record.files)) {
+            return Ok(());
+        }
+        let expires_at = record.created_at + self.config().approvals.expire_after;
+        let presented = self.update(&job.call, |call| {
+            if call.decision.is_none() {
+                draft.put_in(call, expires_at);
+            }
+            Ok(())
+        });
+        presented.await.map(drop)
+    }
+
+    /// The last check before the start: whether the call is approved for things as they are now.
+    /// If they have changed, it is pending again.
+    pub(super) async fn confirm_approval(
+        &self,
+        job: &Job,
+        live: &Arc<Live>,
+        staged: OwnedMutexGuard<Staged>,
+    ) -> Result<(bool, OwnedMutexGuard<Staged>)> {
+        let record = job.call.current();
+        let (Some(review), Some(Decision { approved: true, .. })) = (&record.review, &record.decision) else {
+            return Ok((false, staged));
+        };
+        review.check_current()?;
+        let (draft, staged): (Draft, _) = self.draft_review(job, live, staged).await?;
+        if draft.digest == review.digest {
+            return Ok((true, staged));
+        }
+        if review.voided + 1 == LAST_CHANGE {
+            return Err(Reason::ReviewChanged.because("what was approved changed three times before it could start"));
+        }
+        let voided = self.update(&job.call, |call| {
+            call.decision = None;
+            draft.put_in(call, review.expires_at).voided += 1;
+            Ok(())
+        });
+        voided.await.map(|_| (false, staged))
+    }
+}

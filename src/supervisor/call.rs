@@ -1,0 +1,159 @@
+//! A call in memory, and the one way in which its record changes: stored first, then shown.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{Supervisor, reading::Opened, stopping};
+use crate::{model::*, sandbox::Group};
+
+pub struct Call {
+    pub id: Id,
+    pub record: watch::Sender<Arc<ToolCall>>,
+    pub output: watch::Sender<[OutputExtent; 2]>,
+    writing: tokio::sync::Mutex<()>,
+    why_stopped: OnceLock<Error>,
+    stopped: CancellationToken,
+    /// Fires when the task that drives the call has ended, and all that the call started with it.
+    pub over: CancellationToken,
+    /// The command's processes, and their deadline.
+    pub processes: Mutex<Option<(Arc<Group>, Timestamp)>>,
+    /// The file that `read_file` opened, for the request that waits for it.
+    pub opened: Mutex<Option<Opened>>,
+}
+
+impl Call {
+    pub fn new(record: ToolCall) -> Arc<Self> {
+        let over = CancellationToken::new();
+        if record.is_finished() {
+            over.cancel();
+        }
+        Arc::new(Self {
+            id: record.id.clone(),
+            output: watch::Sender::new(record.result.as_ref().map(|result| result.output).unwrap_or_default()),
+            record: watch::Sender::new(Arc::new(record)),
+            writing: Default::default(),
+            why_stopped: OnceLock::new(),
+            stopped: CancellationToken::new(),
+            over,
+            processes: Mutex::default(),
+            opened: Mutex::default(),
+        })
+    }
+
+    pub fn current(&self) -> Arc<ToolCall> {
+        self.record.borrow().clone()
+    }
+
+    /// Tells the call's task to end it. The first reason stands.
+    pub fn stop(&self, why: Error) {
+        let _ = self.why_stopped.set(why);
+        self.stopped.cancel();
+    }
+
+    pub fn why_stopped(&self) -> Option<Error> {
+        self.why_stopped.get().cloned()
+    }
+
+    pub async fn stopped(&self) -> Error {
+        self.stopped.cancelled().await;
+        self.why_stopped().unwrap_or_else(stopping)
+    }
+
+    pub async fn unless_stopped<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            biased;
+            why = self.stopped() => Err(why),
+            value = wait => Ok(value),
+        }
+    }
+
+    /// Waits until the call has done its work or needs a decision. If it has failed, that is the error.
+    pub async fn settled(&self) -> Result<Arc<ToolCall>> {
+        let mut record = self.record.subscribe();
+        tokio::select! {
+            biased;
+            _ = record.wait_for(|call| matches!(call.state, CallState::Pending | CallState::Finished)) => {}
+            () = self.over.cancelled() => return Err(stopping()),
+        }
+        let call = self.current();
+        call.error.clone().map_or(Ok(call), Err)
+    }
+}
+
+impl Supervisor {
+    /// Stores a change to an unfinished call, then shows it. If `change` or the store fails, nothing has changed.
+    pub(super) async fn update(
+        &self,
+        call: &Call,
+        change: impl FnOnce(&mut ToolCall) -> Result<()>,
+    ) -> Result<Arc<ToolCall>> {
+        let _writing = call.writing.lock().await;
+        let before = call.current();
+        if let Some(outcome) = before.outcome {
+            return Err(Reason::AlreadyDecided.because(format_args!("the call has already finished: {outcome}")));
+        }
+        let mut after = next_revision(&before);
+        change(&mut after)?;
+        self.store.save_call(&after, has_new_files(&before, &after)).await?;
+        Ok(self.show(call, &before, after))
+    }
+
+    /// Ends a call, unless it has ended. What has happened is shown even if the store fails, and stored once it can be.
+    pub(super) async fn finish(&self, call: &Call, end: impl FnOnce(&mut ToolCall)) {
+        let writing = call.writing.lock().await;
+        let before = call.current();
+        if before.is_finished() {
+            return;
+        }
+        let mut after = next_revision(&before);
+        end(&mut after);
+        let with_files = has_new_files(&before, &after);
+        let mut stored = self.store.save_call(&after, with_files).await;
+        let after = self.show(call, &before, after);
+        drop(writing);
+        while let Err(error) = stored {
+            tracing::error!(call = %call.id, %error, "the end of a call is not stored yet");
+            if call.unless_stopped(tokio::time::sleep(Duration::from_secs(1))).await.is_err() {
+                return;
+            }
+            stored = self.store.save_call(&after, with_files).await;
+        }
+    }
+
+    fn show(&self, call: &Call, before: &ToolCall, after: ToolCall) -> Arc<ToolCall> {
+        let after = Arc::new(after);
+        call.record.send_replace(after.clone());
+        if before.state == CallState::Pending || after.state == CallState::Pending {
+            let _ = self.pending_feed.send(after.clone());
+        }
+        // Never the request or its output, which may hold anything.
+        if matches!(after.state, CallState::Pending | CallState::Finished) {
+            let error = after.error.as_ref();
+            tracing::info!(
+                call = %after.id,
+                session = %after.session_id,
+                function = %after.request.function(),
+                outcome = after.outcome.map(tracing::field::display),
+                reason = error.map(|error| tracing::field::display(error.reason)),
+                cause = error.filter(|error| error.reason == Reason::ProviderError).map(|error| &error.message),
+                "call {}",
+                after.state
+            );
+        }
+        after
+    }
+}
+
+fn next_revision(call: &ToolCall) -> ToolCall {
+    ToolCall { revision: call.revision + 1, ..call.clone() }
+}
+
+fn has_new_files(before: &ToolCall, after: &ToolCall) -> bool {
+    after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files))
+}

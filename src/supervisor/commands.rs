@@ -1,0 +1,234 @@
+//! Runs a command to its end, and then watches over what it left running.
+
+use std::{io::Write, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::Stream as AsyncStream;
+use tokio::{
+    net::unix::pipe::Receiver,
+    task::spawn_blocking,
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Event, Supervisor, Target,
+    call::Call,
+    gate::{Admitted, Job, Submission},
+    output,
+    review::MAX_PROCESSES,
+    session::Live,
+};
+use crate::{
+    model::*,
+    sandbox::{Ended, Exec, Group, Process, Status, Usage},
+};
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(2);
+const DEFAULT_ENV: [(&str, &str); 5] = [
+    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin"),
+    ("HOME", "/home/sandbox"),
+    ("USER", "sandbox"),
+    ("LOGNAME", "sandbox"),
+    ("LANG", "C.UTF-8"),
+];
+
+/// Why a command was ended before it ended by itself.
+enum Cut {
+    Timeout,
+    Stopped(Error),
+}
+
+impl Supervisor {
+    /// Streams the call's states, and its output from `offsets` on.
+    pub async fn run_command(
+        self: &Arc<Self>,
+        target: Target,
+        mut command: Command,
+        stdin: Option<Bytes>,
+        offsets: [u64; 2],
+    ) -> Result<impl AsyncStream<Item = Result<Event>> + use<>> {
+        let session = self.session(&target.key).await?;
+        let mut input = None;
+        if let Some(bytes) = stdin {
+            let spool = self.dir.spool();
+            let write = move || {
+                let mut file = tempfile::NamedTempFile::new_in(spool)?;
+                file.write_all(&bytes)?;
+                let stdin = Stdin::Bytes { size: bytes.len() as u64, sha256: Digest::of(&bytes) };
+                std::io::Result::Ok((stdin, Some(file.into_temp_path())))
+            };
+            (command.stdin, input) = spawn_blocking(write).await?.map_err(Error::provider)?;
+        }
+        command.check()?;
+        let call = self.submit(&session, Submission { input, ..Submission::new(target, Request::RunCommand(command)) });
+        Ok(self.follow(call.await?, offsets))
+    }
+
+    pub(super) async fn run(&self, job: &Job, admitted: Admitted, command: &Command) -> Result<()> {
+        let Job { session, call } = job;
+        let Admitted { live, staged, slot, .. } = admitted;
+        let limits = self.profile(&session.record())?.limits;
+        let (exec, stdin) = (exec_for(&live, command), self.stdin_of(job, command, &limits).await?);
+
+        let denials = live.egress.log_denials();
+        let Process { group, mut stdout, mut stderr, mut status } = live.sandbox.spawn(&exec, stdin.as_deref())?;
+        let (began, allowed) = (Instant::now(), command.timeout.unwrap_or(limits.command_timeout));
+        let deadline = Timestamp::now() + allowed;
+        *call.processes.lock() = Some((group.clone(), deadline));
+        session.edit(|record| record.last_command_at = Timestamp::now());
+
+        let exited = CancellationToken::new();
+        let keep = |pipe, stream| {
+            let path = self.dir.output(&session.id, &call.id, stream);
+            output::keep(pipe, output::Writer::new(path, call, stream, limits.output.0), &exited)
+        };
+        let oversee = async {
+            let _exited = exited.drop_guard_ref();
+            let ending = oversee(call, &group, &mut status, &exec, began + allowed, staged).await;
+            (ending, began.elapsed())
+        };
+        let ((ending, wall_time), kept_out, kept_err) =
+            tokio::join!(oversee, keep(&mut stdout, Stream::Stdout), keep(&mut stderr, Stream::Stderr));
+        drop(slot);
+        let (ended, cut) = ending?;
+
+        let (usage, output) = (group.usage(), *call.output.borrow());
+        let mut result = CommandResult {
+            exit: ended.as_ref().map(|ended| ended.exit),
+            output,
+            wall_time,
+            cpu_time: usage.cpu_time,
+            max_rss: ended.as_ref().map_or(0, |ended| ended.max_rss),
+            limits_hit: Vec::new(),
+            denials: denials.take(),
+            left_running: left_running(&group, deadline).await?,
+        };
+        result.limits_hit = limits_hit(&result, &usage, ended.as_ref(), cut.as_ref());
+        let outcome = kept_out.and(kept_err).and_then(|()| outcome(&result, cut));
+        self.finish(call, |call| {
+            call.result = Some(result);
+            match outcome {
+                Ok(outcome) => call.finish(outcome),
+                Err(error) => call.fail(error.after_start()),
+            }
+        })
+        .await;
+        session.files_changed.send_replace(());
+        self.prune_output(session, output).await;
+
+        if !group.is_empty() {
+            outlast(call, &group, began + allowed, [stdout, stderr]).await;
+            session.files_changed.send_replace(());
+        }
+        call.processes.lock().take();
+        Ok(())
+    }
+
+    async fn stdin_of(&self, job: &Job, command: &Command, limits: &Limits) -> Result<Option<Vec<u8>>> {
+        let Stdin::Bytes { size, sha256 } = command.stdin else { return Ok(None) };
+        let bytes = tokio::fs::read(self.dir.input(&job.call.id)).await.map_err(Error::provider)?;
+        if Digest::of(&bytes) != sha256 {
+            return Err(Error::provider("the stored stdin is damaged"));
+        }
+        job.session.spend_in(size, limits)?;
+        Ok(Some(bytes))
+    }
+}
+
+fn exec_for(live: &Live, command: &Command) -> Exec {
+    // `nproc` and numerical libraries would otherwise count every core of the host.
+    let threads = ("OMP_NUM_THREADS".to_owned(), live.limits.cpus.ceil().to_string());
+    let defaults = DEFAULT_ENV.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain([threads]);
+    Exec {
+        program: command.program.clone(),
+        cwd: command.cwd.to_string(),
+        env: defaults.chain(live.env.clone()).chain(command.env.clone()).collect(),
+        stdin_path: command.stdin_path().map(ToString::to_string),
+    }
+}
+
+/// Waits for the first process to end, and ends the whole command if it is stopped or late first.
+/// `until_started` is dropped once the program has been executed.
+async fn oversee(
+    call: &Call,
+    group: &Arc<Group>,
+    status: &mut Status,
+    exec: &Exec,
+    deadline: Instant,
+    until_started: impl Sized,
+) -> Result<(Option<Ended>, Option<Cut>)> {
+    let by_itself = async {
+        let started = status.started(exec).await;
+        drop(until_started);
+        let ended = status.ended().await;
+        started.map(|()| ended)
+    };
+    let cut = tokio::select! {
+        biased;
+        why = call.stopped() => Cut::Stopped(why),
+        ended = by_itself => return Ok((ended?, None)),
+        () = sleep_until(deadline) => Cut::Timeout,
+    };
+    // Again until init reports, since a command that has only just been ordered is not yet in its group.
+    loop {
+        group.end(GRACE).await;
+        if let Ok(ended) = timeout(Duration::from_millis(100), status.ended()).await {
+            return Ok((ended, Some(cut)));
+        }
+    }
+}
+
+/// Lets background jobs run until the command's deadline, with their output drained.
+async fn outlast(call: &Call, group: &Arc<Group>, deadline: Instant, [mut stdout, mut stderr]: [Receiver; 2]) {
+    let watch = async {
+        let _ = call.unless_stopped(tokio::time::timeout_at(deadline, group.emptied(Duration::from_millis(500)))).await;
+        group.end(GRACE).await;
+    };
+    let drain = async {
+        let (mut out, mut err) = (tokio::io::sink(), tokio::io::sink());
+        let _ = tokio::join!(tokio::io::copy(&mut stdout, &mut out), tokio::io::copy(&mut stderr, &mut err));
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = watch => {}
+        () = drain => {}
+    }
+}
+
+async fn left_running(group: &Arc<Group>, deadline: Timestamp) -> Result<Vec<ProcessInfo>> {
+    if group.is_empty() {
+        return Ok(Vec::new());
+    }
+    let group = group.clone();
+    Ok(spawn_blocking(move || group.processes(MAX_PROCESSES, deadline)).await?)
+}
+
+fn limits_hit(result: &CommandResult, usage: &Usage, ended: Option<&Ended>, cut: Option<&Cut>) -> Vec<Limit> {
+    let limits = [
+        (Limit::Timeout, matches!(cut, Some(Cut::Timeout))),
+        (Limit::Memory, usage.oom_kills > 0),
+        // A brief burst is throttled too, and nobody notices.
+        (Limit::Cpu, usage.throttled > (result.wall_time / 10).max(Duration::from_millis(50))),
+        (Limit::Processes, usage.refused_forks > 0 && cut.is_none()),
+        (Limit::Disk, ended.is_some_and(|ended| ended.disk_full)),
+        (Limit::Output, result.output.iter().any(|stream| stream.truncated())),
+        (Limit::Connections, result.denials.iter().any(|denial| denial.reason == DenialReason::TooManyConnections)),
+    ];
+    limits.into_iter().filter_map(|(limit, hit)| hit.then_some(limit)).collect()
+}
+
+fn outcome(result: &CommandResult, cut: Option<Cut>) -> Result<Outcome> {
+    const KILLED: [Exit; 2] = [Exit::Signal(libc::SIGKILL), Exit::Code(128 + libc::SIGKILL)];
+    match (cut, result.exit) {
+        (Some(Cut::Stopped(why)), _) => Err(why),
+        (Some(Cut::Timeout), _) => Ok(Outcome::TimedOut),
+        (None, None) => Err(Reason::Interrupted.because("the sandbox died while the command was running")),
+        (None, Some(exit)) if KILLED.contains(&exit) && result.limits_hit.contains(&Limit::Memory) => {
+            Ok(Outcome::OutOfMemory)
+        }
+        (None, Some(Exit::Signal(_))) => Ok(Outcome::Signaled),
+        (None, Some(Exit::Code(_))) => Ok(Outcome::Exited),
+    }
+}

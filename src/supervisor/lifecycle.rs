@@ -1,0 +1,249 @@
+//! Starting, suspending, resetting and deleting a session's sandbox.
+
+use std::{
+    fs,
+    sync::{Arc, atomic::Ordering},
+};
+
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    SessionView, Supervisor, Target,
+    gate::{Job, Submission},
+    quota::Permit,
+    session::{Life, Live, Session},
+    sessions::deleted,
+    state_dir::remove,
+    stopping,
+};
+use crate::{
+    egress::{self, Egress},
+    model::*,
+    sandbox::{LaunchError, Spec},
+};
+
+impl Supervisor {
+    pub async fn reset_workspace(self: &Arc<Self>, target: Target) -> Result<(Arc<ToolCall>, SessionView)> {
+        let session = self.session(&target.key).await?;
+        let call = self.submit(&session, Submission::new(target, Request::ResetWorkspace)).await?.settled().await?;
+        Ok((call, self.view(session.record())))
+    }
+
+    /// Returns whether there was a session.
+    pub async fn delete_conversation(self: &Arc<Self>, key: SessionKey, purge: bool) -> Result<bool> {
+        self.detached(async move |this| {
+            let loading = this.loading.lock().await;
+            let session = match this.load(&key, &loading).await {
+                Ok(Some(session)) => session,
+                Err(error) if error.reason != Reason::ConversationDeleted => return Err(error),
+                _ => return this.store.delete_conversation(&key, purge).await.map(|()| false),
+            };
+            drop(loading);
+
+            let _admission = session.admission.lock().await;
+            let life = session.life.lock().await;
+            this.store.delete_conversation(&key, false).await?;
+            let existed = session.gone.set(deleted()).is_ok();
+            drop(life);
+            this.evacuate(&session, Reason::Cancelled.because("the conversation was deleted"), None).await;
+            this.discard(&session).await?;
+            // Only now, since the calls that were cancelled have written their last records.
+            if purge {
+                this.store.delete_conversation(&key, true).await?;
+            }
+            tracing::info!(session = %session.id, "conversation deleted");
+            Ok(existed)
+        })
+        .await
+    }
+
+    /// The function `reset_workspace`.
+    pub(super) async fn reset(&self, job: &Job) -> Result<()> {
+        let session = &job.session;
+        let _admission = job.call.unless_stopped(session.admission.lock()).await?;
+        self.evacuate(session, Reason::Cancelled.because("the workspace was reset"), Some(&job.call.id)).await;
+        self.erase(session, &mut *session.life.lock().await, ResetCause::Requested).await?;
+        self.finish(&job.call, |call| call.finish(Outcome::Succeeded)).await;
+        Ok(())
+    }
+
+    /// The session's sandbox, started if need be.
+    pub(super) async fn resume(&self, session: &Arc<Session>) -> Result<Arc<Live>> {
+        let mut life = session.life.lock().await;
+        self.check_running()?;
+        session.check_usable()?;
+        if life.live.as_ref().is_some_and(|live| !live.sandbox.is_alive()) {
+            tracing::warn!(session = %session.id, "the sandbox has died");
+            halt(&mut life).await;
+        }
+        let permit = life.permit.take().map_or_else(|| self.permit_to_live(session), Ok)?;
+        let live = match life.live.clone() {
+            Some(live) => live,
+            None => self.start_sandbox(session, &mut life).await?,
+        };
+        life.live = Some(live.clone());
+        let storage = Some(self.host.storage());
+        if (session.record().state, session.record().storage) != (SessionState::Live, storage) {
+            self.save(session, &mut life, |record| (record.state, record.storage) = (SessionState::Live, storage))
+                .await?;
+        }
+        life.permit = Some(permit);
+        Ok(live)
+    }
+
+    pub(super) fn permit_to_live(&self, session: &Session) -> Result<Permit> {
+        let limits = &self.config().concurrency;
+        let limits = [limits.sessions_per_user, limits.sessions_per_org, limits.sessions_per_host];
+        self.live_sessions.take(&session.claim("sessions", limits))
+    }
+
+    async fn start_sandbox(&self, session: &Arc<Session>, life: &mut Life) -> Result<Arc<Live>> {
+        match session.record().storage {
+            Some(Storage::Memory) => self.erase(session, life, ResetCause::Restarted).await?,
+            Some(stored) if stored != self.host.storage() => self.erase(session, life, ResetCause::Damaged).await?,
+            _ => {}
+        }
+        if let Some(live) = self.launch(session).await? {
+            return Ok(live);
+        }
+        self.erase(session, life, ResetCause::Damaged).await?;
+        self.launch(session).await?.ok_or_else(|| Error::provider("a new disk could not be mounted"))
+    }
+
+    /// `None` means that the disk is damaged.
+    async fn launch(&self, session: &Session) -> Result<Option<Arc<Live>>> {
+        let record = session.record();
+        let limits = self.profile(&record)?.limits;
+        let format_disk = record.storage.is_none();
+        if format_disk {
+            self.dir.check_free_space(self.config().storage.min_free)?;
+        }
+        fs::create_dir_all(self.dir.outputs(&session.id)).map_err(Error::provider)?;
+        let spec = Spec {
+            root: self.image.root.clone(),
+            limits: limits.clone(),
+            disk: self.dir.disk(&session.id),
+            format_disk,
+        };
+        let host = self.host.clone();
+        let (sandbox, sockets) = match spawn_blocking(move || host.launch(&spec)).await? {
+            Ok(launched) => launched,
+            Err(LaunchError::DamagedDisk) => return Ok(None),
+            Err(LaunchError::Fault(fault)) => return Err(Error::provider(fault)),
+        };
+
+        let config = self.config.clone();
+        let policy = move || {
+            let config = config.read();
+            let profile = config.profiles.get(&record.profile);
+            egress::Policy {
+                allowlist: profile.map(|profile| profile.network.clone()).unwrap_or_default(),
+                hosts: config.network.hosts.clone(),
+                max_connections: profile.map_or(0, |profile| profile.limits.connections as usize),
+            }
+        };
+        let span = tracing::info_span!(parent: None, "egress", session = %session.id);
+        let egress = span.in_scope(|| Egress::serve(sockets, policy)).map_err(Error::provider)?;
+        Ok(Some(Arc::new(Live {
+            sandbox,
+            egress,
+            limits,
+            env: self.image.env.clone(),
+            stopped: CancellationToken::new(),
+        })))
+    }
+
+    /// Moves a session with no calls to `state`, keeping its files and as little else as it can.
+    pub(super) async fn rest(&self, session: &Session, life: &mut Life, state: SessionState) -> Result<()> {
+        if self.host.storage() == Storage::Disk {
+            halt(life).await;
+        }
+        life.permit = None;
+        let erase_at =
+            (state == SessionState::Retired).then(|| Timestamp::now() + self.config().lifecycle.retire_grace);
+        self.save(session, life, |record| (record.state, record.erase_at) = (state, erase_at)).await?;
+        tracing::info!(session = %session.id, %state, "session at rest");
+        Ok(())
+    }
+
+    /// Ends every call but `spared`, and the sandbox. The caller holds `admission`.
+    pub(super) async fn evacuate(&self, session: &Session, why: Error, spared: Option<&Id>) {
+        let ending = session.end_calls(why, spared);
+        // Frees the calls that wait on the sandbox. One of them may yet start it again.
+        halt(&mut *session.life.lock().await).await;
+        ending.await;
+        halt(&mut *session.life.lock().await).await;
+    }
+
+    /// Starts a new generation, with no files.
+    pub(super) async fn erase(&self, session: &Session, life: &mut Life, cause: ResetCause) -> Result<()> {
+        halt(life).await;
+        session.check_exists()?;
+        let lost = self.store.staged_files(&session.id).await?;
+        let doomed = match cause {
+            ResetCause::Expired | ResetCause::Retired => self.dir.session(&session.id),
+            _ => self.dir.disk(&session.id),
+        };
+        // After a crash between this and the record, the missing disk brings the same reset about.
+        spawn_blocking(move || remove(&doomed)).await??;
+
+        let reset = Reset::new(cause, lost.keys().map(String::as_str));
+        let apply = |record: &mut SessionRecord| record.start_generation(reset.clone());
+        let mut next = session.record();
+        apply(&mut next);
+        self.store.reset_session(&next).await?;
+        session.edit(apply);
+        tracing::info!(session = %session.id, %cause, "workspace reset");
+        Ok(())
+    }
+
+    /// Removes what is left of a session whose record is gone.
+    pub(super) async fn discard(&self, session: &Session) -> Result<()> {
+        let dir = self.dir.session(&session.id);
+        spawn_blocking(move || remove(&dir)).await??;
+        self.sessions.lock().retain(|_, own| own.id != session.id);
+        Ok(())
+    }
+
+    /// Stores a change, and only then makes it.
+    pub(super) async fn save(
+        &self,
+        session: &Session,
+        _: &mut Life,
+        change: impl Fn(&mut SessionRecord),
+    ) -> Result<()> {
+        session.check_exists()?;
+        session.unsaved.store(false, Ordering::Release);
+        let mut next = session.record();
+        change(&mut next);
+        let saved = self.store.save_session(&next).await;
+        saved.inspect_err(|_| session.unsaved.store(true, Ordering::Release))?;
+        session.apply_saved(change);
+        Ok(())
+    }
+
+    /// For a daemon that is stopping.
+    pub(super) async fn put_away(&self, session: &Session) {
+        let _admission = session.admission.lock().await;
+        self.evacuate(session, stopping(), None).await;
+        let suspend = |record: &mut SessionRecord| {
+            if record.state == SessionState::Live {
+                record.state = SessionState::Suspended;
+            }
+        };
+        if let Err(error) = self.save(session, &mut *session.life.lock().await, suspend).await {
+            tracing::warn!(session = %session.id, %error, "the next start will suspend the session");
+        }
+    }
+}
+
+/// Stops the sandbox, if there is one.
+async fn halt(life: &mut Life) {
+    life.permit = None;
+    if let Some(live) = life.live.take() {
+        live.stopped.cancel();
+        live.egress.stop();
+        let _ = spawn_blocking(move || live.sandbox.stop()).await;
+    }
+}

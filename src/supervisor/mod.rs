@@ -1,0 +1,127 @@
+//! The use cases. Every front door calls these, and every function passes the one [`gate`].
+
+mod approvals;
+mod call;
+mod caller;
+mod commands;
+mod gate;
+mod janitor;
+mod lifecycle;
+mod output;
+mod quota;
+mod reading;
+mod reconcile;
+mod records;
+mod recovery;
+mod review;
+mod session;
+mod sessions;
+mod staging;
+mod state_dir;
+mod upload;
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+pub use caller::Caller;
+pub use gate::Target;
+pub use output::Chunk;
+use parking_lot::{Mutex, RwLock};
+pub use reading::Piece;
+pub use reconcile::Reconciliation;
+pub use records::Event;
+pub use sessions::{Opening, SessionView};
+use tokio::sync::broadcast;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+pub use upload::Part;
+
+use self::{call::Call, quota::Quota, session::Session, state_dir::StateDir};
+use crate::{
+    config::Config,
+    images::{Image, build_host_image},
+    model::{Error, Id, Reason, Result, SessionKey, ToolCall},
+    sandbox::Host,
+    store::Store,
+};
+
+/// Changes that a watcher of pending calls may fall behind by.
+const PENDING_BACKLOG: usize = 1024;
+
+pub struct Supervisor {
+    config: Arc<RwLock<Arc<Config>>>,
+    store: Store,
+    image: Image,
+    /// The sessions in use. Each key has at most one, which is the truth about it.
+    sessions: Mutex<HashMap<SessionKey, Arc<Session>>>,
+    /// Held while a session enters `sessions`.
+    loading: tokio::sync::Mutex<()>,
+    /// The calls that are unfinished, or have left processes running.
+    calls: Mutex<HashMap<Id, Arc<Call>>>,
+    pending_feed: broadcast::Sender<Arc<ToolCall>>,
+    live_sessions: Quota,
+    running_commands: Quota,
+    pending_calls: Quota,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+    host: Arc<Host>,
+    dir: StateDir,
+}
+
+impl Supervisor {
+    /// Proves that this host can isolate, then picks up what the last daemon left.
+    pub async fn start(config: Config, state_dir: &Path) -> anyhow::Result<Arc<Self>> {
+        let dir = StateDir::claim(state_dir)?;
+        let image = build_host_image(dir.path())?;
+        let host = Arc::new(Host::start(dir.path(), &dir.spool(), image.root.clone())?);
+        let supervisor = Arc::new(Self {
+            config: Arc::new(RwLock::new(Arc::new(config))),
+            store: Store::open(&dir.database()).await?,
+            image,
+            sessions: Mutex::default(),
+            loading: Default::default(),
+            calls: Mutex::default(),
+            pending_feed: broadcast::Sender::new(PENDING_BACKLOG),
+            live_sessions: Quota::default(),
+            running_commands: Quota::default(),
+            pending_calls: Quota::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            host,
+            dir,
+        });
+        supervisor.recover().await?;
+        supervisor.tasks.spawn(supervisor.clone().keep_house());
+        Ok(supervisor)
+    }
+
+    /// Interrupts what is running and suspends every session. Pending and approved calls wait for the next start.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        let sessions: Vec<_> = self.sessions.lock().values().cloned().collect();
+        futures::future::join_all(sessions.iter().map(|session| self.put_away(session))).await;
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.store.close().await;
+        self.host.stop();
+    }
+
+    /// Runs a use case to its end even if its caller hangs up, so that none is left half done.
+    async fn detached<T: Send + 'static, F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.check_running()?;
+        self.tasks.spawn(work(self.clone())).await?
+    }
+
+    fn config(&self) -> Arc<Config> {
+        self.config.read().clone()
+    }
+
+    fn check_running(&self) -> Result<()> {
+        if self.stopping.is_cancelled() { Err(stopping()) } else { Ok(()) }
+    }
+}
+
+fn stopping() -> Error {
+    Reason::Interrupted.because("the daemon is stopping")
+}

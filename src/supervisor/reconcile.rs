@@ -1,0 +1,77 @@
+//! Brings sessions in line with the conversations that a runtime still has.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::Supervisor;
+use crate::model::*;
+
+pub struct Reconciliation {
+    pub org: Name,
+    pub scope: Name,
+    /// From the server's clock, before the runtime read its list.
+    pub as_of: Timestamp,
+    /// The digests of the live conversations' ids, which bounds what a million of them take.
+    pub live: HashSet<Digest>,
+    pub allow_empty: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Default)]
+pub struct Reconciled {
+    pub retired: Vec<ConversationId>,
+    pub restored: Vec<ConversationId>,
+}
+
+impl Supervisor {
+    pub async fn reconcile(self: &Arc<Self>, asked: Reconciliation) -> Result<Reconciled> {
+        if asked.live.is_empty() && !asked.allow_empty {
+            return Err(Error::invalid("an empty list would retire every session; confirm it with allow_empty"));
+        }
+        if asked.as_of > Timestamp::now() {
+            return Err(Error::invalid("as_of is in the future; take it from ListSessions' server_time"));
+        }
+        self.detached(async move |this| {
+            let mut changed = Reconciled::default();
+            for stored in this.store.sessions_in_scope(&asked.org, &asked.scope).await? {
+                let record = this.freshest(stored);
+                let moved = match asked.next_state(&record) {
+                    Some(_) if !asked.dry_run => this.move_session(&record.key, &asked).await?,
+                    planned => planned,
+                };
+                match moved {
+                    Some(SessionState::Retired) => changed.retired.push(record.key.conversation),
+                    Some(_) => changed.restored.push(record.key.conversation),
+                    None => {}
+                }
+            }
+            Ok(changed)
+        })
+        .await
+    }
+
+    async fn move_session(&self, key: &SessionKey, asked: &Reconciliation) -> Result<Option<SessionState>> {
+        self.check_running()?;
+        let session = match self.session(key).await {
+            Err(error) if !error.recoverable() => return Ok(None),
+            found => found?,
+        };
+        // Decided again, now that nothing can use the session.
+        let _admission = session.admission.lock().await;
+        let (Ok(()), Some(state)) = (session.check_exists(), asked.next_state(&session.record())) else {
+            return Ok(None);
+        };
+        session.end_calls(Reason::Cancelled.because("the session was retired"), None).await;
+        self.rest(&session, &mut *session.life.lock().await, state).await?;
+        Ok(Some(state))
+    }
+}
+
+impl Reconciliation {
+    fn next_state(&self, session: &SessionRecord) -> Option<SessionState> {
+        let is_listed = self.live.contains(&Digest::of(session.key.conversation.as_bytes()));
+        match session.state {
+            SessionState::Retired => is_listed.then_some(SessionState::Suspended),
+            _ => (!is_listed && session.last_used_at < self.as_of).then_some(SessionState::Retired),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Opening, finding and listing sessions.
+
+use std::sync::Arc;
+
+use super::{Supervisor, session::Session};
+use crate::{config::Profile, model::*};
+
+/// Who opens a session, and how.
+pub struct Opening {
+    pub key: SessionKey,
+    pub user: Name,
+    pub agent: Name,
+    pub profile: Option<Name>,
+    pub scope: Option<Name>,
+}
+
+/// A session as callers see it.
+pub struct SessionView {
+    pub record: SessionRecord,
+    /// Absent if the configuration no longer has it.
+    pub profile: Option<ProfileSummary>,
+    pub isolation: Vec<Layer>,
+}
+
+impl Supervisor {
+    pub async fn open_session(self: &Arc<Self>, opening: Opening) -> Result<SessionView> {
+        self.detached(async move |this| {
+            let (session, created) = this.find_or_create(&opening).await?;
+            // Under this lock a Reconcile either sees the use, or has already retired the session.
+            let _admission = session.admission.lock().await;
+            check_match(&session.record(), &opening)?;
+            session.check_usable()?;
+            session.touch();
+            if created {
+                this.resume(&session).await?;
+            }
+            Ok(this.view(session.record()))
+        })
+        .await
+    }
+
+    pub async fn get_session(&self, key: &SessionKey) -> Result<SessionView> {
+        Ok(self.view(self.session(key).await?.record()))
+    }
+
+    /// The flag says whether another page follows.
+    pub async fn list_sessions(&self, filter: &SessionFilter, page: &Page) -> Result<(Vec<SessionView>, bool)> {
+        let stored = self.store.list_sessions(filter, page).await?;
+        let more = stored.len() > page.size;
+        Ok((stored.into_iter().take(page.size).map(|record| self.view(self.freshest(record))).collect(), more))
+    }
+
+    pub(super) async fn session(&self, key: &SessionKey) -> Result<Arc<Session>> {
+        let session = match self.in_use(key) {
+            Some(session) => session,
+            None => self.load(key, &self.loading.lock().await).await?.ok_or_else(|| not_found(key))?,
+        };
+        session.check_exists().map(|()| session)
+    }
+
+    /// Brings a session into use. `None` means that there is none, and that its conversation was not deleted.
+    pub(super) async fn load(
+        &self,
+        key: &SessionKey,
+        _loading: &tokio::sync::MutexGuard<'_, ()>,
+    ) -> Result<Option<Arc<Session>>> {
+        if let Some(session) = self.in_use(key) {
+            return Ok(Some(session));
+        }
+        match self.store.session(key).await? {
+            Some(record) => Ok(Some(self.sessions.lock().entry(key.clone()).or_insert(Session::new(record)).clone())),
+            None if self.store.is_deleted(key).await? => Err(deleted()),
+            None => Ok(None),
+        }
+    }
+
+    fn in_use(&self, key: &SessionKey) -> Option<Arc<Session>> {
+        self.sessions.lock().get(key).cloned()
+    }
+
+    /// A stored record, with the changes that have not been saved yet.
+    pub(super) fn freshest(&self, stored: SessionRecord) -> SessionRecord {
+        self.in_use(&stored.key).map_or(stored, |session| session.record())
+    }
+
+    async fn find_or_create(&self, opening: &Opening) -> Result<(Arc<Session>, bool)> {
+        if let Some(session) = self.in_use(&opening.key) {
+            return Ok((session, false));
+        }
+        let loading = self.loading.lock().await;
+        if let Some(session) = self.load(&opening.key, &loading).await? {
+            return Ok((session, false));
+        }
+        let (config, profile) = (self.config(), opening.profile.clone().unwrap_or_default());
+        if !config.profiles.contains_key(&profile) {
+            return Err(Error::invalid(format_args!("the configuration has no profile \"{profile}\"")));
+        }
+        self.dir.check_free_space(config.storage.min_free)?;
+        let session = Session::new(SessionRecord {
+            id: Id::generate(),
+            key: opening.key.clone(),
+            user: opening.user.clone(),
+            agent: opening.agent.clone(),
+            profile,
+            scope: opening.scope.clone().unwrap_or_default(),
+            state: SessionState::Suspended,
+            generation: 1,
+            last_reset: None,
+            storage: None,
+            created_at: Timestamp::now(),
+            last_used_at: Timestamp::now(),
+            last_command_at: Timestamp::default(),
+            erase_at: None,
+            transferred_in: Budget::default(),
+            transferred_out: Budget::default(),
+        });
+        // First, so that a session over the limit leaves no record.
+        session.life.lock().await.permit = Some(self.permit_to_live(&session)?);
+        self.store.save_session(&session.record()).await?;
+        self.sessions.lock().insert(opening.key.clone(), session.clone());
+        tracing::info!(session = %session.id, org = %opening.key.org, conversation = ?&*opening.key.conversation, "session opened");
+        Ok((session, true))
+    }
+
+    pub(super) fn profile(&self, session: &SessionRecord) -> Result<Profile> {
+        let missing = || format!("the session's profile \"{}\" is no longer in the configuration", session.profile);
+        self.config().profiles.get(&session.profile).cloned().ok_or_else(|| Reason::SessionMismatch.because(missing()))
+    }
+
+    pub(super) fn view(&self, record: SessionRecord) -> SessionView {
+        let profile = self.profile(&record).ok().map(|profile| profile.summary(&record.profile));
+        SessionView { record, profile, isolation: self.host.layers().to_vec() }
+    }
+}
+
+fn check_match(record: &SessionRecord, opening: &Opening) -> Result<()> {
+    let fields = [
+        ("user", &record.user, Some(&opening.user)),
+        ("agent", &record.agent, Some(&opening.agent)),
+        ("profile", &record.profile, opening.profile.as_ref()),
+        ("scope", &record.scope, opening.scope.as_ref()),
+    ];
+    match fields.into_iter().find(|(_, own, asked)| asked.is_some_and(|asked| asked != *own)) {
+        Some((field, ..)) => Err(Reason::SessionMismatch.because(format_args!("the session has another {field}"))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn not_found(key: &SessionKey) -> Error {
+    Reason::SessionNotFound.because(format_args!("\"{}\" has no session for {:?}", key.org, &*key.conversation))
+}
+
+pub(super) fn deleted() -> Error {
+    Reason::ConversationDeleted.because("the conversation was deleted")
+}

@@ -1,0 +1,80 @@
+//! The function `stage_files`: puts a received upload into the workspace.
+
+use std::fs::File;
+
+use tokio::task::spawn_blocking;
+
+use super::{
+    Supervisor,
+    gate::{Admitted, Job},
+    session::Live,
+};
+use crate::{model::*, sandbox::Stat};
+
+/// Every review covers them all.
+const STAGED_PER_SESSION: usize = 250_000;
+
+impl Supervisor {
+    pub(super) async fn stage(&self, Job { session, call }: &Job, admitted: Admitted) -> Result<()> {
+        let Admitted { live, mut staged, .. } = admitted;
+        let files = call.current().files.clone();
+        self.load_staged(session, &mut staged).await?;
+        let added = files.iter().filter(|file| !staged.files.contains_key(&file.path)).count();
+        if staged.files.len() + added > STAGED_PER_SESSION {
+            let message = format_args!("a workspace holds at most {STAGED_PER_SESSION} staged files; stage an archive");
+            return Err(Error::limit(Reason::TransferLimit, "staged_files", message));
+        }
+        let spool = File::open(self.dir.input(&call.id)).map_err(Error::provider)?;
+        session.spend_in(files.iter().map(|file| file.size).sum(), &self.profile(&session.record())?.limits)?;
+
+        let is_quiet = live.sandbox.is_quiet();
+        let (placed, outcome) = spawn_blocking(move || {
+            let mut placed = Vec::new();
+            let outcome = put_all(&live, &files, &spool, &mut placed);
+            (placed, outcome)
+        })
+        .await?;
+
+        // What is in the workspace now is bound by later reviews, even if the rest of the upload failed.
+        let staged_at = Timestamp::now();
+        let tracked = placed.iter().filter(|stat| stat.info.kind != FileKind::Directory);
+        let changes = tracked
+            .clone()
+            .map(|Stat { info, .. }| (info.path.clone(), StagedFile { digest: info.own_digest(), staged_at }));
+        let changes: std::collections::BTreeMap<_, _> = changes.collect();
+        for Stat { info, stamp } in tracked.filter(|_| is_quiet) {
+            info.sha256.inspect(|digest| staged.remember(&info.path, *stamp, *digest));
+        }
+        let saved = self.store.save_staged_files(&session.id, &changes).await;
+        staged.files.extend(changes);
+        session.files_changed.send_replace(());
+
+        outcome
+            .and(saved)
+            .map_err(|error| Error { started: !placed.is_empty(), ..error }.with("staged_count", placed.len()))?;
+        self.finish(call, |call| {
+            call.set_files(placed.into_iter().map(|stat| stat.info).collect());
+            call.finish(Outcome::Succeeded);
+        })
+        .await;
+        Ok(())
+    }
+}
+
+/// Stops at the first file that fails. `placed` has those before it.
+fn put_all(live: &Live, files: &[FileInfo], spool: &File, placed: &mut Vec<Stat>) -> Result<()> {
+    let server = live.sandbox.files()?;
+    let mut offset = 0;
+    for file in files {
+        // A directory's own mode may forbid filling it, so that comes last.
+        let mode = if file.kind == FileKind::Directory { file.mode.map(|mode| mode | 0o700) } else { file.mode };
+        let Stat { info, stamp } = server.put(&FileInfo { mode, ..file.clone() }, spool, offset)?;
+        let info =
+            FileInfo { mode: file.mode.or(info.mode), modified: info.modified, marks: Vec::new(), ..file.clone() };
+        placed.push(Stat { info, stamp });
+        offset += file.size;
+    }
+    let is_closed =
+        |file: &&FileInfo| file.kind == FileKind::Directory && file.mode.is_some_and(|mode| mode & 0o700 != 0o700);
+    files.iter().rev().filter(is_closed).try_for_each(|dir| server.put(dir, spool, 0).map(drop))
+}
