@@ -42,9 +42,7 @@ impl Client {
         let addr = global.addr.clone().unwrap_or_else(locations::default_addr);
         ensure!(addr.starts_with("unix:"), "the address {addr:?} must start with unix:");
         let connected = Endpoint::from_shared(addr.clone())?.connect().await;
-        let cause = |error: tonic::transport::Error| anyhow::anyhow!("{}", anyhow::Error::from(error).root_cause());
-        let advice = || format!("no daemon answers at {addr}; start one with `sandboxd serve`, or set SANDBOXD_ADDR");
-        connected.map(Self).map_err(cause).with_context(advice)
+        connected.map(Self).map_err(|error| Failure::no_daemon(&addr, anyhow::Error::from(error).root_cause()).into())
     }
 
     pub fn sandbox(&self) -> SandboxClient<Channel> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Global, print};
+use super::{Global, locations, print};
 use crate::config::{Config, TEMPLATE};
 
 #[derive(Subcommand)]
@@ -18,8 +18,8 @@ pub enum ConfigCommand {
     },
     /// Check a configuration file
     Check {
-        #[arg(default_value = "/etc/sandboxd/sandboxd.toml")]
-        file: PathBuf,
+        /// [default: the one that `serve` would read]
+        file: Option<PathBuf>,
     },
 }
 
@@ -34,6 +34,7 @@ impl ConfigCommand {
                 (file, "written")
             }
             Self::Check { file } => {
+                let file = file.or_else(locations::config).context("there is no default file; name one")?;
                 Config::load(Some(&file))?;
                 (file, "valid")
             }

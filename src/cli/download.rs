@@ -97,7 +97,7 @@ impl Workspace {
                     symlink(&file.link_target, &target).with_context(|| format!("make {}", target.display()))?;
                 }
                 _ => print::note(format_args!(
-                    "skipped {}: not a file, a folder or a link downwards",
+                    "skipped {}: only files, folders and relative links with no `..` are fetched",
                     escape(&file.path)
                 )),
             }

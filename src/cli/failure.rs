@@ -36,6 +36,12 @@ impl Failure {
         }
     }
 
+    pub fn no_daemon(addr: &str, cause: impl std::fmt::Display) -> Self {
+        let (message, advice) =
+            (format!("no daemon answers at {addr}: {cause}"), "Start one with `sandboxd serve`, or set SANDBOXD_ADDR.");
+        Self { reason: "UNAVAILABLE".into(), message, recoverable: true, advice: Some(advice.into()) }
+    }
+
     pub fn json(&self) -> Value {
         json!({ "reason": self.reason, "message": self.message, "recoverable": self.recoverable })
     }

@@ -14,6 +14,15 @@ pub fn state_dir() -> Result<PathBuf> {
     Ok(base.context("this user has no home directory; pass --state-dir")?.join("sandboxd"))
 }
 
+/// The configuration file of a daemon that is given none, if it exists.
+pub fn config() -> Option<PathBuf> {
+    let dir = match rustix::process::geteuid().is_root() {
+        true => "/etc".into(),
+        false => variable("XDG_CONFIG_HOME").or_else(|| Some(env::home_dir()?.join(".config")))?,
+    };
+    Some(dir.join("sandboxd/sandboxd.toml")).filter(|file| file.exists())
+}
+
 /// Where this user's own daemon listens.
 pub fn socket() -> Result<PathBuf> {
     if rustix::process::geteuid().is_root() {

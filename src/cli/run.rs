@@ -139,10 +139,14 @@ impl Run {
         let Some(result) = &call.result else { bail!(failure.context("the call has no result")?) };
         let mut code = failure.as_ref().map_or_else(|| exit_code(&call, result), Failure::exit_code);
         for fetch in self.fetch.iter().filter(|_| call.error.is_none()) {
-            if let Err(error) = workspace.fetch(fetch).await {
-                // If the command failed too, that is the news.
-                let missed = failure.insert(Failure::of(&error));
-                code = if code == 0 { missed.exit_code() } else { code };
+            match workspace.fetch(fetch).await {
+                Ok(_) if as_json => {}
+                Ok(_) => print::note(format_args!("fetched {}", escape(&fetch.path))),
+                Err(error) => {
+                    // If the command failed too, that is the news.
+                    let missed = failure.insert(Failure::of(&error));
+                    code = if code == 0 { missed.exit_code() } else { code };
+                }
             }
         }
         if as_json {

@@ -29,7 +29,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Serve {
-    /// The configuration file [default: none, so every setting has its default]
+    /// The configuration file [default: sandboxd/sandboxd.toml in /etc, or in ~/.config, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where workspaces and records are kept [default: /var/lib/sandboxd, or ~/.local/state/sandboxd]
@@ -84,7 +84,9 @@ impl Serve {
         let interrupted = interruption()?;
         let state_dir = self.state_dir.map_or_else(locations::state_dir, Ok)?;
         let socket = self.socket.map_or_else(locations::socket, Ok)?;
-        let mut daemon = Daemon::start(Config::load(self.config.as_deref())?, &state_dir, &socket).await?;
+        let mut daemon =
+            Daemon::start(Config::load(self.config.or_else(locations::config).as_deref())?, &state_dir, &socket)
+                .await?;
         tracing::info!(socket = %socket.display(), state_dir = %state_dir.display(), "ready");
 
         let outcome = tokio::select! {

@@ -36,7 +36,7 @@ impl Denials {
     pub(super) fn record(&self, Refused { host, port, reason }: Refused) {
         let host = shorten(&host, 255);
         if self.may_log() {
-            tracing::info!(?host, port, %reason, "network denied");
+            tracing::info!(host = &*host, port, %reason, "network denied");
         }
         for log in self.subscribers.lock().iter().filter_map(Weak::upgrade) {
             let mut log = log.lock();

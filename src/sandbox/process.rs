@@ -91,7 +91,9 @@ impl Status {
         let os = io::Error::from_raw_os_error;
         Err(match failure {
             StartFailure::Enter(errno) => Error::provider(format_args!("start a process: {}", os(errno))),
-            StartFailure::Cwd(errno) => file_error(&exec.cwd, FileError::Os(errno)),
+            StartFailure::Cwd(errno) => {
+                file_error(&format!("the working directory {}", exec.cwd), FileError::Os(errno))
+            }
             StartFailure::Stdin(error) => file_error(exec.stdin_path.as_deref().unwrap_or_default(), error),
             StartFailure::Exec(errno) => {
                 let program = exec.program.words().first().map_or("", String::as_str);

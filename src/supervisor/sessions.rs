@@ -118,7 +118,7 @@ impl Supervisor {
         session.life.lock().await.permit = Some(self.permit_to_live(&session)?);
         self.store.save_session(&session.record()).await?;
         self.sessions.lock().insert(opening.key.clone(), session.clone());
-        tracing::info!(session = %session.id, org = %opening.key.org, conversation = ?&*opening.key.conversation, "session opened");
+        tracing::info!(session = %session.id, org = %opening.key.org, conversation = &*opening.key.conversation, "session opened");
         Ok((session, true))
     }
 

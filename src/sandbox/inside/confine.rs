@@ -1,6 +1,6 @@
 //! Users, capabilities, resource limits and Landlock.
 
-use std::io;
+use std::{fs, io, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use caps::{CapSet, Capability, CapsHashSet};
@@ -68,15 +68,25 @@ pub fn drop_capabilities() -> Result<()> {
     Ok(caps::set(None, CapSet::Permitted, &kept)?)
 }
 
-/// Confines writing to the scratch directories, whatever the mounts allow, and sets `no_new_privs`.
-/// Returns the ABI in force.
+/// Whatever the mounts allow, confines writing to the scratch directories, and executing to those and the image.
+/// Also sets `no_new_privs`. Returns the ABI in force.
 pub fn apply_landlock() -> Result<u8> {
     let everything = AccessFs::from_all(NEWEST_LANDLOCK);
     let existing_files = AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
-    let scratch = SCRATCH.iter().map(|dir| dir.path).chain(["/dev/shm"]);
-    let rules = [("/", AccessFs::from_read(NEWEST_LANDLOCK)), ("/dev", existing_files), ("/proc", existing_files)]
-        .into_iter()
-        .chain(scratch.map(|path| (path, everything & !(AccessFs::MakeChar | AccessFs::MakeBlock))));
+    let scratch = everything & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+    let mut rules: Vec<(PathBuf, _)> = vec![
+        ("/".into(), AccessFs::ReadFile | AccessFs::ReadDir),
+        ("/dev".into(), existing_files),
+        ("/dev/shm".into(), scratch & !AccessFs::Execute),
+        ("/proc".into(), existing_files),
+    ];
+    rules.extend(SCRATCH.iter().map(|dir| (dir.path.into(), scratch)));
+    for entry in fs::read_dir("/")? {
+        let path = entry?.path();
+        if !path.is_symlink() && !["/dev", "/proc", "/sys"].iter().any(|dir| path == *dir) {
+            rules.push((path, AccessFs::Execute.into()));
+        }
+    }
 
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)

@@ -1,0 +1,172 @@
+//! Nothing runs unconfined. Each test probes one layer with something that no other layer stops.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use crate::harness::*;
+
+/// Prints the errno of each raw system call, given as `number, arguments...`.
+fn errnos(calls: &[String]) -> String {
+    format!(
+        "python3 -c 'import ctypes as c, errno\nl = c.CDLL(None, use_errno=True)\nfor call in [{}]:\n  \
+         r = l.syscall(*[a if isinstance(a, bytes) else c.c_long(a) for a in call])\n  \
+         print(errno.errorcode[c.get_errno()] if r < 0 else \"ok\")'",
+        calls.iter().map(|call| format!("({call},)")).collect::<Vec<_>>().join(", ")
+    )
+}
+
+#[tokio::test]
+async fn each_session_has_seven_namespaces_of_its_own() {
+    let daemon = Daemon::start(ENABLED).await;
+    let (a, b) = (daemon.open("a").await, daemon.open("b").await);
+    for kind in ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"] {
+        let line = format!("readlink /proc/self/ns/{kind}");
+        let host = format!("{}\n", fs::read_link(format!("/proc/thread-self/ns/{kind}")).unwrap().display());
+        let (of_a, of_b) = (a.sh(&line).await, b.sh(&line).await);
+        assert!(of_a != host && of_b != host && of_a != of_b, "{kind}");
+        assert_eq!(a.sh(&line).await, of_a, "a session keeps its {kind} namespace");
+    }
+    assert_eq!(a.sh("set -- /proc/[0-9]*; echo $#; hostname").await, "2\nsandbox\n", "init and the shell");
+    assert_eq!(a.sh("grep -c '\\.\\.' /proc/self/cgroup; ip -o link show up | wc -l").await, "0\n1\n");
+}
+
+#[tokio::test]
+async fn the_files_of_the_host_and_of_other_sessions_are_out_of_sight() {
+    let daemon = Daemon::start(ENABLED).await;
+    let canary = daemon.path("canary");
+    fs::write(&canary, "canary").unwrap();
+    fs::set_permissions(daemon.dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let (a, b) = (daemon.open("a").await, daemon.open("b").await);
+    a.sh("for dir in /workspace ~ /tmp /var/tmp /dev/shm; do echo a >$dir/mine; done").await;
+
+    assert_eq!(b.sh("find /workspace ~ /tmp /var/tmp /dev/shm -mindepth 1").await, "");
+    for path in [canary.display().to_string(), format!("/proc/1/root{}", canary.display()), "/etc/shadow".into()] {
+        assert_ne!(a.run(&format!("cat {path}")).await.result().exit_code, Some(0), "{path}");
+    }
+    assert_eq!(
+        a.sh("find /dev -type b; ls -A /usr/local/etc /usr/local/src 2>/dev/null | grep -vc '^/\\|^$' || true").await,
+        "0\n"
+    );
+}
+
+#[tokio::test]
+async fn the_image_and_the_cgroups_are_mounted_read_only() {
+    let daemon = Daemon::start(ENABLED).await;
+    let writable = "awk '$6 ~ /^rw/ { print $5 }' /proc/self/mountinfo | grep -v '^/proc/' | sort | xargs";
+    assert_eq!(
+        daemon.open("c").await.sh(writable).await,
+        "/dev/pts /dev/shm /home/sandbox /proc /tmp /var/tmp /workspace\n"
+    );
+}
+
+#[tokio::test]
+async fn landlock_refuses_what_the_mounts_and_modes_allow() {
+    let daemon = Daemon::start(ENABLED).await;
+    let workspace = daemon.open("c").await;
+    workspace.sh("cp /bin/true /tmp && /tmp/true && cp /bin/true /dev/shm && test -x /dev/shm/true").await;
+    let refused = workspace.run("/dev/shm/true").await;
+    assert!(refused.stderr.contains("Permission denied"), "{:?}", refused.result());
+    let layers = workspace.get().await.unwrap().isolation;
+    assert!(layers.iter().any(|layer| layer.name == "landlock" && layer.level.starts_with("ABI ")));
+}
+
+#[tokio::test]
+async fn seccomp_refuses_calls_that_need_no_privilege() {
+    use libc::*;
+    let daemon = Daemon::start(ENABLED).await;
+    let cases = [
+        (format!("{SYS_getpid}"), "ok"),
+        (format!("{SYS_socket}, {AF_NETLINK}, {SOCK_RAW}, {NETLINK_ROUTE}"), "ok"),
+        (format!("{SYS_unshare}, {CLONE_FILES}"), "ok"),
+        (format!("{SYS_unshare}, {CLONE_NEWUSER}"), "EPERM"),
+        (format!("{SYS_clone}, {}, 0", CLONE_NEWUSER | CLONE_FS), "EPERM"),
+        (format!("{SYS_open_tree}, {AT_FDCWD}, b\"/\", 0"), "EPERM"),
+        (format!("{SYS_prlimit64}, 1, {RLIMIT_NOFILE}, 0, 0"), "EPERM"),
+        (format!("{SYS_ioctl}, 0, {}, 0", TIOCSTI | 1 << 32), "EPERM"),
+        (format!("{SYS_clone3}, 0, 0"), "ENOSYS"),
+        (format!("{SYS_io_uring_setup}, 1, 0"), "ENOSYS"),
+        (format!("{SYS_bpf}, 0, 0, 0"), "ENOSYS"),
+        (format!("{SYS_keyctl}, 0, -3, 1"), "ENOSYS"),
+        (format!("{SYS_finit_module}, 0, 0, 0"), "ENOSYS"),
+        (format!("{}, {CLONE_NEWUSER}", SYS_unshare | 0x4000_0000), "ENOSYS"),
+        (format!("{SYS_socket}, {AF_NETLINK}, {SOCK_RAW}, {NETLINK_NETFILTER}"), "EAFNOSUPPORT"),
+        (format!("{SYS_socket}, {AF_PACKET}, {SOCK_RAW}, 0"), "EAFNOSUPPORT"),
+    ];
+    let (calls, want): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+    assert_eq!(daemon.open("c").await.sh(&errnos(&calls)).await.lines().collect::<Vec<_>>(), want);
+}
+
+#[tokio::test]
+async fn a_command_starts_with_no_capability_and_nothing_of_the_hosts() {
+    let daemon = Daemon::start(ENABLED).await;
+    let workspace = daemon.open("c").await;
+    let argv = |words: &[&str]| Command { argv: words.iter().map(ToString::to_string).collect(), ..Default::default() };
+    let status = workspace.start(argv(&["cat", "/proc/self/status"])).await.end().await.stdout;
+    for field in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb", "SigBlk", "SigIgn"] {
+        assert!(status.contains(&format!("{field}:\t0000000000000000\n")), "{field} in {status}");
+    }
+    assert!(status.contains("NoNewPrivs:\t1\n") && status.contains("Uid:\t1000\t1000\t1000\t1000\n"), "{status}");
+    // The fourth is the listing's own.
+    assert_eq!(workspace.start(argv(&["ls", "/proc/self/fd"])).await.end().await.stdout, "0\n1\n2\n3\n");
+    assert!(!workspace.sh("env; cat /proc/*/environ 2>/dev/null; true").await.contains("canary-variable"));
+}
+
+#[tokio::test]
+async fn commands_reach_each_other_but_not_init() {
+    let daemon = Daemon::start(ENABLED).await;
+    let workspace = daemon.open("c").await;
+    let server = workspace.sh("sleep 600 & echo $!").await;
+    workspace.sh(&format!("cat /proc/{0}/environ >/dev/null && kill {0}", server.trim())).await;
+
+    let seize = errnos(&[format!("{}, {}, 1, 0, 0", libc::SYS_ptrace, libc::PTRACE_SEIZE)]);
+    assert_eq!(workspace.sh(&seize).await, "EPERM\n");
+    workspace.run("kill -KILL 1; kill -STOP 1; kill -KILL -1").await;
+    assert_eq!(workspace.sh("ls /proc/1/fd 2>/dev/null; echo alive").await, "alive\n");
+}
+
+#[tokio::test]
+async fn seen_from_the_host_a_command_is_an_unprivileged_user_in_a_cgroup_beneath_the_daemons() {
+    let daemon = Daemon::start(ENABLED).await;
+    let _running = [daemon.open("a").await.occupy().await, daemon.open("b").await.occupy().await];
+    let sleepers =
+        || daemon.descendants().into_iter().filter(|&pid| status_field(pid, "Name") == "sleep").collect::<Vec<_>>();
+    until("both sleep", async || sleepers().len() == 2).await;
+
+    let uids: Vec<_> = sleepers().into_iter().map(|pid| status_field(pid, "Uid")).collect();
+    assert!(uids.iter().all(|uid| !uid.starts_with("0\t")), "{uids:?}");
+    assert_eq!(uids[0] != uids[1], is_root(), "only a root daemon has ranges to give");
+
+    let group_of = |pid: i32| {
+        let table = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+        let row = table.lines().find(|row| row.contains(":memory:")).or(table.lines().last()).unwrap();
+        row.rsplit(':').next().unwrap().trim_end_matches("/daemon").to_owned()
+    };
+    let (own, command) = (group_of(daemon.pid()), group_of(sleepers()[0]));
+    assert!(command.starts_with(&own) && command.contains("/work/"), "{command} is not beneath {own}");
+}
+
+#[tokio::test]
+async fn a_host_that_lacks_a_layer_is_refused_with_the_fix() {
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    let cases = [
+        (libc::SYS_landlock_create_ruleset, "landlock: ", "lsm="),
+        (libc::SYS_seccomp, "seccomp: ", "CONFIG_SECCOMP_FILTER"),
+        (libc::SYS_pivot_root, "mounts: pivot_root", "Linux 5.19"),
+    ];
+    for (missing, cause, fix) in cases {
+        let dir = tempfile::tempdir().unwrap();
+        let mut serve = daemon_command();
+        serve.args(["serve", "--state-dir", "state", "--socket", "socket"]).current_dir(dir.path());
+        // The daemon inherits a filter from the thread that starts it, under which the kernel seems to lack the call.
+        let started = std::thread::spawn(move || {
+            let (lacking, arch) =
+                (SeccompAction::Errno(libc::ENOSYS as u32), std::env::consts::ARCH.try_into().unwrap());
+            let filter =
+                SeccompFilter::new([(missing, Vec::new())].into(), SeccompAction::Allow, lacking, arch).unwrap();
+            seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+            tokio::runtime::Runtime::new().unwrap().block_on(run_program(serve, ""))
+        });
+        let printed = started.join().unwrap();
+        assert!(printed.code == 1 && printed.stderr.contains(cause) && printed.stderr.contains(fix), "{printed:?}");
+        assert!(!dir.path().join("socket").exists() && !dir.path().join("state/cgroups").exists());
+    }
+}
