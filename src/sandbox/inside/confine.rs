@@ -83,7 +83,7 @@ pub fn apply_landlock() -> Result<u8> {
     rules.extend(SCRATCH.iter().map(|dir| (dir.path.into(), scratch)));
     for entry in fs::read_dir("/")? {
         let path = entry?.path();
-        if !path.is_symlink() && !["/dev", "/proc", "/sys"].iter().any(|dir| path == *dir) {
+        if !path.is_symlink() && !["/dev", "/proc", "/sys"].map(PathBuf::from).contains(&path) {
             rules.push((path, AccessFs::Execute.into()));
         }
     }
