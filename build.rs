@@ -8,6 +8,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut compiler = protox::Compiler::new(["proto"])?;
     compiler.include_imports(true).include_source_info(true).open_files([
+        "sandboxd/v1/admin.proto",
         "sandboxd/v1/sandbox.proto",
         "sandboxd/v1/tool_calls.proto",
         // Lets a client that has only reflection decode the details of an error.

@@ -4,8 +4,9 @@ use std::{str::FromStr, time::Duration};
 
 use crate::{
     model::*,
+    policy::Host,
     proto,
-    supervisor::{Part, Target},
+    supervisor::{Caller, Part, Target},
 };
 
 const MAX_PAGE: usize = 1000;
@@ -19,14 +20,15 @@ pub fn name(text: &str) -> Result<Name> {
     Ok(optional(text)?.unwrap_or_default())
 }
 
-pub fn key(org: &str, conversation: &str) -> Result<SessionKey> {
-    Ok(SessionKey { org: name(org)?, conversation: conversation.parse()? })
+pub fn key(caller: &Caller, org: &str, conversation: &str) -> Result<SessionKey> {
+    Ok(SessionKey { org: caller.org(optional(org)?)?, conversation: conversation.parse()? })
 }
 
-pub fn target(session: Option<proto::SessionRef>, request_id: &str) -> Result<Target> {
+pub fn target(caller: Caller, session: Option<proto::SessionRef>, request_id: &str) -> Result<Target> {
     let session = session.ok_or_else(|| Error::invalid("the request needs a session"))?;
     Ok(Target {
-        key: key(&session.org, &session.conversation)?,
+        key: key(&caller, &session.org, &session.conversation)?,
+        caller,
         generation: Some(session.generation).filter(|&generation| generation != 0),
         request_id: optional(request_id)?,
     })
@@ -34,7 +36,25 @@ pub fn target(session: Option<proto::SessionRef>, request_id: &str) -> Result<Ta
 
 pub fn page(size: u32, token: &str) -> Result<Page> {
     let before = optional(token).map_err(|_| bad_token())?;
-    Ok(Page { size: if size == 0 { 100 } else { MAX_PAGE.min(size as usize) }, before })
+    Ok(Page { size: page_size(size), before })
+}
+
+pub fn page_size(asked: u32) -> usize {
+    if asked == 0 { 100 } else { MAX_PAGE.min(asked as usize) }
+}
+
+/// A page token that is a number.
+pub fn position<T: FromStr>(token: &str) -> Result<Option<T>> {
+    (!token.is_empty()).then(|| token.parse().map_err(|_| bad_token())).transpose()
+}
+
+pub fn span(span: Option<prost_types::Duration>) -> Result<Option<Duration>> {
+    span.map(Duration::try_from).transpose().map_err(|_| Error::invalid("a length of time must be positive"))
+}
+
+pub fn host(text: &str) -> Result<(Host, u16)> {
+    let with_port = text.rsplit_once(':').and_then(|(host, port)| Some((host.parse().ok()?, port.parse().ok()?)));
+    text.parse().map(|host| (host, 443)).or_else(|problem| with_port.ok_or_else(|| Error::invalid(problem)))
 }
 
 pub fn bad_token() -> Error {
@@ -62,12 +82,11 @@ pub fn command(command: Option<proto::Command>, has_stdin: bool) -> Result<Comma
         Some(_) if has_stdin => return Err(Error::invalid("a command has stdin or a stdin_path, not both")),
         path => path.map_or(Stdin::Null, Stdin::File),
     };
-    let timeout = command.timeout.map(Duration::try_from).transpose();
     Ok(Command {
         program,
         cwd: command.cwd.parse()?,
         env: command.env.into_iter().collect(),
-        timeout: timeout.map_err(|_| Error::invalid("a timeout must be positive"))?,
+        timeout: span(command.timeout)?,
         stdin,
         reason: command.reason,
     })

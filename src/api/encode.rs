@@ -7,6 +7,7 @@ use prost::Message;
 use super::status;
 use crate::{
     model::*,
+    policy::Mode,
     proto::{self, call_event},
     supervisor::{Event, SessionView},
 };
@@ -40,7 +41,10 @@ same_variants! {
     Limit => Limit: Timeout Memory Cpu Processes Disk Output Connections;
     DenialReason => DenialReason: NotAllowed Denied PrivateAddress SniMismatch HostMismatch Malformed TooManyConnections;
     FileKind => FileKind: File Directory Symlink Other Missing;
-    FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview;
+    FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview Credential;
+    Role => Role: Runtime Approver Operator Admin;
+    ImageState => ImageState: Unapproved Approved Retired;
+    Mode => Mode: Enabled Confirm Disabled;
     Stream => OutputStream: Stdout Stderr;
 }
 
@@ -93,6 +97,7 @@ impl From<&ProfileSummary> for proto::Profile {
         Self {
             name: profile.name.to_string(),
             image: profile.image.clone(),
+            image_digest: profile.image_digest.clone(),
             limits: Some(proto::Limits {
                 command_timeout: span(limits.command_timeout),
                 max_command_timeout: span(limits.max_command_timeout),
@@ -137,7 +142,10 @@ pub fn call_from(call: &ToolCall, first: usize) -> proto::ToolCall {
         error: call.error.as_ref().map(status::in_record),
         rule: call.rule.clone(),
         command: call.request.command().map(Into::into),
-        path: text(call.request.path()),
+        path: match &call.request {
+            Request::ReadArtifact(id) => id.to_string(),
+            other => text(other.path()),
+        },
         review: call.review.as_ref().map(|review| proto::Review {
             digest: review.digest.to_string(),
             expire_time: time(review.expires_at),
@@ -158,6 +166,15 @@ pub fn call_from(call: &ToolCall, first: usize) -> proto::ToolCall {
         create_time: time(call.created_at),
         start_time: call.started_at.and_then(time),
         finish_time: call.finished_at.and_then(time),
+        principal: call.principal.clone(),
+        queued_by: text(call.queued_by.as_ref()),
+        credentials: call
+            .credentials
+            .iter()
+            .cloned()
+            .map(|Credential { kind, place }| proto::Credential { kind, place })
+            .collect(),
+        published: all(&call.published),
     }
 }
 
@@ -213,6 +230,30 @@ impl From<&CommandResult> for proto::CommandResult {
             limits_hit: result.limits_hit.iter().map(|&limit| limit.into()).collect(),
             denials: result.denials.iter().cloned().map(denial).collect(),
             left_running: all(&result.left_running),
+        }
+    }
+}
+
+impl From<&Publication> for proto::PublishResult {
+    fn from(Publication { path, artifact, error, .. }: &Publication) -> Self {
+        Self {
+            path: path.clone(),
+            artifact: artifact.as_ref().map(Into::into),
+            error: error.as_ref().map(status::in_record),
+        }
+    }
+}
+
+impl From<&Artifact> for proto::Artifact {
+    fn from(artifact: &Artifact) -> Self {
+        Self {
+            id: artifact.id.to_string(),
+            path: artifact.path.clone(),
+            size: artifact.size,
+            sha256: artifact.sha256.to_string(),
+            media_type: artifact.media_type.clone(),
+            call_id: artifact.call_id.to_string(),
+            create_time: time(artifact.created_at),
         }
     }
 }

@@ -1,12 +1,12 @@
 //! The Sandbox service.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use async_stream::try_stream;
-use futures::{StreamExt, TryStreamExt, stream::iter};
+use futures::{Stream, StreamExt, TryStreamExt, stream::iter};
 use tonic::{Request, Streaming};
 
-use super::{Api, Items, Reply, decode, encode, reply, stream};
+use super::{Api, Items, Reply, auth::enter, decode, encode, reply, stream};
 use crate::{
     model::{self, Digest, Error, Outcome, ReadRequest, SessionFilter, SessionState, Timestamp},
     proto::{self, *},
@@ -20,34 +20,42 @@ const MAX_REPORTED: usize = 5000;
 #[tonic::async_trait]
 impl sandbox_server::Sandbox for Api {
     type ReadFileStream = Items<ReadFileResponse>;
+    type ReadArtifactStream = Items<ReadFileResponse>;
     type RunCommandStream = Items<CallEvent>;
 
     async fn open_session(&self, request: Request<OpenSessionRequest>) -> Reply<Session> {
-        let (_caller, request) = self.enter(request).await?;
+        let (caller, request) = enter(request)?;
         let opening = Opening {
-            key: decode::key(&request.org, &request.conversation)?,
+            key: decode::key(&caller, &request.org, &request.conversation)?,
             user: decode::name(&request.user)?,
             agent: decode::name(&request.agent)?,
             profile: decode::optional(&request.profile)?,
             scope: decode::optional(&request.scope)?,
+            report: request.agent_report.map(|AgentReport { owner, purpose, prompt_digest }| model::AgentReport {
+                owner,
+                purpose,
+                prompt_digest,
+            }),
+            caller,
         };
         reply(self.0.open_session(opening).await?)
     }
 
     async fn get_session(&self, request: Request<GetSessionRequest>) -> Reply<Session> {
-        let (_caller, request) = self.enter(request).await?;
-        reply(self.0.get_session(&decode::key(&request.org, &request.conversation)?).await?)
+        let (caller, request) = enter(request)?;
+        reply(self.0.get_session(&caller, &decode::key(&caller, &request.org, &request.conversation)?).await?)
     }
 
     async fn list_sessions(&self, request: Request<ListSessionsRequest>) -> Reply<ListSessionsResponse> {
-        let (_caller, request) = self.enter(request).await?;
+        let (caller, request) = enter(request)?;
         let filter = SessionFilter {
             org: decode::optional(&request.org)?,
             user: decode::optional(&request.user)?,
             state: decode::variant::<SessionState, proto::SessionState>(request.state)?,
+            ..SessionFilter::default()
         };
         let page = decode::page(request.page_size.min(250), &request.page_token)?;
-        let (sessions, more) = self.0.list_sessions(&filter, &page).await?;
+        let (sessions, more) = self.0.list_sessions(&caller, filter, &page).await?;
         reply(ListSessionsResponse {
             next_page_token: encode::text(sessions.last().filter(|_| more).map(|last| &last.record.id)),
             sessions: sessions.into_iter().map(Into::into).collect(),
@@ -56,9 +64,9 @@ impl sandbox_server::Sandbox for Api {
     }
 
     async fn stage_files(&self, request: Request<Streaming<StageFilesRequest>>) -> Reply<StageFilesResponse> {
-        let (_caller, mut messages) = self.enter(request).await?;
+        let (caller, mut messages) = enter(request)?;
         let mut message = next(&mut messages).await?;
-        let target = decode::target(message.session.take(), &message.request_id)?;
+        let target = decode::target(caller, message.session.take(), &message.request_id)?;
         let parts = try_stream! {
             loop {
                 yield message.parts.into_iter().map(decode::part).collect::<model::Result<Vec<_>>>()?;
@@ -72,22 +80,16 @@ impl sandbox_server::Sandbox for Api {
     }
 
     async fn read_file(&self, request: Request<ReadFileRequest>) -> Reply<Self::ReadFileStream> {
-        let (_caller, request) = self.enter(request).await?;
-        let target = decode::target(request.session, &request.request_id)?;
+        let (caller, request) = enter(request)?;
+        let target = decode::target(caller, request.session, &request.request_id)?;
         let asked = ReadRequest { path: request.path.parse()?, offset: request.offset, length: request.length };
-        let (call, content) = self.0.read_file(target, asked).await?;
-        let first = ReadFileResponse { call: Some((&*call).into()), ..Default::default() };
-        let rest = iter(content).flatten().map_ok(|piece| match piece {
-            Piece::Data(data) => ReadFileResponse { data, ..Default::default() },
-            Piece::End(digest) => ReadFileResponse { sha256: digest.to_string(), ..Default::default() },
-        });
-        stream(iter([Ok(first)]).chain(rest))
+        download(self.0.read_file(target, asked).await?)
     }
 
     async fn list_files(&self, request: Request<ListFilesRequest>) -> Reply<ListFilesResponse> {
-        let (_caller, request) = self.enter(request).await?;
+        let (caller, request) = enter(request)?;
         let listing = decode::listing(&request)?;
-        let call = self.0.list_files(decode::target(request.session, &request.request_id)?, listing).await?;
+        let call = self.0.list_files(decode::target(caller, request.session, &request.request_id)?, listing).await?;
         reply(ListFilesResponse {
             call: Some(encode::call_from(&call, call.file_count)),
             files: encode::all(call.files.iter()),
@@ -96,8 +98,8 @@ impl sandbox_server::Sandbox for Api {
     }
 
     async fn run_command(&self, request: Request<RunCommandRequest>) -> Reply<Self::RunCommandStream> {
-        let (_caller, request) = self.enter(request).await?;
-        let target = decode::target(request.session, &request.request_id)?;
+        let (caller, request) = enter(request)?;
+        let target = decode::target(caller, request.session, &request.request_id)?;
         let command = decode::command(request.command, request.stdin.is_some())?;
         let offsets = [request.stdout_offset, request.stderr_offset];
         let events = self.0.run_command(target, command, request.stdin, offsets).await?;
@@ -110,9 +112,35 @@ impl sandbox_server::Sandbox for Api {
         }))
     }
 
+    async fn publish_files(&self, request: Request<PublishFilesRequest>) -> Reply<PublishFilesResponse> {
+        let (caller, request) = enter(request)?;
+        let target = decode::target(caller, request.session, &request.request_id)?;
+        let paths = request.paths.iter().map(|path| path.parse()).collect::<Result<_, _>>()?;
+        reply(PublishFilesResponse { call: Some((&*self.0.publish_files(target, paths).await?).into()) })
+    }
+
+    async fn list_artifacts(&self, request: Request<ListArtifactsRequest>) -> Reply<ListArtifactsResponse> {
+        let (caller, request) = enter(request)?;
+        let target = decode::target(caller, request.session, &request.request_id)?;
+        let call =
+            self.0.list_artifacts(target, decode::page(request.page_size.min(100), &request.page_token)?).await?;
+        reply(ListArtifactsResponse {
+            call: Some((&*call).into()),
+            artifacts: encode::all(&call.artifacts),
+            next_page_token: encode::text(call.next_page.as_deref().map(String::from_utf8_lossy)),
+        })
+    }
+
+    async fn read_artifact(&self, request: Request<ReadArtifactRequest>) -> Reply<Self::ReadArtifactStream> {
+        let (caller, request) = enter(request)?;
+        let target = decode::target(caller, request.session, &request.request_id)?;
+        download(self.0.read_artifact(target, request.id.parse()?).await?)
+    }
+
     async fn reset_workspace(&self, request: Request<ResetWorkspaceRequest>) -> Reply<ResetWorkspaceResponse> {
-        let (_caller, request) = self.enter(request).await?;
-        let (call, session) = self.0.reset_workspace(decode::target(request.session, &request.request_id)?).await?;
+        let (caller, request) = enter(request)?;
+        let (call, session) =
+            self.0.reset_workspace(decode::target(caller, request.session, &request.request_id)?).await?;
         reply(ResetWorkspaceResponse { call: Some((&*call).into()), session: Some(session.into()) })
     }
 
@@ -120,17 +148,18 @@ impl sandbox_server::Sandbox for Api {
         &self,
         request: Request<DeleteConversationRequest>,
     ) -> Reply<DeleteConversationResponse> {
-        let (_caller, request) = self.enter(request).await?;
-        let key = decode::key(&request.org, &request.conversation)?;
-        reply(DeleteConversationResponse { existed: self.0.delete_conversation(key, request.purge).await? })
+        let (caller, request) = enter(request)?;
+        let key = decode::key(&caller, &request.org, &request.conversation)?;
+        reply(DeleteConversationResponse { existed: self.0.delete_conversation(caller, key, request.purge).await? })
     }
 
     async fn reconcile(&self, request: Request<Streaming<ReconcileRequest>>) -> Reply<ReconcileResponse> {
-        let (_caller, mut messages) = self.enter(request).await?;
+        let (caller, mut messages) = enter(request)?;
         let mut message = next(&mut messages).await?;
         let as_of = message.as_of.ok_or_else(|| Error::invalid("as_of is missing; take it from ListSessions"))?;
         let mut asked = Reconciliation {
-            org: decode::name(&message.org)?,
+            org: caller.org(decode::optional(&message.org)?)?,
+            caller,
             scope: decode::name(&message.scope)?,
             as_of: decode::time(as_of),
             live: HashSet::new(),
@@ -158,6 +187,17 @@ impl sandbox_server::Sandbox for Api {
             restored_count: changed.restored.len() as u32,
         })
     }
+}
+
+fn download(
+    (call, content): (Arc<model::ToolCall>, Option<impl Stream<Item = model::Result<Piece>> + Send + 'static>),
+) -> Reply<Items<ReadFileResponse>> {
+    let first = ReadFileResponse { call: Some((&*call).into()), ..Default::default() };
+    let rest = iter(content).flatten().map_ok(|piece| match piece {
+        Piece::Data(data) => ReadFileResponse { data, ..Default::default() },
+        Piece::End(digest) => ReadFileResponse { sha256: digest.to_string(), ..Default::default() },
+    });
+    stream(iter([Ok(first)]).chain(rest))
 }
 
 /// The next message of a stream that has not yet said that it is complete.

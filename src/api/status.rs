@@ -34,13 +34,17 @@ fn code(reason: Reason) -> Code {
     match reason {
         InvalidArgument => Code::InvalidArgument,
         Unauthenticated => Code::Unauthenticated,
-        SessionNotFound | CallNotFound | FileNotFound | CommandNotFound => Code::NotFound,
+        UnknownRpc => Code::Unimplemented,
+        AuditBroken => Code::DataLoss,
+        NotFound | SessionNotFound | CallNotFound | FileNotFound | CommandNotFound => Code::NotFound,
         RequestIdReused => Code::AlreadyExists,
-        FunctionDisabled | Rejected | FileAccessDenied => Code::PermissionDenied,
+        PermissionDenied | AgentNotAllowed | CredentialDetected | FunctionDisabled | Rejected | FileAccessDenied => {
+            Code::PermissionDenied
+        }
         SessionMismatch | SessionRetired | ConversationDeleted | WorkspaceReset | AlreadyDecided | IsADirectory
-        | NotADirectory | NotARegularFile | ApprovalExpired => Code::FailedPrecondition,
-        ReviewChanged | FileChanged | Interrupted | Cancelled => Code::Aborted,
+        | NotADirectory | NotARegularFile | ApprovalExpired | ImageNotApproved => Code::FailedPrecondition,
+        ReviewChanged | FileChanged | Interrupted | Cancelled | PartialPublish => Code::Aborted,
         ConcurrencyLimit | TransferLimit | DiskLimit => Code::ResourceExhausted,
-        ProviderError => Code::Unavailable,
+        ProviderError | Draining => Code::Unavailable,
     }
 }

@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use tonic::Request;
 
-use super::{Api, Items, Reply, decode, encode, reply, stream};
+use super::{Api, Items, Reply, auth::enter, decode, encode, reply, stream};
 use crate::{
     model::{self, CallFilter},
     proto::*,
@@ -16,16 +16,13 @@ impl tool_calls_server::ToolCalls for Api {
     type ReadReviewFileStream = Items<ReadReviewFileResponse>;
 
     async fn get_tool_call(&self, request: Request<GetToolCallRequest>) -> Reply<ToolCall> {
-        let (_caller, request) = self.enter(request).await?;
-        let first = match request.file_page_token.as_str() {
-            "" => 0,
-            token => token.parse().map_err(|_| decode::bad_token())?,
-        };
-        reply(encode::call_from(&*self.0.get_call(&request.id.parse()?).await?, first))
+        let (caller, request) = enter(request)?;
+        let first = decode::position(&request.file_page_token)?.unwrap_or(0);
+        reply(encode::call_from(&*self.0.get_call(&caller, &request.id.parse()?).await?, first))
     }
 
     async fn list_tool_calls(&self, request: Request<ListToolCallsRequest>) -> Reply<ListToolCallsResponse> {
-        let (_caller, request) = self.enter(request).await?;
+        let (caller, request) = enter(request)?;
         let filter = CallFilter {
             org: decode::optional(&request.org)?,
             conversation: decode::optional(&request.conversation)?,
@@ -36,8 +33,10 @@ impl tool_calls_server::ToolCalls for Api {
             outcome: decode::variant::<model::Outcome, Outcome>(request.outcome)?,
             since: request.since.map(decode::time),
             until: request.until.map(decode::time),
+            ..CallFilter::default()
         };
-        let (calls, more) = self.0.list_calls(&filter, &decode::page(request.page_size, &request.page_token)?).await?;
+        let (calls, more) =
+            self.0.list_calls(&caller, filter, &decode::page(request.page_size, &request.page_token)?).await?;
         reply(ListToolCallsResponse {
             next_page_token: encode::text(calls.last().filter(|_| more).map(|last| &last.id)),
             calls: encode::all(&calls),
@@ -45,34 +44,36 @@ impl tool_calls_server::ToolCalls for Api {
     }
 
     async fn watch_tool_call(&self, request: Request<WatchToolCallRequest>) -> Reply<Self::WatchToolCallStream> {
-        let (_caller, request) = self.enter(request).await?;
-        let events = self.0.watch_call(&request.id.parse()?, [request.stdout_offset, request.stderr_offset]).await?;
+        let (caller, request) = enter(request)?;
+        let events =
+            self.0.watch_call(&caller, &request.id.parse()?, [request.stdout_offset, request.stderr_offset]).await?;
         stream(events.map_ok(Into::into))
     }
 
     async fn watch_pending(&self, request: Request<WatchPendingRequest>) -> Reply<Self::WatchPendingStream> {
-        let (_caller, request) = self.enter(request).await?;
-        stream(self.0.watch_pending(decode::optional(&request.org)?).map_ok(|call| (&*call).into()))
+        let (caller, request) = enter(request)?;
+        let org = caller.org_filter(decode::optional(&request.org)?)?;
+        stream(self.0.watch_pending(caller, org).map_ok(|call| (&*call).into()))
     }
 
     async fn read_review_file(&self, request: Request<ReadReviewFileRequest>) -> Reply<Self::ReadReviewFileStream> {
-        let (_caller, request) = self.enter(request).await?;
-        let content = self.0.read_review_file(&request.id.parse()?, decode::optional(&request.path)?).await?;
+        let (caller, request) = enter(request)?;
+        let content = self.0.read_review_file(&caller, &request.id.parse()?, decode::optional(&request.path)?).await?;
         stream(content.map_ok(|data| ReadReviewFileResponse { data }))
     }
 
     async fn approve_tool_call(&self, request: Request<ApproveToolCallRequest>) -> Reply<ToolCall> {
-        let (caller, request) = self.enter(request).await?;
+        let (caller, request) = enter(request)?;
         reply(&*self.0.approve(&caller, request.id.parse()?, request.digest.parse()?).await?)
     }
 
     async fn reject_tool_call(&self, request: Request<RejectToolCallRequest>) -> Reply<ToolCall> {
-        let (caller, request) = self.enter(request).await?;
+        let (caller, request) = enter(request)?;
         reply(&*self.0.reject(&caller, request.id.parse()?, request.reason).await?)
     }
 
     async fn cancel_tool_call(&self, request: Request<CancelToolCallRequest>) -> Reply<ToolCall> {
-        let (caller, request) = self.enter(request).await?;
+        let (caller, request) = enter(request)?;
         reply(&*self.0.cancel(&caller, &request.id.parse()?).await?)
     }
 }

@@ -8,7 +8,11 @@ use std::{
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use super::{Global, client::Client, json, print, report, review};
+use super::{
+    Global,
+    client::{Client, pages},
+    json, print, report, review,
+};
 use crate::proto::{call_event::Event, *};
 
 #[derive(Subcommand)]
@@ -103,7 +107,8 @@ impl Calls {
 
 impl Filter {
     async fn list(self, client: &Client, as_json: bool) -> Result<()> {
-        let mut request = ListToolCallsRequest {
+        let request = ListToolCallsRequest {
+            page_size: self.limit.min(1000) as u32,
             org: self.org.unwrap_or_default(),
             conversation: self.conversation.unwrap_or_default(),
             user: self.user.unwrap_or_default(),
@@ -115,23 +120,19 @@ impl Filter {
             until: self.until.map(Into::into),
             ..Default::default()
         };
-        let mut calls = Vec::new();
-        while calls.len() < self.limit {
-            request.page_size = (self.limit - calls.len()).min(1000) as u32;
-            let page = client.calls().list_tool_calls(request.clone()).await?.into_inner();
-            calls.extend(page.calls);
-            request.page_token = page.next_page_token;
-            if request.page_token.is_empty() {
-                break;
-            }
-        }
-        if !request.page_token.is_empty() {
-            print::note(format_args!("these are the newest {}; raise --limit for more", calls.len()));
-        }
+        let calls = pages(self.limit, async |page_token| {
+            let page = client
+                .calls()
+                .list_tool_calls(ListToolCallsRequest { page_token, ..request.clone() })
+                .await?
+                .into_inner();
+            Ok((page.calls, page.next_page_token))
+        })
+        .await?;
         print::listing(
             as_json,
             &calls,
-            ["ID", "MADE", "CONVERSATION", "USER", "FUNCTION", "STATUS", "REQUEST"],
+            ["ID", "MADE", "CONVERSATION", "USER", "FUNCTION", "STATUS", "RULE", "DECIDED BY", "REQUEST"],
             |call| {
                 let ToolCall { id, conversation, user, function, .. } = call.clone();
                 [
@@ -141,6 +142,8 @@ impl Filter {
                     user,
                     function,
                     report::status(call),
+                    call.rule.clone(),
+                    call.decision.as_ref().map(|it| it.principal.clone()).unwrap_or_default(),
                     report::gist(call),
                 ]
             },

@@ -2,13 +2,19 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use tonic::transport::{Channel, Endpoint};
 
-use super::{Global, failure::Failure, locations, print};
-use crate::proto::{call_event::Event, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient, *};
+use super::{
+    Global,
+    failure::Failure,
+    link::{self, Link},
+    print,
+};
+use crate::proto::{
+    admin_client::AdminClient, call_event::Event, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient, *,
+};
 
 #[derive(Clone)]
-pub struct Client(Channel);
+pub struct Client(pub Link);
 
 /// Which conversation, and for whom.
 #[derive(Args)]
@@ -16,8 +22,9 @@ pub struct Conversation {
     /// The conversation whose workspace to use; its session is opened if need be
     #[arg(short, long, value_name = "ID", required = true)]
     pub conversation: Option<String>,
-    #[arg(long, default_value = "default")]
-    pub org: String,
+    /// [default: the token's, or "default"]
+    #[arg(long)]
+    pub org: Option<String>,
     #[arg(long, default_value = "default")]
     pub user: String,
     #[arg(long, default_value = "default")]
@@ -30,6 +37,20 @@ pub struct Conversation {
     pub scope: Option<String>,
 }
 
+/// An organization, where the token does not imply one.
+#[derive(Args)]
+pub struct Org {
+    /// [default: the token's; without one, all in a listing and "default" elsewhere]
+    #[arg(long)]
+    org: Option<String>,
+}
+
+impl Org {
+    pub fn name(&self) -> String {
+        self.org.clone().unwrap_or_default()
+    }
+}
+
 /// An open session, at the generation that it had then.
 #[derive(Clone)]
 pub struct Workspace {
@@ -39,28 +60,30 @@ pub struct Workspace {
 
 impl Client {
     pub async fn connect(global: &Global) -> Result<Self> {
-        let addr = global.addr.clone().unwrap_or_else(locations::default_addr);
-        ensure!(addr.starts_with("unix:"), "the address {addr:?} must start with unix:");
-        let connected = Endpoint::from_shared(addr.clone())?.connect().await;
-        connected.map(Self).map_err(|error| Failure::no_daemon(&addr, anyhow::Error::from(error).root_cause()).into())
+        Ok(Self(link::open(global, link::token("SANDBOXD_TOKEN")).await?))
     }
 
-    pub fn sandbox(&self) -> SandboxClient<Channel> {
+    pub fn sandbox(&self) -> SandboxClient<Link> {
         SandboxClient::new(self.0.clone())
     }
 
-    pub fn calls(&self) -> ToolCallsClient<Channel> {
+    pub fn calls(&self) -> ToolCallsClient<Link> {
         ToolCallsClient::new(self.0.clone())
+    }
+
+    pub fn admin(&self) -> AdminClient<Link> {
+        AdminClient::new(self.0.clone())
     }
 
     pub async fn open(&self, whose: &Conversation) -> Result<Workspace> {
         let request = OpenSessionRequest {
-            org: whose.org.clone(),
+            org: whose.org.clone().unwrap_or_default(),
             conversation: whose.conversation.clone().unwrap_or_else(|| "standalone".into()),
             user: whose.user.clone(),
             agent: whose.agent.clone(),
             profile: whose.profile.clone().unwrap_or_default(),
             scope: whose.scope.clone().unwrap_or_default(),
+            agent_report: None,
         };
         Ok(self.workspace(self.sandbox().open_session(request).await?.into_inner()))
     }
@@ -91,7 +114,9 @@ impl Client {
     pub async fn finished(&self, call: Option<ToolCall>) -> Result<ToolCall> {
         let mut call = call.context("the daemon's answer has no call")?;
         if call.state() != CallState::Finished {
-            print::waiting(&call);
+            if call.state() == CallState::Pending {
+                print::waiting(&call);
+            }
             let request = WatchToolCallRequest { id: call.id.clone(), ..Default::default() };
             let mut events = self.calls().watch_tool_call(request).await?.into_inner();
             while let Some(event) = events.message().await? {
@@ -105,6 +130,21 @@ impl Client {
             None => Ok(call),
         }
     }
+}
+
+/// The first `limit` items of a listing. `page` takes a page token, and gives that page with the next token.
+pub async fn pages<T>(limit: usize, mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>) -> Result<Vec<T>> {
+    let (mut items, mut token) = page(String::new()).await?;
+    while items.len() < limit && !token.is_empty() {
+        let (more, next) = page(token).await?;
+        items.extend(more);
+        token = next;
+    }
+    if items.len() > limit || !token.is_empty() {
+        print::note(format_args!("these are the newest {limit}; raise --limit for more"));
+        items.truncate(limit);
+    }
+    Ok(items)
 }
 
 pub fn new_request_id() -> String {

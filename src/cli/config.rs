@@ -6,8 +6,11 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Global, locations, print};
-use crate::config::{Config, TEMPLATE};
+use super::{Global, client::Client, locations, print};
+use crate::{
+    config::{Config, TEMPLATE},
+    proto::ReloadConfigRequest,
+};
 
 #[derive(Subcommand)]
 pub enum ConfigCommand {
@@ -21,11 +24,14 @@ pub enum ConfigCommand {
         /// [default: the one that `serve` would read]
         file: Option<PathBuf>,
     },
+    /// Have the daemon read its file again; an invalid one changes nothing
+    Reload,
 }
 
 impl ConfigCommand {
     pub async fn execute(self, global: &Global) -> Result<()> {
         let (file, done) = match self {
+            Self::Reload => return reload(global).await,
             Self::Init { file: None } if global.json => return print::json(&json!({ "text": TEMPLATE })),
             Self::Init { file: None } => return print::line(TEMPLATE.trim_end()),
             Self::Init { file: Some(file) } => {
@@ -44,4 +50,12 @@ impl ConfigCommand {
             false => print::line(format_args!("{} is {done}", file.display())),
         }
     }
+}
+
+async fn reload(global: &Global) -> Result<()> {
+    let answer = Client::connect(global).await?.admin().reload_config(ReloadConfigRequest {}).await?.into_inner();
+    let mut changes: Vec<_> = answer.changes.clone().into_iter().map(<[String; 2]>::from).collect();
+    changes.sort();
+    let text = if changes.is_empty() { "nothing has changed".into() } else { print::columns([""; 2], changes) };
+    print::outcome(global.json, &answer, text)
 }

@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
+use tonic::{Response, Status, Streaming};
 
 use super::{
     client::{Workspace, new_request_id},
@@ -32,6 +33,12 @@ pub struct Fetch {
     pub dest: Option<PathBuf>,
 }
 
+/// A file whose bytes are on their way.
+struct Download {
+    file: File,
+    messages: Streaming<ReadFileResponse>,
+}
+
 impl FromStr for Fetch {
     type Err = Infallible;
 
@@ -45,16 +52,20 @@ impl FromStr for Fetch {
 impl Workspace {
     pub async fn fetch(&self, Fetch { path, dest }: &Fetch) -> Result<Vec<File>> {
         let top: WorkspacePath = path.parse()?;
-        let name = Path::new(&*top).file_name().unwrap_or("workspace".as_ref());
-        let local = match dest {
-            Some(dest) if dest == "-" => return Ok(vec![self.read(&top, &mut io::stdout(), None).await?]),
-            Some(dest) if !dest.is_dir() && !dest.as_os_str().as_encoded_bytes().ends_with(b"/") => dest.clone(),
-            folder => folder.as_deref().unwrap_or(".".as_ref()).join(name),
-        };
+        let local = destination(&top, dest.as_deref());
         match self.save(&top, &local, None).await {
-            Err(error) if Failure::of(&error).reason == "IS_A_DIRECTORY" => self.save_folder(&top, &local).await,
+            Err(error) if Failure::of(&error).reason == "IS_A_DIRECTORY" && local != Path::new("-") => {
+                self.save_folder(&top, &local).await
+            }
             saved => Ok(vec![saved?]),
         }
+    }
+
+    pub async fn fetch_artifact(&self, id: String, dest: Option<&Path>) -> Result<File> {
+        let request = ReadArtifactRequest { session: self.session.clone(), request_id: new_request_id(), id };
+        let download = self.begin(async || self.client.sandbox().read_artifact(request.clone()).await).await?;
+        let local = destination(&download.file.path, dest);
+        download.save(&local, None).await
     }
 
     pub async fn list(&self, path: &str, recursive: bool) -> Result<Vec<File>> {
@@ -107,36 +118,52 @@ impl Workspace {
         saves.buffered(FILES_AT_ONCE).try_collect().await
     }
 
-    /// The local file is replaced only by a whole one.
     async fn save(&self, path: &str, local: &Path, progress: Option<&ProgressBar>) -> Result<File> {
+        let (session, request_id) = (self.session.clone(), new_request_id());
+        let request = ReadFileRequest { session, request_id, path: path.into(), ..Default::default() };
+        self.begin(async || self.client.sandbox().read_file(request.clone()).await).await?.save(local, progress).await
+    }
+
+    /// Sends the request, and again once it has been approved if it must be.
+    async fn begin(
+        &self,
+        send: impl AsyncFn() -> Result<Response<Streaming<ReadFileResponse>>, Status>,
+    ) -> Result<Download> {
+        loop {
+            let mut messages = send().await?.into_inner();
+            match messages.message().await?.and_then(|first| first.call) {
+                Some(mut call) if call.state() == CallState::Finished => {
+                    return Ok(Download { file: call.files.pop().unwrap_or_default(), messages });
+                }
+                pending => self.client.finished(pending).await?,
+            };
+        }
+    }
+}
+
+impl Download {
+    /// The local file is replaced only by a whole one.
+    async fn save(self, local: &Path, progress: Option<&ProgressBar>) -> Result<File> {
         let unwritable = || format!("write {}", local.display());
+        if local == "-" {
+            return self.copy(&mut io::stdout(), progress).await;
+        }
         // Such as /dev/null, which is to be written to and not replaced.
         if local.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-            return self.read(path, &mut fs::File::create(local).with_context(unwritable)?, progress).await;
+            return self.copy(&mut fs::File::create(local).with_context(unwritable)?, progress).await;
         }
         let folder = Path::new(".").join(local.parent().unwrap_or(local));
         fs::create_dir_all(&folder).with_context(unwritable)?;
         let mut partial = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
-        let file = self.read(path, &mut partial, progress).await?;
+        let file = self.copy(&mut partial, progress).await?;
         partial.as_file().set_permissions(Permissions::from_mode(file.mode & 0o755))?;
         partial.persist(local).with_context(unwritable)?;
         Ok(file)
     }
 
-    async fn read(&self, path: &str, sink: &mut impl Write, progress: Option<&ProgressBar>) -> Result<File> {
-        let (session, request_id) = (self.session.clone(), new_request_id());
-        let request = ReadFileRequest { session, request_id, path: path.into(), ..Default::default() };
-        let (mut file, mut messages) = loop {
-            let mut messages = self.client.sandbox().read_file(request.clone()).await?.into_inner();
-            match messages.message().await?.and_then(|first| first.call) {
-                Some(mut call) if call.state() == CallState::Finished => {
-                    break (call.files.pop().unwrap_or_default(), messages);
-                }
-                pending => self.client.finished(pending).await?,
-            };
-        };
-        let (progress, mut hasher) =
-            (progress.cloned().unwrap_or_else(|| print::progress(file.size)), Hasher::default());
+    async fn copy(self, sink: &mut impl Write, progress: Option<&ProgressBar>) -> Result<File> {
+        let (Self { mut file, mut messages }, mut hasher) = (self, Hasher::default());
+        let progress = progress.cloned().unwrap_or_else(|| print::progress(file.size));
         while let Some(message) = messages.message().await? {
             sink.write_all(&message.data)?;
             hasher.update(&message.data);
@@ -144,7 +171,15 @@ impl Workspace {
             file.sha256 = message.sha256;
         }
         sink.flush()?;
-        ensure!(hasher.finish().to_string() == file.sha256, "{path} arrived damaged");
+        ensure!(hasher.finish().to_string() == file.sha256, "{} arrived damaged", file.path);
         Ok(file)
+    }
+}
+
+/// `dest` itself, unless it is absent or a folder: then the file keeps its name.
+fn destination(path: &str, dest: Option<&Path>) -> PathBuf {
+    match dest {
+        Some(dest) if !dest.is_dir() && !dest.as_os_str().as_encoded_bytes().ends_with(b"/") => dest.into(),
+        folder => folder.unwrap_or(".".as_ref()).join(Path::new(path).file_name().unwrap_or("workspace".as_ref())),
     }
 }

@@ -49,7 +49,13 @@ impl Failure {
     /// For `run`, whose other codes are the command's.
     pub fn exit_code(&self) -> u8 {
         match self.reason.as_str() {
-            "REJECTED" | "APPROVAL_EXPIRED" | "REVIEW_CHANGED" | "FUNCTION_DISABLED" => REFUSED,
+            "REJECTED"
+            | "APPROVAL_EXPIRED"
+            | "REVIEW_CHANGED"
+            | "FUNCTION_DISABLED"
+            | "CREDENTIAL_DETECTED"
+            | "AGENT_NOT_ALLOWED"
+            | "IMAGE_NOT_APPROVED" => REFUSED,
             "COMMAND_NOT_FOUND" => NOT_FOUND,
             _ => OURS,
         }

@@ -75,7 +75,7 @@ impl Files {
     }
 }
 
-fn summarize(as_json: bool, verb: &str, files: &[File]) -> Result<()> {
+pub fn summarize(as_json: bool, verb: &str, files: &[File]) -> Result<()> {
     let size = print::size(files.iter().map(|file| file.size).sum());
     match files {
         _ if as_json => print::json(&json::list(files)),

@@ -1,12 +1,22 @@
-//! The command line. Every command but `serve` is a client of the API.
+//! The command line. Every command but `serve` and `doctor` is a client of the API.
 
+mod agents;
+mod artifacts;
+mod audit;
 mod calls;
 mod client;
 mod config;
+mod daemon;
+mod doctor;
 mod download;
+mod drain;
+mod explain;
 mod failure;
 mod files;
+mod generate;
+mod images;
 mod json;
+mod link;
 mod locations;
 mod print;
 mod report;
@@ -14,9 +24,11 @@ mod review;
 mod run;
 mod serve;
 mod sessions;
+mod tokens;
 mod upload;
+mod verify;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
@@ -36,9 +48,12 @@ struct Cli {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 struct Global {
-    /// The daemon: unix:PATH [default: this user's daemon, else the system's]
+    /// The daemon: unix:PATH or a URL. Its token is read from SANDBOXD_TOKEN [default: this user's, else the system's]
     #[arg(long, global = true, env = "SANDBOXD_ADDR")]
     addr: Option<String>,
+    /// The certificates to trust for https://, in PEM [default: the system's]
+    #[arg(long, global = true, env = "SANDBOXD_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -61,9 +76,37 @@ enum Command {
     /// List, reset, delete and reconcile sessions
     #[command(subcommand)]
     Sessions(sessions::Sessions),
-    /// Write and check the configuration file
+    /// Release workspace files as artifacts, after review
+    Publish(artifacts::Publish),
+    /// List and fetch published files
+    #[command(subcommand)]
+    Artifacts(artifacts::Artifacts),
+    /// Build, import, approve and retire images
+    #[command(subcommand)]
+    Images(images::Images),
+    /// Create, list and revoke tokens
+    #[command(subcommand)]
+    Tokens(tokens::Tokens),
+    /// List agents, and review those that have drifted
+    #[command(subcommand)]
+    Agents(agents::Agents),
+    /// Ask what the policy would do
+    #[command(subcommand)]
+    Policy(explain::Policy),
+    /// Read, check and export the audit log
+    #[command(subcommand)]
+    Audit(audit::Audit),
+    /// Write, check and reload the configuration file
     #[command(subcommand)]
     Config(config::ConfigCommand),
+    /// Refuse new work, and wait for running commands to finish
+    Drain(drain::Drain),
+    /// Build a throwaway session, to see whether this host can isolate
+    Doctor,
+    /// Try an agent's limits and policy through the live API
+    Verify(verify::Verify),
+    #[command(hide = true)]
+    Generate(generate::Generate),
 }
 
 /// The `sandboxd` program.
@@ -79,10 +122,16 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(global: Global, command: Command) -> Result<ExitCode> {
-    let is_daemon = matches!(&command, Command::Serve(_) | Command::Run(run::Run { standalone: true, .. }));
+    let is_daemon =
+        matches!(&command, Command::Serve(_) | Command::Doctor | Command::Run(run::Run { standalone: true, .. }));
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, and the other provider needs a larger toolchain"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let mut runtime = match is_daemon {
         true => {
-            serve::prepare_process()?;
+            daemon::prepare_process()?;
             tokio::runtime::Builder::new_multi_thread()
         }
         false => tokio::runtime::Builder::new_current_thread(),
@@ -91,6 +140,17 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Run(run) => return run.execute(&global).await,
+            Command::Doctor => return doctor::execute(&global).await,
+            Command::Verify(verify) => return verify.execute(&global).await,
+            Command::Publish(publish) => publish.execute(&global).await,
+            Command::Artifacts(artifacts) => artifacts.execute(&global).await,
+            Command::Images(images) => images.execute(&global).await,
+            Command::Tokens(tokens) => tokens.execute(&global).await,
+            Command::Agents(agents) => agents.execute(&global).await,
+            Command::Policy(policy) => policy.execute(&global).await,
+            Command::Audit(audit) => audit.execute(&global).await,
+            Command::Drain(drain) => drain.execute(&global).await,
+            Command::Generate(generate) => generate.execute(),
             Command::Serve(serve) => serve.execute(&global).await,
             Command::Files(files) => files.execute(&global).await,
             Command::Calls(calls) => calls.execute(&global).await,

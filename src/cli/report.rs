@@ -30,7 +30,8 @@ impl Sheet {
     }
 
     pub fn add_profile(&mut self, profile: &Profile) {
-        self.add("Image", format!("{} (profile {})", profile.image, profile.name));
+        let digest = Some(&*profile.image_digest).filter(|digest| *digest != profile.image).unwrap_or_default();
+        self.add("Image", format!("{} (profile {}) {digest}", profile.image, profile.name).trim_end());
         if let Some(limits) = profile.limits {
             let (memory, disk) = (size(limits.memory_bytes), size(limits.disk_bytes));
             self.add(
@@ -54,13 +55,16 @@ pub fn describe(call: &ToolCall) -> String {
     sheet.add("Call", format!("{} ({}, {})", call.id, call.function, status(call)));
     sheet.add("Asked by", format!("agent {} for user {} in organization {}", call.agent, call.user, call.org));
     sheet.add("Session", format!("{} (generation {})", call.conversation, call.generation));
-    sheet.add("Made", time(call.create_time));
+    sheet.add("Made", format!("{} by {}", time(call.create_time), call.principal));
+    sheet.add("Waits for", &call.queued_by);
     sheet.add("Rule", &call.rule);
     if let Some(review) = &call.review {
         review.profile.iter().for_each(|profile| sheet.add_profile(profile));
         review.background.iter().for_each(|it| sheet.add("Running", format!("{} {}", it.pid, it.command)));
     }
     sheet.add_lines("Files", &files(&call.files));
+    call.credentials.iter().for_each(|it| sheet.add("Credential", format!("{} in {}", it.kind, it.place)));
+    call.published.iter().filter_map(publication).for_each(|it| sheet.add("Publish", it));
     sheet.add("Path", &call.path);
     if let Some(command) = &call.command {
         let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
@@ -83,6 +87,12 @@ pub fn describe(call: &ToolCall) -> String {
         sheet.add("Error", format!("{} [{}]", error.message, error.reason));
     }
     sheet.text()
+}
+
+/// What became of a file, unless it still waits.
+pub fn publication(PublishResult { path, artifact, error }: &PublishResult) -> Option<String> {
+    let failure = error.clone().map(Failure::from).map(|it| format!("{path} is not published: {it} [{}]", it.reason));
+    artifact.as_ref().map(|it| format!("{path} is the artifact {}", it.id)).or(failure)
 }
 
 fn add_command(sheet: &mut Sheet, command: &Command, default_timeout: Option<prost_types::Duration>) {

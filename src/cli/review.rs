@@ -127,6 +127,10 @@ async fn preview(client: &Client, call: &ToolCall, path: &str) -> Result<String>
     Ok(sheet.text())
 }
 
+pub async fn agrees(question: &str) -> Result<bool> {
+    Ok(matches!(prompt(format!("{question} [y]es, [n]o: ")).await?.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
 async fn prompt(question: String) -> Result<String> {
     let read = move || {
         // What was typed before the review appeared is no answer to it.

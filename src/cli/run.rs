@@ -16,10 +16,10 @@ use super::{
     Global,
     calls::Sink,
     client::{Client, Conversation, Workspace, new_request_id},
+    daemon,
     download::Fetch,
     failure::{Failure, TIMED_OUT},
-    json, print, report, review,
-    serve::{self, Daemon},
+    json, print, report, review, serve,
     upload::Stage,
 };
 use crate::{
@@ -81,21 +81,13 @@ impl Run {
         if !self.standalone {
             return self.run_on(&Client::connect(global).await?, global.json, interrupted).await;
         }
-        serve::start_logging(false, "warn,sqlx=error");
-        let dir = tempfile::Builder::new().prefix("sandboxd-").tempdir().context("make a temporary directory")?;
-        let socket = dir.path().join("socket");
-        let daemon = Daemon::start(Config::load(self.config.as_deref())?, dir.path(), &socket).await?;
-        let global = Global { addr: Some(format!("unix:{}", socket.display())), ..global.clone() };
-        let run = async {
-            let client = Client::connect(&global).await?;
+        daemon::privately(Config::load(self.config.as_deref())?, async |client| {
             tokio::select! {
-                outcome = self.run_on(&client, global.json, interrupted) => outcome,
-                Err(error) = self.decide(&client) => Err(error),
+                outcome = self.run_on(client, global.json, interrupted) => outcome,
+                Err(error) = self.decide(client) => Err(error),
             }
-        };
-        let outcome = run.await;
-        daemon.stop().await;
-        outcome
+        })
+        .await
     }
 
     /// Plays the approver for a private daemon.
@@ -253,6 +245,6 @@ fn read_stdin(path: &Path) -> Result<bytes::Bytes> {
     Ok(bytes.into())
 }
 
-fn variable(text: &str) -> Result<(String, String), &'static str> {
+pub fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("use NAME=VALUE")
 }

@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 
 use super::{
     Global,
-    client::{Client, new_request_id},
+    client::{Client, Org, new_request_id, pages},
     json, print,
     report::Sheet,
     review,
@@ -42,7 +42,7 @@ pub enum Sessions {
     Delete {
         #[command(flatten)]
         session: Named,
-        /// Erase its records too
+        /// Erase its tool calls and artifacts too
         #[arg(long)]
         purge: bool,
     },
@@ -53,8 +53,8 @@ pub enum Sessions {
 #[derive(Args)]
 pub struct Named {
     conversation: String,
-    #[arg(long, default_value = "default")]
-    org: String,
+    #[command(flatten)]
+    org: Org,
 }
 
 #[derive(Args)]
@@ -62,8 +62,8 @@ pub struct Reconcile {
     /// The ids of the live conversations, one to a line; - reads stdin
     #[arg(long, value_name = "FILE")]
     live: PathBuf,
-    #[arg(long, default_value = "default")]
-    org: String,
+    #[command(flatten)]
+    org: Org,
     #[arg(long, default_value = "default")]
     scope: String,
     /// Only say what would change
@@ -103,7 +103,7 @@ impl Sessions {
                 print::outcome(global.json, &session, format_args!("reset; now at generation {}", session.generation))
             }
             Self::Delete { session: Named { conversation, org }, purge } => {
-                let request = DeleteConversationRequest { org, conversation, purge };
+                let request = DeleteConversationRequest { org: org.name(), conversation, purge };
                 let answer = client.sandbox().delete_conversation(request).await?.into_inner();
                 print::outcome(
                     global.json,
@@ -118,20 +118,21 @@ impl Sessions {
 
 impl Named {
     async fn get(&self, client: &Client) -> Result<Session> {
-        let request = GetSessionRequest { org: self.org.clone(), conversation: self.conversation.clone() };
+        let request = GetSessionRequest { org: self.org.name(), conversation: self.conversation.clone() };
         Ok(client.sandbox().get_session(request).await?.into_inner())
     }
 }
 
 impl Reconcile {
     async fn execute(self, client: &Client, as_json: bool) -> Result<()> {
-        let clock = ListSessionsRequest { org: self.org.clone(), page_size: 1, ..Default::default() };
+        let clock = ListSessionsRequest { org: self.org.name(), page_size: 1, ..Default::default() };
         let as_of = client.sandbox().list_sessions(clock).await?.into_inner().server_time;
         let live = read_ids(&self.live).with_context(|| format!("read {}", self.live.display()))?;
         ensure!(self.allow_empty || !live.is_empty(), "the list is empty; pass --allow-empty to retire every session");
 
         let Self { org, scope, dry_run, allow_empty, .. } = self;
-        let mut messages = vec![ReconcileRequest { org, scope, as_of, dry_run, allow_empty, ..Default::default() }];
+        let mut messages =
+            vec![ReconcileRequest { org: org.name(), scope, as_of, dry_run, allow_empty, ..Default::default() }];
         messages.extend(
             live.chunks(4096).map(|ids| ReconcileRequest { live_conversations: ids.into(), ..Default::default() }),
         );
@@ -156,16 +157,13 @@ fn read_ids(path: &Path) -> Result<Vec<String>> {
     Ok(readings.collect::<std::collections::BTreeSet<_>>().into_iter().map(String::from).collect())
 }
 
-async fn list(client: &Client, mut request: ListSessionsRequest, as_json: bool) -> Result<()> {
-    let mut sessions = Vec::new();
-    loop {
-        let page = client.sandbox().list_sessions(request.clone()).await?.into_inner();
-        sessions.extend(page.sessions);
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() {
-            break;
-        }
-    }
+async fn list(client: &Client, request: ListSessionsRequest, as_json: bool) -> Result<()> {
+    let sessions = pages(usize::MAX, async |page_token| {
+        let page =
+            client.sandbox().list_sessions(ListSessionsRequest { page_token, ..request.clone() }).await?.into_inner();
+        Ok((page.sessions, page.next_page_token))
+    })
+    .await?;
     print::listing(
         as_json,
         &sessions,

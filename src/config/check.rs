@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{
-    Config, Profile,
-    source::{Key, key},
+use super::{Config, Profile, Server};
+use crate::{
+    model::{Digest, is_image_name},
+    policy::{CommandRules, Key, Org, key},
 };
 
 /// The setting that is wrong, and what it should be.
@@ -17,6 +18,11 @@ impl Config {
         for (name, profile) in &self.profiles {
             profile.check(name)?;
         }
+        for (name, org) in &self.orgs {
+            self.check_org(name, org)?;
+        }
+        check_rules(&self.commands, &[])?;
+        self.server.check()?;
         let (c, a) = (&self.concurrency, &self.approvals);
         let counts = [
             (["concurrency", "commands_per_user"], c.commands_per_user),
@@ -35,11 +41,69 @@ impl Config {
         require(c.queue_timeout <= YEAR, &["concurrency", "queue_timeout"], "must be at most a year")?;
         require(is_span(a.expire_after), &["approvals", "expire_after"], "must be above zero and at most a year")
     }
+
+    fn check_org(&self, name: &str, org: &Org) -> Checked {
+        let require = |holds, rest: &[&str], problem: &str| require(holds, &[&["orgs", name], rest].concat(), problem);
+        let c = &org.concurrency;
+        let counts = [
+            ("commands_per_user", c.commands_per_user),
+            ("commands_per_org", c.commands_per_org),
+            ("sessions_per_user", c.sessions_per_user),
+            ("sessions_per_org", c.sessions_per_org),
+        ];
+        for (setting, count) in counts {
+            require(count != Some(0), &["concurrency", setting], "must be at least 1")?;
+        }
+        let restricted = org.restrict.functions.iter().map(|(it, teams)| ("functions", it.to_string(), teams));
+        let restricted = restricted
+            .chain(org.restrict.profiles.iter().map(|(it, teams)| ("profiles", it.to_string(), teams)))
+            .chain(org.restrict.connections.values().map(|teams| ("connections", "sandbox".into(), teams)));
+        for (kind, thing, teams) in restricted {
+            let are_known = teams.iter().all(|team| org.teams.contains_key(team));
+            require(are_known, &["restrict", kind, &thing], "names a team that the organization does not have")?;
+        }
+        for profile in org.restrict.profiles.keys() {
+            require(self.profiles.contains_key(profile), &["restrict", "profiles", profile], "is not a profile")?;
+        }
+        for (agent, assignment) in &org.agents {
+            require(
+                self.profiles.contains_key(&assignment.profile),
+                &["agents", agent, "profile"],
+                "names no profile",
+            )?;
+            check_rules(&assignment.commands, &["orgs", name, "agents", agent])?;
+        }
+        let has_override = org.overrides.contains_key(&crate::model::Function::RunCommand);
+        let problem = "lifts only the organization's own override of run_command, and there is none";
+        require(has_override || org.commands.allow.is_empty(), &["commands", "allow"], problem)?;
+        check_rules(&org.commands, &["orgs", name])
+    }
+}
+
+fn check_rules(rules: &CommandRules, table: &[&str]) -> Checked {
+    let picks_code = |name: &String| {
+        matches!(&**name, "PATH" | "ENV" | "SHELLOPTS" | "PS4") || name.starts_with("LD_") || name.starts_with("BASH")
+    };
+    let problem = "must not list PATH or a variable of the loader or the shell, since they choose what code runs";
+    require(!rules.variables.iter().any(picks_code), &[table, &["commands", "variables"]].concat(), problem)
+}
+
+impl Server {
+    fn check(&self) -> Checked {
+        let has_tls = self.tls_cert.is_some();
+        require(!has_tls || self.tls_key.is_some(), &["server", "tls_cert"], "needs tls_key")?;
+        require(has_tls || self.tls_key.is_none(), &["server", "tls_key"], "needs tls_cert")?;
+        require(!has_tls || self.listen.is_some(), &["server", "tls_cert"], "needs listen")?;
+        let is_exposed = self.listen.is_some_and(|address| !address.ip().is_loopback());
+        require(has_tls || !is_exposed, &["server", "listen"], "needs tls_cert and tls_key, unless it is on loopback")
+    }
 }
 
 impl Profile {
     fn check(&self, name: &str) -> Checked {
-        require(self.image == "host", &["profiles", name, "image"], "must be \"host\"")?;
+        let is_digest = self.image.strip_prefix("sha256:").is_some_and(|digits| digits.parse::<Digest>().is_ok());
+        let problem = "must be the name of an imported image, its whole digest, or \"host\"";
+        require(is_digest || is_image_name(&self.image), &["profiles", name, "image"], problem)?;
         let l = &self.limits;
         let rules = [
             ("max_command_timeout", is_span(l.max_command_timeout), "must be above zero and at most a year"),

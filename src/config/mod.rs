@@ -3,14 +3,21 @@
 mod check;
 mod source;
 
-use std::{collections::BTreeMap, fs, net::IpAddr, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::{
-    model::{Function, Limits, Name, ProfileSummary, Size},
-    policy::{Allowlist, HostName, Mode, Rule},
+    model::{Function, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
+    policy::{Allowlist, CommandRules, HostName, Mode, Org, Policy, Responses, Rule},
 };
 
 /// Every setting at its default, with a comment on each.
@@ -26,6 +33,25 @@ pub struct Config {
     pub lifecycle: Lifecycle,
     pub storage: Storage,
     pub functions: BTreeMap<Function, Mode>,
+    pub commands: CommandRules,
+    pub credentials: Responses,
+    pub orgs: BTreeMap<Name, Org>,
+    pub server: Server,
+    /// The file that this was read from.
+    #[serde(skip)]
+    pub path: Option<PathBuf>,
+    #[serde(skip)]
+    text: String,
+}
+
+/// The front doors besides the Unix socket. They are opened once, at the start.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub listen: Option<SocketAddr>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -85,6 +111,11 @@ pub struct Lifecycle {
     pub retire_grace: Duration,
     #[serde(with = "humantime_serde")]
     pub keep_tool_calls: Duration,
+    #[serde(with = "humantime_serde")]
+    pub keep_artifacts: Duration,
+    /// Also of tombstones, and of tokens that have ended.
+    #[serde(with = "humantime_serde")]
+    pub keep_audit: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -92,6 +123,9 @@ pub struct Lifecycle {
 pub struct Storage {
     /// New sessions and uploads are refused when the state directory's file system has less than this free.
     pub min_free: Size,
+    /// The most that one image may unpack to.
+    pub image_size: Size,
+    pub image_files: u64,
 }
 
 impl Config {
@@ -99,23 +133,70 @@ impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Self::parse("") };
         let text = fs::read_to_string(path).with_context(|| format!("read {}", path.display()))?;
-        Self::parse(&text).with_context(|| path.display().to_string())
+        let config = Self::parse(&text).with_context(|| path.display().to_string())?;
+        Ok(Self { path: Some(std::path::absolute(path)?), ..config })
     }
 
     pub fn parse(text: &str) -> Result<Self> {
         let mut config: Self = toml::from_str(text)?;
         config.profiles.entry(Name::default()).or_default();
         config.check().map_err(|(key, problem)| source::complain(text, &key, &problem))?;
-        Ok(config)
+        Ok(Self { text: text.into(), ..config })
+    }
+
+    pub fn policy(&self) -> Policy<'_> {
+        Policy {
+            functions: &self.functions,
+            commands: &self.commands,
+            credentials: &self.credentials,
+            orgs: &self.orgs,
+        }
+    }
+
+    /// A path in the file is relative to the file.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        self.path.as_deref().and_then(Path::parent).unwrap_or(".".as_ref()).join(path)
+    }
+
+    /// The commands that may run at once: per user, organization and host.
+    pub fn command_limits(&self, org: &Name) -> [usize; 3] {
+        let (host, own) =
+            (&self.concurrency, self.orgs.get(org).map(|org| org.concurrency.clone()).unwrap_or_default());
+        [
+            own.commands_per_user.unwrap_or(host.commands_per_user),
+            own.commands_per_org.unwrap_or(host.commands_per_org),
+            host.commands_per_host,
+        ]
+    }
+
+    /// Likewise, the sessions that may be live.
+    pub fn session_limits(&self, org: &Name) -> [usize; 3] {
+        let (host, own) =
+            (&self.concurrency, self.orgs.get(org).map(|org| org.concurrency.clone()).unwrap_or_default());
+        [
+            own.sessions_per_user.unwrap_or(host.sessions_per_user),
+            own.sessions_per_org.unwrap_or(host.sessions_per_org),
+            host.sessions_per_host,
+        ]
+    }
+
+    pub fn line_of(&self, key: &[String]) -> Option<usize> {
+        source::line_of(&self.text, key)
+    }
+
+    /// Each key that the file sets, with its value.
+    pub fn settings(&self) -> BTreeMap<String, String> {
+        source::flatten(&self.text)
     }
 }
 
 impl Profile {
-    pub fn summary(&self, name: &Name) -> ProfileSummary {
+    pub fn summary(&self, name: &Name, image_digest: &str) -> ProfileSummary {
         let texts = |rules: &[Rule]| rules.iter().map(|rule| rule.text.clone()).collect();
         ProfileSummary {
             name: name.clone(),
             image: self.image.clone(),
+            image_digest: image_digest.into(),
             limits: self.limits.clone(),
             allow: texts(&self.network.allow),
             deny: texts(&self.network.deny),
@@ -126,7 +207,7 @@ impl Profile {
 
 impl Default for Profile {
     fn default() -> Self {
-        Self { image: "host".into(), root: RootMode::ReadOnly, limits: Limits::default(), network: Arc::default() }
+        Self { image: HOST_IMAGE.into(), root: RootMode::ReadOnly, limits: Limits::default(), network: Arc::default() }
     }
 }
 
@@ -159,13 +240,15 @@ impl Default for Lifecycle {
             expire_after: Duration::from_hours(7 * 24),
             retire_grace: Duration::from_hours(1),
             keep_tool_calls: Duration::from_hours(90 * 24),
+            keep_artifacts: Duration::from_hours(30 * 24),
+            keep_audit: Duration::from_hours(400 * 24),
         }
     }
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { min_free: Size(1 << 30) }
+        Self { min_free: Size(1 << 30), image_size: Size(32 << 30), image_files: 2_000_000 }
     }
 }
 
@@ -177,7 +260,7 @@ mod tests {
     fn the_template_states_the_defaults() {
         let (given, default) = (Config::parse(TEMPLATE).unwrap(), Config::parse("").unwrap());
         let name = Name::default();
-        assert_eq!(given.profiles[&name].summary(&name), default.profiles[&name].summary(&name));
+        assert_eq!(given.profiles[&name].summary(&name, ""), default.profiles[&name].summary(&name, ""));
         assert_eq!(
             (given.concurrency, given.approvals, given.lifecycle, given.storage),
             (default.concurrency, default.approvals, default.lifecycle, default.storage)
@@ -194,6 +277,11 @@ mod tests {
             ("[profiles.a.limits]\n\n\ncpus = 0", "line 4"),
             ("[profiles.\"a.b\".limits]\nmemory = \"1KiB\"", "line 2"),
             ("[profiles.a]\nlimits = { command_timeout = \"2h\" }", "line 2"),
+            ("[orgs.a.agents.b]\nprofile = \"none\"", "line 2"),
+            ("[orgs.a]\n\nrestrict.functions.run_command = [\"nobody\"]", "line 3"),
+            ("[commands]\nallow = [\"ls *\"]", "line 2"),
+            ("[commands]\nvariables = [\"LD_PRELOAD\"]", "line 2"),
+            ("[server]\nlisten = \"0.0.0.0:7443\"", "line 2"),
             ("\u{feff}[concurrency]\r\n\r\nsessions_per_host = 0\r\n", "line 3"),
         ] {
             let error = format!("{:#}", Config::parse(text).unwrap_err());

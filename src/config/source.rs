@@ -1,13 +1,8 @@
 //! Finds where in the file a setting stands.
 
+use std::collections::BTreeMap;
+
 use toml::de::DeTable;
-
-/// The parts of a dotted key, unquoted.
-pub type Key = Vec<String>;
-
-pub fn key(parts: &[&str]) -> Key {
-    parts.iter().map(ToString::to_string).collect()
-}
 
 /// The line of `key`, or of the deepest table on the way to it.
 pub fn line_of(text: &str, key: &[String]) -> Option<usize> {
@@ -25,4 +20,19 @@ pub fn line_of(text: &str, key: &[String]) -> Option<usize> {
 pub fn complain(text: &str, key: &[String], problem: &str) -> anyhow::Error {
     let place = line_of(text, key).map(|line| format!("line {line}: ")).unwrap_or_default();
     anyhow::anyhow!("{place}{} {problem}", key.join("."))
+}
+
+pub fn flatten(text: &str) -> BTreeMap<String, String> {
+    let (mut settings, mut tables) =
+        (BTreeMap::new(), vec![(String::new(), text.parse::<toml::Table>().unwrap_or_default())]);
+    while let Some((prefix, table)) = tables.pop() {
+        for (name, value) in table {
+            let key = if name.contains('.') { format!("{prefix}{name:?}") } else { format!("{prefix}{name}") };
+            match value {
+                toml::Value::Table(inner) if !inner.is_empty() => tables.push((key + ".", inner)),
+                value => drop(settings.insert(key, value.to_string())),
+            }
+        }
+    }
+    settings
 }

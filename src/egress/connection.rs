@@ -16,7 +16,10 @@ use super::{
     http,
     sniff::{Opening, classify},
 };
-use crate::{model::DenialReason, policy::Host};
+use crate::{
+    model::DenialReason,
+    policy::{Host, credentials::mask},
+};
 
 /// The longest TLS hello or first line that is held to be inspected.
 const MAX_OPENING: usize = 64 << 10;
@@ -67,7 +70,7 @@ fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSe
             Ok(()) => drop(set_reset_on_close(&client, false)),
             Err(Failure::Refused(refused)) => gateway.denials.record(refused),
             Err(Failure::Io(error)) if gateway.denials.may_log() => {
-                tracing::info!(%host, port, %error, "connection failed")
+                tracing::info!(host = &*mask(&host.to_string()), port, %error, "connection failed")
             }
             Err(Failure::Io(_)) => {}
         }
@@ -84,7 +87,7 @@ async fn carry(
     port: u16,
 ) -> Result<(), Failure> {
     if gateway.denials.may_log() {
-        tracing::info!(%host, port, address = %server.peer_addr()?.ip(), "network allowed");
+        tracing::info!(host = &*mask(&host.to_string()), port, address = %server.peer_addr()?.ip(), "network allowed");
     }
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;

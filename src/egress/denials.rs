@@ -8,7 +8,10 @@ use std::{
 use parking_lot::Mutex;
 
 use super::Refused;
-use crate::model::{Denial, shorten};
+use crate::{
+    model::{Denial, shorten},
+    policy::credentials::mask,
+};
 
 /// Distinct destinations kept for one command.
 const MAX_DENIALS: usize = 64;
@@ -34,7 +37,7 @@ impl Denials {
     }
 
     pub(super) fn record(&self, Refused { host, port, reason }: Refused) {
-        let host = shorten(&host, 255);
+        let host = shorten(&mask(&host), 255).to_lowercase();
         if self.may_log() {
             tracing::info!(host = &*host, port, %reason, "network denied");
         }
@@ -42,7 +45,7 @@ impl Denials {
             let mut log = log.lock();
             match log.iter().position(|known| known.host == host && (known.port, known.reason) == (port, reason)) {
                 Some(at) => log[at].count = log[at].count.saturating_add(1),
-                None if log.len() < MAX_DENIALS => log.push(Denial { host: host.to_string(), port, reason, count: 1 }),
+                None if log.len() < MAX_DENIALS => log.push(Denial { host: host.clone(), port, reason, count: 1 }),
                 None => {}
             }
         }

@@ -87,7 +87,7 @@ fn answer(gateway: &Gateway, query: &Query) -> Result<Option<Record>, ResponseCo
             Record::from_rdata(query.name.clone(), TTL_SECONDS, RData::A(address.into()))
         })),
         Err(reason) => {
-            gateway.denials.record(Refused { host: asked.trim_end_matches('.').to_lowercase(), port: 0, reason });
+            gateway.denials.record(Refused { host: asked.trim_end_matches('.').into(), port: 0, reason });
             Err(ResponseCode::NXDomain)
         }
     }

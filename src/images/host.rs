@@ -9,10 +9,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
-use super::Image;
 use crate::sandbox::{Root, prepare_root};
 
-const DIR: &str = "images/host";
 /// Links into /usr on most hosts, and directories of their own on the rest.
 const SYSTEM_DIRS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// Settings and sources, where tokens may lie.
@@ -21,17 +19,17 @@ const MASKS: [&str; 3] = ["/usr/etc", "/usr/local/etc", "/usr/local/src"];
 const ETC: &str = include_str!("../../images/host/etc.list");
 
 /// Rebuilt at each start, so that it follows the host's upgrades.
-pub fn build_host_image(state_dir: &Path) -> Result<Image> {
+pub fn build(state_dir: &Path, dir: PathBuf) -> Result<Root> {
     let is_real_dir = |path: &PathBuf| path.canonicalize().is_ok_and(|real| real == *path && real.is_dir());
     let binds: Vec<_> = SYSTEM_DIRS.into_iter().map(PathBuf::from).filter(is_real_dir).collect();
     let exposed = binds.iter().any(|dir| state_dir.starts_with(dir));
     ensure!(!exposed, "sandboxes could read the state directory {}; keep it outside /usr", state_dir.display());
 
-    let root = state_dir.join(DIR);
+    let root = state_dir.join(&dir);
     fill(&root, &binds).with_context(|| format!("build the host image in {}", root.display()))?;
     prepare_root(&root)?;
     let masks = MASKS.into_iter().map(PathBuf::from).filter(is_real_dir).collect();
-    Ok(Image { root: Root { dir: DIR.into(), binds, masks }, env: Default::default() })
+    Ok(Root { dir, binds, masks })
 }
 
 fn fill(root: &Path, binds: &[PathBuf]) -> io::Result<()> {

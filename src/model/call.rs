@@ -13,9 +13,12 @@ pub struct ToolCall {
     pub key: SessionKey,
     pub user: Name,
     pub agent: Name,
+    pub principal: String,
     pub generation: u32,
     pub request_id: RequestId,
+    /// With its credentials masked.
     pub request: Request,
+    pub credentials: Vec<Credential>,
     /// Tells a repeat of the request from another one under the same id.
     pub fingerprint: Digest,
     /// The configuration key that gave the call its mode.
@@ -23,11 +26,16 @@ pub struct ToolCall {
     /// Counts the versions of this record. Zero is one that nobody may see, since it is not stored.
     pub revision: u32,
     pub state: CallState,
+    /// The limit that it waits under.
+    pub queued_by: Option<String>,
     pub outcome: Option<Outcome>,
     pub error: Option<Error>,
     pub review: Option<Review>,
     pub decision: Option<Decision>,
     pub result: Option<CommandResult>,
+    pub published: Vec<Publication>,
+    /// A page of `list_artifacts`, or the one that `read_artifact` read.
+    pub artifacts: Vec<Artifact>,
     /// Where a listing continues.
     pub next_page: Option<Vec<u8>>,
     /// Stored apart from the rest, and absent from listings of calls.
@@ -49,20 +57,16 @@ pub enum Request {
     ReadFile(ReadRequest),
     ListFiles(ListRequest),
     ResetWorkspace,
+    PublishFiles(Vec<WorkspacePath>),
+    ListArtifacts(Page),
+    ReadArtifact(Id),
 }
 
-/// One thing that an agent can do.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::EnumIter,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Function {
-    ListFiles,
-    ReadFile,
-    StageFiles,
-    ResetWorkspace,
-    RunCommand,
+/// A credential that was recognized. It never holds the value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Credential {
+    pub kind: String,
+    pub place: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
@@ -111,15 +115,6 @@ pub struct Decision {
     pub at: Timestamp,
 }
 
-impl std::str::FromStr for Function {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found = <Self as strum::IntoEnumIterator>::iter().find(|function| function.to_string() == name);
-        found.ok_or_else(|| Error::invalid(format_args!("there is no function {name:?}")))
-    }
-}
-
 impl ToolCall {
     pub fn is_finished(&self) -> bool {
         self.state == CallState::Finished
@@ -127,12 +122,23 @@ impl ToolCall {
 
     /// A recoverable failure before anything started leaves the request id free for the retry.
     pub fn holds_request_id(&self) -> bool {
-        self.error.as_ref().is_none_or(|error| error.retry() != Retry::SameId)
+        self.error.as_ref().is_none_or(|error| error.started || error.retry() != Retry::SameId)
     }
 
     /// Pending and approved calls wait for the next daemon.
     pub fn survives_restart(&self) -> bool {
         self.review.is_some() && self.started_at.is_none()
+    }
+
+    /// A publish whose approved copies a repeat of its request would release.
+    pub fn can_be_continued(&self) -> bool {
+        let is_partial = self.error.as_ref().is_some_and(|error| error.reason == Reason::PartialPublish);
+        is_partial && self.published.iter().any(Publication::awaits_release)
+    }
+
+    pub fn provenance(&self) -> Provenance {
+        let (user, agent) = (self.user.clone(), self.agent.clone());
+        Provenance { session_id: self.session_id.clone(), key: self.key.clone(), user, agent }
     }
 
     pub fn set_files(&mut self, files: Vec<FileInfo>) {
@@ -142,6 +148,7 @@ impl ToolCall {
 
     pub fn finish(&mut self, outcome: Outcome) {
         self.state = CallState::Finished;
+        self.queued_by = None;
         self.outcome = Some(outcome);
         self.finished_at = Some(Timestamp::now());
     }
@@ -188,6 +195,9 @@ impl Request {
             Self::ReadFile(_) => Function::ReadFile,
             Self::ListFiles(_) => Function::ListFiles,
             Self::ResetWorkspace => Function::ResetWorkspace,
+            Self::PublishFiles(_) => Function::PublishFiles,
+            Self::ListArtifacts(_) => Function::ListArtifacts,
+            Self::ReadArtifact(_) => Function::ReadArtifact,
         }
     }
 
@@ -213,6 +223,9 @@ pub struct CallFilter {
     pub conversation: Option<ConversationId>,
     pub user: Option<Name>,
     pub agent: Option<Name>,
+    /// The agent must be one of these too, if there are any.
+    pub agents: Vec<Name>,
+    pub principal: Option<String>,
     pub function: Option<Function>,
     pub state: Option<CallState>,
     pub outcome: Option<Outcome>,
@@ -225,11 +238,12 @@ pub struct CallFilter {
 pub struct SessionFilter {
     pub org: Option<Name>,
     pub user: Option<Name>,
+    pub agents: Vec<Name>,
     pub state: Option<SessionState>,
 }
 
 /// Up to `size` records, newest first, from below the id `before`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Page {
     pub size: usize,
     pub before: Option<Id>,

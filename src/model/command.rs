@@ -84,6 +84,12 @@ pub struct ProcessInfo {
 }
 
 impl Command {
+    /// In the workspace, with every default.
+    pub fn new(program: Program) -> Self {
+        let (cwd, env, reason) = Default::default();
+        Self { program, cwd, env, timeout: None, stdin: Stdin::Null, reason }
+    }
+
     pub fn stdin_path(&self) -> Option<&WorkspacePath> {
         match &self.stdin {
             Stdin::File(path) => Some(path),

@@ -25,6 +25,11 @@ pub struct Error {
 pub enum Reason {
     InvalidArgument,
     Unauthenticated,
+    PermissionDenied,
+    UnknownRpc,
+    NotFound,
+    AgentNotAllowed,
+    ImageNotApproved,
     SessionNotFound,
     SessionMismatch,
     SessionRetired,
@@ -33,6 +38,7 @@ pub enum Reason {
     CallNotFound,
     RequestIdReused,
     FunctionDisabled,
+    CredentialDetected,
     Rejected,
     ApprovalExpired,
     ReviewChanged,
@@ -49,6 +55,9 @@ pub enum Reason {
     IsADirectory,
     NotADirectory,
     NotARegularFile,
+    PartialPublish,
+    AuditBroken,
+    Draining,
     ProviderError,
 }
 
@@ -70,14 +79,26 @@ impl Reason {
 
     /// Whether the same request can succeed later, with no change of policy.
     pub fn recoverable(self) -> bool {
-        matches!(self, Self::WorkspaceReset | Self::ProviderError | Self::ConcurrencyLimit | Self::Interrupted)
+        use Reason::*;
+        matches!(self, WorkspaceReset | ProviderError | PartialPublish | ConcurrencyLimit | Interrupted | Draining)
     }
 
     /// One sentence on what to do next.
     pub fn advice(self) -> &'static str {
         match self {
             Self::InvalidArgument => "Correct the request.",
-            Self::Unauthenticated => "Connect as root or as the daemon's user.",
+            Self::Unauthenticated => "Send a valid token, or use the Unix socket as root or as the daemon's user.",
+            Self::PermissionDenied => "Use a token with the right role.",
+            Self::UnknownRpc => "Upgrade the daemon, or check the name.",
+            Self::NotFound => "Check the name or id against a listing.",
+            Self::AgentNotAllowed => "Ask an operator to list it in the configuration.",
+            Self::ImageNotApproved => "Ask an admin to import and approve an image for the profile.",
+            Self::CredentialDetected => {
+                "Take the credential out, and ask an operator to bind a secret to the host instead."
+            }
+            Self::PartialPublish => "Mend what each file's error names, then send it again as `retry` says.",
+            Self::AuditBroken => "Compare the database with an export or a backup.",
+            Self::Draining => "Retry once the daemon is back in service.",
             Self::SessionNotFound => "Open the session first.",
             Self::SessionMismatch => "Use the identity that opened the session, or another conversation id.",
             Self::SessionRetired => "List the conversation in a Reconcile to restore it.",
@@ -143,6 +164,11 @@ impl Error {
         use Reason::*;
         match self.reason {
             _ if self.recoverable() && !self.started => Retry::SameId,
+            // Only copies that were made can be released later.
+            PartialPublish if self.retry_after.is_some() => Retry::SameId,
+            PermissionDenied | UnknownRpc | NotFound | AgentNotAllowed | CredentialDetected | AuditBroken => {
+                Retry::Never
+            }
             InvalidArgument | Unauthenticated | SessionMismatch | ConversationDeleted | CallNotFound
             | FunctionDisabled | Rejected | AlreadyDecided => Retry::Never,
             _ => Retry::NewId,

@@ -39,6 +39,7 @@ pub enum FileMark {
     New,
     ChangedSinceStaging,
     ChangedSinceReview,
+    Credential,
 }
 
 /// A file as it was staged.
@@ -46,6 +47,7 @@ pub enum FileMark {
 pub struct StagedFile {
     /// See [`FileInfo::own_digest`].
     pub digest: Option<Digest>,
+    pub has_credential: bool,
     pub staged_at: Timestamp,
 }
 

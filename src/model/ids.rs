@@ -107,6 +107,12 @@ impl Default for Name {
     }
 }
 
+impl Default for WorkspacePath {
+    fn default() -> Self {
+        Self(WORKSPACE.into())
+    }
+}
+
 impl Id {
     pub fn generate() -> Self {
         Self(uuid::Uuid::now_v7().to_string())

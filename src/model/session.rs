@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Id, Limits, Name, Reason, SessionKey, Size, Timestamp};
+use super::{Change, Error, Id, Limits, Name, Provenance, Reason, SessionKey, Size, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionRecord {
@@ -13,6 +13,8 @@ pub struct SessionRecord {
     pub user: Name,
     pub agent: Name,
     pub profile: Name,
+    /// The digest of the image that it started with.
+    pub image: String,
     pub scope: Name,
     pub state: SessionState,
     pub generation: u32,
@@ -78,6 +80,7 @@ pub struct Budget {
 pub struct ProfileSummary {
     pub name: Name,
     pub image: String,
+    pub image_digest: String,
     pub limits: Limits,
     pub allow: Vec<String>,
     pub deny: Vec<String>,
@@ -92,6 +95,39 @@ pub struct Layer {
 }
 
 impl SessionRecord {
+    /// A session that has not started yet.
+    pub fn new(
+        Provenance { session_id, key, user, agent }: Provenance,
+        profile: Name,
+        scope: Name,
+        image: String,
+    ) -> Self {
+        Self {
+            id: session_id,
+            key,
+            user,
+            agent,
+            profile,
+            image,
+            scope,
+            state: SessionState::Suspended,
+            generation: 1,
+            last_reset: None,
+            storage: None,
+            created_at: Timestamp::now(),
+            last_used_at: Timestamp::now(),
+            last_command_at: Timestamp::default(),
+            erase_at: None,
+            transferred_in: Budget::default(),
+            transferred_out: Budget::default(),
+        }
+    }
+
+    /// For the audit log.
+    pub fn change(&self, principal: &str, action: &str) -> Change {
+        Change::new(Some(&self.key.org), principal, action, &self.key.conversation).with("session", &self.id)
+    }
+
     pub fn start_generation(&mut self, reset: Reset) {
         self.generation += 1;
         self.last_reset = Some(reset);

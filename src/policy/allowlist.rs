@@ -53,9 +53,17 @@ enum Pattern {
 
 impl Allowlist {
     pub fn check(&self, host: &Host, port: u16) -> Result<(), DenialReason> {
-        let allows = |rule: &Rule| rule.port.map_or(WEB_PORTS.contains(&port), |own| own == port) && rule.covers(host);
         self.check_denied(host, port)?;
-        self.allow.iter().any(allows).then_some(()).ok_or(DenialReason::NotAllowed)
+        self.allowing(host, port).map(drop).ok_or(DenialReason::NotAllowed)
+    }
+
+    pub fn allowing(&self, host: &Host, port: u16) -> Option<&Rule> {
+        let has_port = |rule: &Rule| rule.port.map_or(WEB_PORTS.contains(&port), |own| own == port);
+        self.allow.iter().find(|rule| has_port(rule) && rule.covers(host))
+    }
+
+    pub fn denying(&self, host: &Host, port: u16) -> Option<&Rule> {
+        self.deny.iter().find(|rule| rule.port.is_none_or(|own| own == port) && rule.covers(host))
     }
 
     /// Whether a name may be looked up: it must be allowed on some port.
@@ -80,10 +88,7 @@ impl Allowlist {
     }
 
     fn check_denied(&self, host: &Host, port: u16) -> Result<(), DenialReason> {
-        match self.deny.iter().any(|rule| rule.port.is_none_or(|own| own == port) && rule.covers(host)) {
-            true => Err(DenialReason::Denied),
-            false => Ok(()),
-        }
+        self.denying(host, port).map_or(Ok(()), |_| Err(DenialReason::Denied))
     }
 }
 

@@ -2,9 +2,14 @@
 
 mod address;
 mod allowlist;
+pub mod credentials;
 mod host;
 mod mode;
+mod rules;
+mod settings;
+mod shell;
 
 pub use allowlist::{Allowlist, Rule};
 pub use host::{Host, HostName};
-pub use mode::{Mode, Verdict, verdict};
+pub use mode::{Asker, Question, Verdict};
+pub use settings::{CommandRules, Key, Mode, Org, Policy, Responses, key};

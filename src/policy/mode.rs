@@ -1,38 +1,226 @@
-//! Whether a function runs, pauses or is refused.
+//! Whether a function runs, pauses or is refused. Each layer gives a mode, and the strictest wins.
 
-use std::collections::BTreeMap;
+use super::{
+    rules::Line,
+    settings::{Connection, Response},
+    *,
+};
+use crate::model::{Command, Effect, Error, Function, Name, Reason, Result};
 
-use serde::{Deserialize, Serialize};
+/// On whose behalf.
+#[derive(Clone, Copy)]
+pub struct Asker<'a> {
+    pub org: &'a Name,
+    pub user: &'a Name,
+    pub agent: &'a Name,
+    pub profile: &'a Name,
+}
 
-use crate::model::Function;
-
-/// In rising order of strictness.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Mode {
-    Enabled,
-    Confirm,
-    Disabled,
+pub struct Question<'a> {
+    pub asker: Asker<'a>,
+    pub function: Function,
+    pub command: Option<&'a Command>,
+    pub has_credential: bool,
+    pub has_drifted: bool,
+    /// Whether a program's name leads to a file that no command can change.
+    pub is_in_image: &'a dyn Fn(&str) -> bool,
 }
 
 /// A mode, and the setting that it comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     pub mode: Mode,
-    pub rule: String,
+    pub key: Key,
+    pub detail: String,
 }
 
-pub fn verdict(functions: &BTreeMap<Function, Mode>, function: Function) -> Verdict {
-    match functions.get(&function) {
-        Some(&mode) => Verdict { mode, rule: format!("functions.{function}") },
-        None => Verdict { mode: default_mode(function), rule: "default".into() },
+impl Verdict {
+    pub fn new(mode: Mode, key: Key) -> Self {
+        Self { mode, key, detail: String::new() }
+    }
+
+    pub fn saying(self, detail: impl ToString) -> Self {
+        Self { detail: detail.to_string(), ..self }
+    }
+
+    pub fn rule(&self) -> String {
+        self.key.join(".")
+    }
+
+    pub fn is_about_credentials(&self) -> bool {
+        matches!(&self.key[..], [.., table, response] if table == "credentials" && response.starts_with("in_"))
+    }
+
+    /// The error for a mode of `disabled`.
+    pub fn refusal(&self, reason: Reason, subject: impl std::fmt::Display) -> Error {
+        let detail = if self.detail.is_empty() { String::new() } else { format!(": {}", self.detail) };
+        reason.because(format_args!("{subject} is refused by {}{detail}", self.rule())).with("rule", self.rule())
     }
 }
 
-fn default_mode(function: Function) -> Mode {
-    match function {
-        Function::ListFiles | Function::ReadFile | Function::StageFiles => Mode::Enabled,
-        Function::ResetWorkspace | Function::RunCommand => Mode::Confirm,
+impl Policy<'_> {
+    /// The profile of an agent that the configuration lists.
+    pub fn assigned_profile(&self, org: &Name, agent: &Name) -> Option<&Name> {
+        Some(&self.orgs.get(org)?.agents.get(agent)?.profile)
+    }
+
+    /// Whether a session may be opened.
+    pub fn admit(&self, asker: Asker) -> Result<()> {
+        self.exclusion(asker).map_or(Ok(()), |verdict| Err(verdict.refusal(Reason::AgentNotAllowed, "the session")))
+    }
+
+    pub fn verdict(&self, question: &Question) -> Verdict {
+        let Question { asker, function, .. } = *question;
+        if let Some(exclusion) = self.exclusion(asker) {
+            return exclusion;
+        }
+        let (name, org) = (function.to_string(), self.orgs.get(asker.org));
+        let agent = org.and_then(|org| org.agents.get(asker.agent));
+        let in_org = |rest: &[&str]| key(&[&["orgs", &**asker.org], rest].concat());
+        let in_agent = |rest: &[&str]| in_org(&[&["agents", &**asker.agent], rest].concat());
+        let line = Line::new(question);
+
+        let host_rules = (self.commands, key(&["commands"]));
+        let org_rules = org.map(|org| (&org.commands, in_org(&["commands"])));
+        let agent_rules = agent.map(|agent| (&agent.commands, in_agent(&["commands"])));
+        let assigned = match agent.and_then(|agent| agent.functions.as_ref()).map(|own| own.get(&function)) {
+            Some(Some(&mode)) => Verdict::new(mode, in_agent(&["functions", &name])),
+            Some(None) => Verdict::new(Mode::Disabled, in_agent(&["functions"])).saying("it is not in the table"),
+            None => line.allow(self.for_everyone(function), Some(&host_rules)),
+        };
+        let overridden = org.and_then(|org| org.overrides.get(&function));
+        let overridden = overridden.map(|&mode| Verdict::new(mode, in_org(&["overrides", &name])));
+        let teams = org.and_then(|org| outside(org, org.restrict.functions.get(&function), asker.user));
+        let effect = function.effect();
+
+        let others = [
+            // An override that changes nothing is not worth naming.
+            overridden.map(|verdict| line.allow(verdict, org_rules.as_ref())).filter(|it| it.mode != Mode::Enabled),
+            teams.map(|why| Verdict::new(Mode::Disabled, in_org(&["restrict", "functions", &name])).saying(why)),
+            Some(line.allow(assigned, agent_rules.as_ref())),
+        ];
+        let floors = [
+            (effect == Effect::Privileged).then(|| Verdict::new(Mode::Confirm, key(&["default"]))),
+            (question.has_drifted && effect != Effect::Read).then(|| {
+                Verdict::new(Mode::Confirm, key(&["drift"])).saying("the agent has changed since it was reviewed")
+            }),
+        ];
+        let rules = [org_rules, agent_rules, Some(host_rules)].map(|rules| line.restrain(&rules?));
+        let credential = question.has_credential.then(|| self.response(asker.org, function));
+        let all = credential
+            .filter(|it| it.mode != Mode::Enabled)
+            .into_iter()
+            .chain(rules.into_iter().chain(others).chain(floors).flatten());
+        // The first of the strictest.
+        all.min_by_key(|verdict| std::cmp::Reverse(verdict.mode)).expect("the assignment gives a mode")
+    }
+
+    fn for_everyone(&self, function: Function) -> Verdict {
+        match self.functions.get(&function) {
+            Some(&mode) => Verdict::new(mode, key(&["functions", &function.to_string()])),
+            None => Verdict::new(default_mode(function.effect()), key(&["default"])),
+        }
+    }
+
+    /// What keeps an asker from every function, if anything does.
+    fn exclusion(&self, Asker { org: org_name, user, agent, profile }: Asker) -> Option<Verdict> {
+        let refuse = |parts: &[&str], why: String| Some(Verdict::new(Mode::Disabled, key(parts)).saying(why));
+        let org = match self.orgs.get(org_name) {
+            Some(org) => org,
+            None if self.orgs.is_empty() => return None,
+            None => return refuse(&["orgs"], format!("the organization \"{org_name}\" is not listed")),
+        };
+        let refuse = |rest: &[&str], why| refuse(&[&["orgs", &**org_name], rest].concat(), why);
+        match org.agents.get(agent).map(|assignment| &assignment.profile) {
+            None if !org.agents.is_empty() => {
+                return refuse(&["agents"], format!("the agent \"{agent}\" is not listed"));
+            }
+            Some(own) if own != profile => {
+                return refuse(&["agents", agent, "profile"], format!("the agent's profile is \"{own}\""));
+            }
+            _ => {}
+        }
+        if org.connections.as_ref().is_some_and(|allowed| !allowed.contains(&Connection::Sandbox)) {
+            return refuse(&["connections"], "\"sandbox\" is not listed".into());
+        }
+        if let Some(why) = outside(org, org.restrict.connections.get(&Connection::Sandbox), user) {
+            return refuse(&["restrict", "connections", "sandbox"], why);
+        }
+        refuse(&["restrict", "profiles", profile], outside(org, org.restrict.profiles.get(profile), user)?)
+    }
+
+    fn response(&self, org: &Name, function: Function) -> Verdict {
+        let (name, pick, default): (_, fn(&Responses) -> _, _) = match function {
+            Function::StageFiles => ("in_staged_files", |set| set.in_staged_files, Response::Confirm),
+            _ => ("in_requests", |set| set.in_requests, Response::Refuse),
+        };
+        let (response, key) = match self.orgs.get(org).and_then(|org| pick(&org.credentials)) {
+            Some(own) => (own, key(&["orgs", org, "credentials", name])),
+            None => (pick(self.credentials).unwrap_or(default), key(&["credentials", name])),
+        };
+        let mode = match response {
+            Response::Allow => Mode::Enabled,
+            Response::Confirm => Mode::Confirm,
+            Response::Refuse => Mode::Disabled,
+        };
+        Verdict::new(mode, key).saying("it holds a credential")
+    }
+}
+
+fn default_mode(effect: Effect) -> Mode {
+    match effect {
+        Effect::Read | Effect::Draft => Mode::Enabled,
+        Effect::Create | Effect::Update | Effect::Execute | Effect::Send | Effect::Privileged => Mode::Confirm,
+        Effect::Delete => Mode::Disabled,
+    }
+}
+
+/// Says why, if there are `teams` and the user is in none of them.
+fn outside(org: &Org, teams: Option<&Vec<Name>>, user: &Name) -> Option<String> {
+    let is_member = teams?.iter().any(|team| org.teams.get(team).is_some_and(|members| members.contains(user)));
+    (!is_member).then(|| format!("\"{user}\" is in none of its teams"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use strum::IntoEnumIterator;
+
+    use super::*;
+    use crate::{model::Program, policy::settings::Assignment};
+
+    /// Not a sample: every combination of what lies below an organization.
+    #[test]
+    fn nothing_below_an_organization_loosens_its_override() {
+        let modes = [None, Some(Mode::Enabled), Some(Mode::Confirm), Some(Mode::Disabled)];
+        let (name, command) = (Name::default(), Command::new(Program::Shell("ls".into())));
+        let (asker, mut loosest) = (Asker { org: &name, user: &name, agent: &name, profile: &name }, BTreeMap::new());
+        for (function, case) in Function::iter().flat_map(|function| (0..1 << 11).map(move |case| (function, case))) {
+            let [floor, assigned, general] = [0, 2, 4].map(|at| modes[case >> at & 3]);
+            let [has_table, host_allows, agent_allows, has_drifted, has_credential] =
+                [6, 7, 8, 9, 10].map(|at| case >> at & 1 == 1);
+            let table = |mode: Option<Mode>| mode.map(|mode| (function, mode)).into_iter().collect::<BTreeMap<_, _>>();
+            let rules = |allows: bool| CommandRules {
+                allow: allows.then(|| "ls".to_owned().try_into().unwrap()).into_iter().collect(),
+                ..Default::default()
+            };
+            let functions = has_table.then(|| table(assigned));
+            let agent = Assignment { functions, commands: rules(agent_allows), ..Default::default() };
+            let org = Org { overrides: table(floor), agents: [(name.clone(), agent)].into(), ..Default::default() };
+            let policy = Policy {
+                functions: &table(general),
+                commands: &rules(host_allows),
+                credentials: &Responses { in_requests: Some(Response::Allow), in_staged_files: Some(Response::Allow) },
+                orgs: &[(name.clone(), org)].into(),
+            };
+            let command = (function == Function::RunCommand).then_some(&command);
+            let question = Question { asker, function, command, has_credential, has_drifted, is_in_image: &|_| true };
+            let mode = policy.verdict(&question).mode;
+            loosest.entry((function, floor)).and_modify(|known: &mut Mode| *known = mode.min(*known)).or_insert(mode);
+        }
+        for ((function, floor), mode) in loosest {
+            assert_eq!(mode, floor.unwrap_or(Mode::Enabled), "{function}");
+        }
     }
 }

@@ -165,6 +165,10 @@ impl Attached {
     }
 }
 
+pub fn probe_mkfs() -> Result<()> {
+    run_tool("mkfs.ext4", "-V", "".as_ref()).map(drop)
+}
+
 fn run_tool(name: &str, options: &str, image: &Path) -> Result<Output> {
     let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin".into());
     path.push(":/usr/sbin:/sbin");

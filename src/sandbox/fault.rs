@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use anyhow::Context;
+use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
 use serde::{Deserialize, Serialize};
 
 /// A part of the isolation that a host can lack.
@@ -27,6 +29,11 @@ pub struct Fault {
     pub cause: String,
 }
 
+/// The fault that keeps a daemon from starting.
+#[derive(Debug, thiserror::Error)]
+#[error("this host cannot isolate commands. {0}\nFix: {fix}", fix = .0.fix())]
+pub struct Unfit(pub Fault);
+
 pub trait Blame<T> {
     fn blame(self, mechanism: Mechanism) -> Result<T, Fault>;
 }
@@ -34,6 +41,25 @@ pub trait Blame<T> {
 impl<T, E: Into<anyhow::Error>> Blame<T> for Result<T, E> {
     fn blame(self, mechanism: Mechanism) -> Result<T, Fault> {
         self.map_err(|error| Fault { mechanism, cause: format!("{:#}", error.into()) })
+    }
+}
+
+impl Unfit {
+    /// Building a sandbox stops at its first fault. This adds those that can be found without one.
+    pub fn with_other_faults(self) -> Vec<Fault> {
+        let is_root = rustix::process::geteuid().is_root();
+        let landlock = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        let landlock = landlock.handle_access(AccessFs::from_all(ABI::V2)).map(drop);
+        let probes = [
+            is_root.then(|| super::disk::probe_mkfs().blame(Mechanism::Mkfs)),
+            is_root.then(|| {
+                fs::File::open("/dev/loop-control").map(drop).context("open /dev/loop-control").blame(Mechanism::Disk)
+            }),
+            Some(landlock.context("the kernel has no Landlock of ABI 2 or later").blame(Mechanism::Landlock)),
+        ];
+        let first = self.0.mechanism;
+        let others = probes.into_iter().flatten().filter_map(Result::err).filter(|it| it.mechanism != first);
+        [self.0].into_iter().chain(others).collect()
     }
 }
 

@@ -9,14 +9,14 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use rustix::process::{getegid, geteuid};
 
 use super::{
     cgroup::delegate::Tree,
     channel::{Channel, take},
     disk::{self, Formatter},
-    fault::{Blame, Fault, Mechanism},
+    fault::{Blame, Fault, Mechanism, Unfit},
     instance::{Footprint, Sandbox},
     launcher::Launcher,
     protocol::{DISK_MOUNT, ROOT_MOUNT, Ready, Root, Setup, USER},
@@ -69,7 +69,7 @@ impl Host {
             fs::create_dir_all(state_dir.join(dir))?;
         }
         Self::prove(state_dir, scratch, root).map_err(|error| match error {
-            LaunchError::Fault(fault) => anyhow!("this host cannot isolate commands. {fault}\nFix: {}", fault.fix()),
+            LaunchError::Fault(fault) => Unfit(fault).into(),
             other => other.into(),
         })
     }

@@ -17,6 +17,7 @@ mod protocol;
 mod skeleton;
 
 pub use cgroup::delegate::ensure_delegated;
+pub use fault::Unfit;
 pub use files::{Files, OpenFile};
 pub use host::{Host, LaunchError, NetworkSockets, Spec};
 pub use inside::launcher::main as launcher_main;
@@ -24,4 +25,4 @@ pub use instance::Sandbox;
 pub use launcher::LAUNCHER_ARGUMENT;
 pub use process::{Ended, Group, Process, Status, Usage};
 pub use protocol::{Exec, GATEWAY, Root, Stamp, Stat};
-pub use skeleton::prepare_root;
+pub use skeleton::{is_mounted_over, prepare_root};

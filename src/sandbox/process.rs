@@ -30,7 +30,10 @@ use super::{
     files::file_error,
     protocol::{Exec, FileError, Order, StartFailure},
 };
-use crate::model::{Error, Limits, ProcessInfo, Reason, Result, Timestamp};
+use crate::{
+    model::{Error, Limits, ProcessInfo, Reason, Result, Timestamp, shorten},
+    policy::credentials::mask,
+};
 
 /// A command that has been handed to init.
 pub struct Process {
@@ -200,7 +203,9 @@ fn describe(host_pid: i32) -> Option<(u32, String)> {
     };
     let status = read("status", 8192)?;
     let pid = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()?;
-    Some((pid, read("cmdline", 256)?.trim_end_matches('\0').replace('\0', " ")))
+    // Masked before it is cut, which could leave part of a credential that is no longer known for one.
+    let command = read("cmdline", 4096)?.trim_end_matches('\0').replace('\0', " ");
+    Some((pid, shorten(&mask(&command), 256).into_owned()))
 }
 
 fn pipe() -> io::Result<(Receiver, OwnedFd)> {

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder},
     io,
-    os::unix::fs::{DirBuilderExt, symlink},
+    os::unix::fs::{DirBuilderExt, PermissionsExt, symlink},
     path::Path,
 };
 
@@ -24,6 +24,11 @@ const DEV_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
+/// Whether a sandbox sees something other than its image at this path.
+pub fn is_mounted_over(path: &Path) -> bool {
+    ["/dev", "/proc", "/sys", "/tmp", "/var/tmp", HOME, crate::model::WORKSPACE].iter().any(|dir| path.starts_with(dir))
+}
+
 /// Follows no link that the image brought.
 pub fn prepare_root(root: &Path) -> Result<()> {
     add_mount_points(root).and_then(|()| add_identity(root)).with_context(|| format!("prepare {}", root.display()))
@@ -36,6 +41,8 @@ fn add_mount_points(root: &Path) -> io::Result<()> {
             remove(&root.join(dir))?;
             make(dir)?;
         }
+        // Init has no more right to pass through them than anybody.
+        fs::set_permissions(root.join(dir), fs::Permissions::from_mode(0o755))?;
     }
     remove(&root.join("dev"))?;
     remove(&root.join("sys"))?;

@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use sqlx::{Any, Executor, Row, query};
 
 use super::{
-    Store,
+    Store, artifacts, audit,
     query::{Sql, json, record, records, text},
 };
 use crate::model::*;
@@ -14,16 +14,33 @@ use crate::model::*;
 /// The records on one page, as stored. With one more of any size they fit in a gRPC message.
 const PAGE_BYTES: usize = 1 << 20;
 
+/// What is stored in the same transaction as a call's record.
+#[derive(Default)]
+pub struct Along {
+    /// The call's files have changed.
+    pub files: bool,
+    pub artifacts: Vec<Artifact>,
+    pub changes: Vec<Change>,
+}
+
 impl Store {
-    /// Inserts or replaces the record, and its files too if `with_files`.
-    pub async fn save_call(&self, call: &ToolCall, with_files: bool) -> Result<()> {
-        if !with_files {
+    /// Inserts or replaces the record.
+    pub async fn save_call(&self, call: &ToolCall, along: &Along) -> Result<()> {
+        if !along.files && along.artifacts.is_empty() && along.changes.is_empty() {
             return save(&self.writer, call).await;
         }
         let mut tx = self.writer.begin().await?;
         save(&mut *tx, call).await?;
-        let replace = query("INSERT INTO call_files VALUES ($1, $2) ON CONFLICT (call_id) DO UPDATE SET body = $2");
-        replace.bind(&*call.id).bind(json(&call.files)).execute(&mut *tx).await?;
+        if along.files {
+            let replace = query("INSERT INTO call_files VALUES ($1, $2) ON CONFLICT (call_id) DO UPDATE SET body = $2");
+            replace.bind(&*call.id).bind(json(&call.files)).execute(&mut *tx).await?;
+        }
+        for artifact in &along.artifacts {
+            artifacts::insert(&mut tx, artifact, &call.provenance()).await?;
+        }
+        for change in &along.changes {
+            audit::append(&mut tx, change.clone()).await?;
+        }
         Ok(tx.commit().await?)
     }
 
@@ -55,6 +72,8 @@ impl Store {
             .filter(" AND conversation = ", filter.conversation.as_deref().map(hex::encode))
             .filter(" AND user_name = ", text(&filter.user))
             .filter(" AND agent = ", text(&filter.agent))
+            .one_of(" AND agent", &filter.agents)
+            .filter(" AND principal = ", text(&filter.principal))
             .filter(" AND function = ", text(&filter.function))
             .filter(" AND state = ", text(&filter.state))
             .filter(" AND outcome = ", text(&filter.outcome))
@@ -99,7 +118,7 @@ impl Store {
 
 async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall) -> Result<()> {
     query(
-        "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT (id) \
+        "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT (id) \
          DO UPDATE SET request_key = $4, state = $8, outcome = $9, body = $11",
     )
     .bind(&*call.id)
@@ -113,6 +132,7 @@ async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall) -> R
     .bind(text(&call.outcome))
     .bind(call.created_at.0)
     .bind(json(call))
+    .bind(&*call.principal)
     .execute(database)
     .await?;
     Ok(())

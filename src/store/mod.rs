@@ -1,6 +1,9 @@
 //! The database. Each method is a whole transaction, synced to disk before it returns.
 
+mod artifacts;
+mod audit;
 mod calls;
+mod governance;
 mod query;
 mod sessions;
 
@@ -9,6 +12,7 @@ use std::path::Path;
 use anyhow::Context;
 use sqlx::{AnyPool, Executor, any::AnyPoolOptions};
 
+pub use self::calls::Along;
 use crate::model::Error;
 
 pub struct Store {

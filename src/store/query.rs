@@ -7,7 +7,7 @@ use sqlx::{
     query::Query,
 };
 
-use crate::model::{Error, Page, Result};
+use crate::model::{Error, Name, Page, Result};
 
 pub struct Sql {
     text: String,
@@ -37,6 +37,12 @@ impl Sql {
             Some(value) => self.bind(text, value),
             None => self,
         }
+    }
+
+    /// Appends `text` and a list of placeholders, unless there are no values.
+    pub fn one_of(self, text: &'static str, values: &[Name]) -> Self {
+        let Some((first, rest)) = values.split_first() else { return self };
+        rest.iter().fold(self.text(text).bind(" IN (", &**first), |sql, value| sql.bind(", ", &**value)).text(")")
     }
 
     /// Newest first, with one row more than the page holds, to tell whether another follows.

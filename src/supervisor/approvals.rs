@@ -19,7 +19,7 @@ const MAX_REASON_BYTES: usize = 2000;
 impl Supervisor {
     pub async fn approve(self: &Arc<Self>, caller: &Caller, id: Id, digest: Digest) -> Result<Arc<ToolCall>> {
         let decision = Decision::new(true, &caller.principal, String::new());
-        self.decide(id, decision, move |call, review| {
+        self.decide(caller, id, decision, move |call, review| {
             if review.digest != digest {
                 return Err(Reason::ReviewChanged.because("that is not the digest of the review as it now stands"));
             }
@@ -37,7 +37,7 @@ impl Supervisor {
             "" => "the approver rejected it".to_owned(),
             reason => format!("the approver rejected it: {reason}"),
         });
-        self.decide(id, Decision::new(false, &caller.principal, reason), |call, _| {
+        self.decide(caller, id, Decision::new(false, &caller.principal, reason), |call, _| {
             call.fail(error);
             Ok(())
         })
@@ -46,7 +46,7 @@ impl Supervisor {
 
     /// Returns once the call, and all that it started, has ended.
     pub async fn cancel(&self, caller: &Caller, id: &Id) -> Result<Arc<ToolCall>> {
-        let call = self.call(id).await?;
+        let call = self.call_for(caller, id).await?;
         call.stop(Reason::Cancelled.because(format_args!("cancelled by {}", caller.principal)));
         call.over.cancelled().await;
         Some(call.current()).filter(|call| call.is_finished()).ok_or_else(super::stopping)
@@ -54,12 +54,16 @@ impl Supervisor {
 
     async fn decide(
         self: &Arc<Self>,
+        caller: &Caller,
         id: Id,
         decision: Decision,
         apply: impl FnOnce(&mut ToolCall, &Review) -> Result<()> + Send + 'static,
     ) -> Result<Arc<ToolCall>> {
+        let call = self.call_for(caller, &id).await?;
+        if caller.token.is_some() && caller.made(&call.current()) {
+            return Err(Reason::PermissionDenied.because("no principal decides its own call"));
+        }
         self.detached(async move |this| {
-            let call = this.call(&id).await?;
             this.update(&call, |call| {
                 let Some(review) = call.review.clone().filter(|_| call.state == CallState::Pending) else {
                     return Err(Reason::AlreadyDecided.because(format_args!("the call is {}, not pending", call.state)));
@@ -84,7 +88,7 @@ impl Supervisor {
             Some(_) => self.pending_calls.take_regardless(&claim),
             None => {
                 let counted = self.pending_calls.take(&claim)?;
-                self.sync_input(call).await?;
+                self.sync_inputs(call).await?;
                 self.present(job).await?;
                 counted
             }
@@ -110,16 +114,19 @@ impl Supervisor {
 
     /// Makes the call pending with a review of things as they are, unless it has been decided meanwhile.
     async fn present(&self, job: &Job) -> Result<()> {
-        let live = self.resume(&job.session).await?;
+        let live = self.sandbox_for(job).await?;
         let staged = job.call.unless_stopped(job.session.files.clone().lock_owned()).await?;
         let (draft, _staged) = self.draft_review(job, &live, staged).await?;
         let record = job.call.current();
-        self.screen(&job.session, Some(record.generation), &record.request)?;
+        let verdict = self.screen_job(job)?;
         if record.review.as_ref().is_some_and(|review| draft.shows_the_same_as(review, &record.files)) {
             return Ok(());
         }
         let expires_at = record.created_at + self.config().approvals.expire_after;
         let presented = self.update(&job.call, |call| {
+            if call.review.is_none() {
+                call.rule = verdict.rule();
+            }
             if call.decision.is_none() {
                 draft.put_in(call, expires_at);
             }
@@ -133,7 +140,7 @@ impl Supervisor {
     pub(super) async fn confirm_approval(
         &self,
         job: &Job,
-        live: &Arc<Live>,
+        live: &Option<Arc<Live>>,
         staged: OwnedMutexGuard<Staged>,
     ) -> Result<(bool, OwnedMutexGuard<Staged>)> {
         let record = job.call.current();

@@ -9,12 +9,16 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Supervisor, reading::Opened, stopping};
-use crate::{model::*, sandbox::Group};
+use super::{Supervisor, guard, publishing, reading::Opened, stopping};
+use crate::{model::*, sandbox::Group, store::Along};
 
 pub struct Call {
     pub id: Id,
     pub record: watch::Sender<Arc<ToolCall>>,
+    /// The request as it was sent, where the record has it masked.
+    pub exact: OnceLock<Request>,
+    /// What `list_files` found, with no name masked, for the request that waits for it.
+    pub listed: OnceLock<Arc<Vec<FileInfo>>>,
     pub output: watch::Sender<[OutputExtent; 2]>,
     writing: tokio::sync::Mutex<()>,
     why_stopped: OnceLock<Error>,
@@ -37,6 +41,8 @@ impl Call {
             id: record.id.clone(),
             output: watch::Sender::new(record.result.as_ref().map(|result| result.output).unwrap_or_default()),
             record: watch::Sender::new(Arc::new(record)),
+            exact: OnceLock::new(),
+            listed: OnceLock::new(),
             writing: Default::default(),
             why_stopped: OnceLock::new(),
             stopped: CancellationToken::new(),
@@ -100,7 +106,8 @@ impl Supervisor {
         }
         let mut after = next_revision(&before);
         change(&mut after)?;
-        self.store.save_call(&after, has_new_files(&before, &after)).await?;
+        let along = seal(&before, &mut after);
+        self.store.save_call(&after, &along).await?;
         Ok(self.show(call, &before, after))
     }
 
@@ -113,8 +120,8 @@ impl Supervisor {
         }
         let mut after = next_revision(&before);
         end(&mut after);
-        let with_files = has_new_files(&before, &after);
-        let mut stored = self.store.save_call(&after, with_files).await;
+        let along = seal(&before, &mut after);
+        let mut stored = self.store.save_call(&after, &along).await;
         let after = self.show(call, &before, after);
         drop(writing);
         while let Err(error) = stored {
@@ -122,12 +129,13 @@ impl Supervisor {
             if call.unless_stopped(tokio::time::sleep(Duration::from_secs(1))).await.is_err() {
                 return;
             }
-            stored = self.store.save_call(&after, with_files).await;
+            stored = self.store.save_call(&after, &along).await;
         }
     }
 
     fn show(&self, call: &Call, before: &ToolCall, after: ToolCall) -> Arc<ToolCall> {
         let after = Arc::new(after);
+        self.metrics.observe(before, &after);
         call.record.send_replace(after.clone());
         if before.state == CallState::Pending || after.state == CallState::Pending {
             let _ = self.pending_feed.send(after.clone());
@@ -154,6 +162,17 @@ fn next_revision(call: &ToolCall) -> ToolCall {
     ToolCall { revision: call.revision + 1, ..call.clone() }
 }
 
-fn has_new_files(before: &ToolCall, after: &ToolCall) -> bool {
-    after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files))
+/// Masks a new version of a record, and works out what is stored along with it.
+fn seal(before: &ToolCall, after: &mut ToolCall) -> Along {
+    let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
+    guard::mask_record(after, files);
+    let mut along = Along { files, ..Along::default() };
+    if let (None, Some(decision), Some(review)) = (&before.decision, &after.decision, &after.review) {
+        let action = if decision.approved { "call.approved" } else { "call.rejected" };
+        let change = Change::new(Some(&after.key.org), &decision.principal, action, &after.id);
+        let change = change.with("function", after.request.function()).with("rule", &after.rule);
+        along.changes.push(change.with("digest", review.digest).with("reason", &decision.reason));
+    }
+    publishing::released(before, after, &mut along);
+    along
 }

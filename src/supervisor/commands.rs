@@ -1,6 +1,6 @@
 //! Runs a command to its end, and then watches over what it left running.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io::Write, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::Stream as AsyncStream;
@@ -15,19 +15,21 @@ use super::{
     Event, Supervisor, Target,
     call::Call,
     gate::{Admitted, Job, Submission},
-    output,
+    guard, output,
     review::MAX_PROCESSES,
     session::Live,
 };
 use crate::{
     model::*,
+    policy::credentials,
     sandbox::{Ended, Exec, Group, Process, Status, Usage},
 };
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin";
 const DEFAULT_ENV: [(&str, &str); 5] = [
-    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin"),
+    ("PATH", DEFAULT_PATH),
     ("HOME", "/home/sandbox"),
     ("USER", "sandbox"),
     ("LOGNAME", "sandbox"),
@@ -49,26 +51,27 @@ impl Supervisor {
         stdin: Option<Bytes>,
         offsets: [u64; 2],
     ) -> Result<impl AsyncStream<Item = Result<Event>> + use<>> {
-        let session = self.session(&target.key).await?;
-        let mut input = None;
+        let session = self.session_for(&target.caller, &target.key).await?;
+        let (mut input, mut found) = (None, None);
         if let Some(bytes) = stdin {
             let spool = self.dir.spool();
             let write = move || {
                 let mut file = tempfile::NamedTempFile::new_in(spool)?;
                 file.write_all(&bytes)?;
                 let stdin = Stdin::Bytes { size: bytes.len() as u64, sha256: Digest::of(&bytes) };
-                std::io::Result::Ok((stdin, Some(file.into_temp_path())))
+                std::io::Result::Ok((stdin, Some(file.into_temp_path()), credentials::find(&bytes)))
             };
-            (command.stdin, input) = spawn_blocking(write).await?.map_err(Error::provider)?;
+            (command.stdin, input, found) = spawn_blocking(write).await?.map_err(Error::provider)?;
         }
         command.check()?;
-        let call = self.submit(&session, Submission { input, ..Submission::new(target, Request::RunCommand(command)) });
-        Ok(self.follow(call.await?, offsets))
+        let credentials = found.map(|found| guard::at(found, "stdin")).into_iter().collect();
+        let submission = Submission { input, credentials, ..Submission::new(target, Request::RunCommand(command)) };
+        Ok(self.follow(self.submit(&session, submission).await?, offsets))
     }
 
     pub(super) async fn run(&self, job: &Job, admitted: Admitted, command: &Command) -> Result<()> {
         let Job { session, call } = job;
-        let Admitted { live, staged, slot, .. } = admitted;
+        let (live, Admitted { staged, slot, .. }) = (admitted.live()?, admitted);
         let limits = self.profile(&session.record())?.limits;
         let (exec, stdin) = (exec_for(&live, command), self.stdin_of(job, command, &limits).await?);
 
@@ -135,6 +138,11 @@ impl Supervisor {
         job.session.spend_in(size, limits)?;
         Ok(Some(bytes))
     }
+}
+
+/// The `PATH` of a command in an image with this environment.
+pub fn search_path(env: &BTreeMap<String, String>) -> &str {
+    env.get("PATH").map_or(DEFAULT_PATH, String::as_str)
 }
 
 fn exec_for(live: &Live, command: &Command) -> Exec {

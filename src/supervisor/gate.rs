@@ -2,21 +2,19 @@
 //!
 //! Each call has a task of its own that walks these steps, so no step depends on a connection.
 
-use std::{fs, sync::Arc};
+use std::{fs, path::PathBuf, sync::Arc};
 
 use tempfile::TempPath;
 use tokio::{sync::OwnedMutexGuard, time::timeout};
 
 use super::{
-    Supervisor,
+    Caller, Supervisor,
     call::Call,
+    guard, publishing,
     quota::{Permit, exceeded},
     session::{Live, Session, Staged},
 };
-use crate::{
-    model::*,
-    policy::{self, Mode, Verdict},
-};
+use crate::{model::*, policy::Mode};
 
 /// Unfinished calls and background jobs in one session.
 const CALLS_PER_SESSION: usize = 1024;
@@ -24,6 +22,7 @@ const CALLS_PER_SESSION: usize = 1024;
 /// Where a function call goes, and under which request id.
 #[derive(Clone)]
 pub struct Target {
+    pub caller: Caller,
     pub key: SessionKey,
     pub generation: Option<u32>,
     pub request_id: Option<RequestId>,
@@ -35,6 +34,8 @@ pub(super) struct Submission {
     pub files: Vec<FileInfo>,
     /// Stdin, or an upload's data.
     pub input: Option<TempPath>,
+    /// What was recognized in `input`.
+    pub credentials: Vec<Credential>,
     /// Why the call is only to be recorded as refused.
     pub refusal: Option<Error>,
 }
@@ -47,30 +48,35 @@ pub(super) struct Job {
 
 /// Proof that a call has passed policy and, where needed, approval, and is stored as running. Only the gate makes one.
 pub(super) struct Admitted {
-    pub live: Arc<Live>,
+    /// Absent for a function that needs no workspace.
+    live: Option<Arc<Live>>,
     /// Nothing is staged while this is held.
     pub staged: OwnedMutexGuard<Staged>,
     pub slot: Option<Permit>,
-    _only_the_gate: (),
 }
 
 impl Admitted {
+    pub fn live(&self) -> Result<Arc<Live>> {
+        self.live.clone().ok_or_else(|| Error::provider("the call has no sandbox"))
+    }
+
     /// For a function that need not keep staging out.
-    pub fn into_live(self) -> Arc<Live> {
-        self.live
+    pub fn into_live(self) -> Result<Arc<Live>> {
+        self.live()
     }
 }
 
 impl Submission {
     pub fn new(target: Target, request: Request) -> Self {
-        Self { target, request, files: Vec::new(), input: None, refusal: None }
+        Self { target, request, files: Vec::new(), input: None, credentials: Vec::new(), refusal: None }
     }
 }
 
 impl Supervisor {
     /// Returns the call that the request id already has, or starts a new one.
     pub(super) async fn submit(self: &Arc<Self>, session: &Arc<Session>, submission: Submission) -> Result<Arc<Call>> {
-        let Submission { target, request, files, input, refusal } = submission;
+        let Submission { target, request, files, input, mut credentials, refusal } = submission;
+        guard::check_names("the request id", target.request_id.as_deref())?;
         let fingerprint = Digest::of_value(&(&request, &files));
         let _admission = session.admission.lock().await;
         self.check_running()?;
@@ -78,6 +84,7 @@ impl Supervisor {
         if let Some(first) = self.call_for_request(session, target.request_id.as_ref()).await? {
             let reused = || Reason::RequestIdReused.because("this request id belongs to a request with other content");
             return match first.current().fingerprint == fingerprint {
+                true if first.current().can_be_continued() => self.continue_publish(session, &first).await,
                 true => Ok(first),
                 false => Err(refusal.unwrap_or_else(|| reused().with("call_id", &first.id))),
             };
@@ -90,24 +97,36 @@ impl Supervisor {
         if let Some(input) = input {
             input.persist(self.dir.input(&id)).map_err(Error::provider)?;
         }
+        credentials.splice(..0, request.command().into_iter().flat_map(guard::in_command));
+        let draining = request.command().and_then(|_| self.check_in_service().err());
+        let refusal = refusal.or(guard::check_paths(&request, &files).err()).or(draining);
+        let mut masked = request.clone();
+        if !credentials.is_empty() || refusal.is_some() {
+            guard::mask_request(&mut masked);
+        }
         let call = Call::new(ToolCall {
             request_id: target.request_id.unwrap_or_else(|| RequestId::from(&id)),
             id,
-            rule: self.verdict(&record, &request).rule,
+            rule: self.verdict(&record, request.function(), request.command(), !credentials.is_empty()).rule(),
+            principal: target.caller.principal,
             session_id: record.id,
             key: record.key,
             user: record.user,
             agent: record.agent,
             generation: target.generation.unwrap_or(record.generation),
-            request,
+            request: masked,
+            credentials,
             fingerprint,
             revision: 0,
             state: CallState::Queued,
+            queued_by: None,
             outcome: None,
             error: None,
             review: None,
             decision: None,
             result: None,
+            published: Vec::new(),
+            artifacts: Vec::new(),
             next_page: None,
             file_count: files.len(),
             files: Arc::new(files),
@@ -115,6 +134,9 @@ impl Supervisor {
             started_at: None,
             finished_at: None,
         });
+        if !call.current().credentials.is_empty() {
+            let _ = call.exact.set(request);
+        }
         if let Some(refusal) = refusal {
             call.stop(refusal);
         }
@@ -150,8 +172,10 @@ impl Supervisor {
             if let Err(error) = this.pass(&job).await {
                 this.give_up(call, error).await;
             }
-            if call.current().is_finished() && call.current().request.has_input() {
-                let _ = tokio::fs::remove_file(this.dir.input(&call.id)).await;
+            if call.current().is_finished() && !call.current().can_be_continued() {
+                for input in this.inputs_of(&call.current()) {
+                    let _ = tokio::fs::remove_file(input).await;
+                }
             }
             if call.current().started_at.is_some() {
                 session.touch();
@@ -165,17 +189,29 @@ impl Supervisor {
         // What fails after a call is stopped fails because of that.
         let error = Error { started: error.started, ..call.why_stopped().unwrap_or(error) };
         if !(self.stopping.is_cancelled() && error.reason == Reason::Interrupted && call.current().survives_restart()) {
-            self.finish(call, |call| call.fail(error)).await;
+            self.finish(call, |call| {
+                error.details.get("rule").inspect(|rule| call.rule.clone_from(rule));
+                publishing::fail(call, error);
+            })
+            .await;
         }
     }
 
     async fn pass(&self, job: &Job) -> Result<()> {
+        let record = job.call.current();
+        let request = job.call.exact.get().unwrap_or(&record.request);
+        if let (Request::PublishFiles(paths), []) = (request, &record.published[..]) {
+            self.freeze(job, paths.clone()).await?;
+        }
         let admitted = self.admit(job).await?;
-        match &job.call.current().request {
+        match request {
             Request::RunCommand(command) => self.run(job, admitted, command).await,
             Request::StageFiles => self.stage(job, admitted).await,
             Request::ReadFile(request) => self.open_for_reading(job, admitted, request).await,
             Request::ListFiles(request) => self.list(job, admitted, request).await,
+            Request::PublishFiles(_) => self.release(job, admitted).await,
+            Request::ListArtifacts(page) => self.find_artifacts(job, page).await,
+            Request::ReadArtifact(id) => self.find_artifact(job, id).await,
             Request::ResetWorkspace => {
                 drop(admitted);
                 self.reset(job).await
@@ -193,7 +229,7 @@ impl Supervisor {
                 Some(_) => Some(self.await_slot(job).await?),
                 None => None,
             };
-            let live = self.resume(session).await?;
+            let live = self.sandbox_for(job).await?;
             let mut staged = call.unless_stopped(session.files.clone().lock_owned()).await?;
             // Time has passed, so everything is checked again, now that nothing can be staged.
             if self.needs_approval(job)? {
@@ -204,70 +240,71 @@ impl Supervisor {
                 }
             }
             self.update(call, |call| {
-                (call.state, call.started_at) = (CallState::Running, Some(Timestamp::now()));
+                (call.state, call.queued_by) = (CallState::Running, None);
+                call.started_at.get_or_insert_with(Timestamp::now);
                 Ok(())
             })
             .await?;
-            return Ok(Admitted { live, staged, slot, _only_the_gate: () });
+            return Ok(Admitted { live, staged, slot });
+        }
+    }
+
+    /// The session's sandbox, if the call needs one. A publish has finished with it once its copies are frozen.
+    pub(super) async fn sandbox_for(&self, Job { session, call }: &Job) -> Result<Option<Arc<Live>>> {
+        let record = call.current();
+        match record.request.function().uses_workspace() && record.published.is_empty() {
+            true => self.resume(session).await.map(Some),
+            false => Ok(None),
         }
     }
 
     /// Fails if the call may not run at all. One that has paused stays bound to its review, whatever the policy now is.
-    fn needs_approval(&self, Job { session, call }: &Job) -> Result<bool> {
-        call.why_stopped().map_or(Ok(()), Err)?;
-        let record = call.current();
-        let mode = self.screen(session, Some(record.generation), &record.request)?;
-        Ok(mode == Mode::Confirm || record.review.is_some())
-    }
-
-    /// The checks that need no waiting.
-    pub(super) fn screen(&self, session: &Session, generation: Option<u32>, request: &Request) -> Result<Mode> {
-        session.check_usable()?;
-        let record = session.record();
-        let longest = self.profile(&record)?.limits.max_command_timeout;
-        if request.command().is_some_and(|command| command.timeout > Some(longest)) {
-            let message = format!("the timeout is over {}", humantime::format_duration(longest));
-            return Err(Error::limit(Reason::InvalidArgument, "max_command_timeout", message));
-        }
-        let Verdict { mode, rule } = self.verdict(&record, request);
-        if mode == Mode::Disabled {
-            let function = request.function();
-            return Err(Reason::FunctionDisabled.because(format_args!("{function} is disabled by {rule}")));
-        }
-        record.check_generation(generation.unwrap_or(record.generation))?;
-        Ok(mode)
-    }
-
-    fn verdict(&self, _session: &SessionRecord, request: &Request) -> Verdict {
-        policy::verdict(&self.config().functions, request.function())
+    /// A publish that is being continued has had all the approval that it needs.
+    fn needs_approval(&self, job: &Job) -> Result<bool> {
+        job.call.why_stopped().map_or(Ok(()), Err)?;
+        let (mode, record) = (self.screen_job(job)?.mode, job.call.current());
+        Ok(record.started_at.is_none() && (mode == Mode::Confirm || record.review.is_some()))
     }
 
     async fn await_slot(&self, Job { session, call }: &Job) -> Result<Permit> {
-        let limits = &self.config().concurrency;
-        let claim =
-            session.claim("commands", [limits.commands_per_user, limits.commands_per_org, limits.commands_per_host]);
+        let config = self.config();
+        let (limits, claim) = (&config.concurrency, session.claim("commands", config.command_limits(&session.key.org)));
         let full = match self.running_commands.take(&claim) {
             Ok(slot) => return Ok(slot),
             Err(full) => full,
         };
         let turn = self.running_commands.queue(&claim, limits.queued_per_user)?;
-        let (patience, too_late) = match &call.current().review {
+        let queued = self.update(call, |call| {
+            call.queued_by = full.details.get("limit").cloned();
+            Ok(())
+        });
+        let (patience, too_late) = match &queued.await?.review {
             Some(review) => (review.expires_at.remaining(), review.expired()),
-            None => {
-                self.update(call, |_| Ok(())).await?;
-                (limits.queue_timeout, full)
-            }
+            None => (limits.queue_timeout, full),
         };
         call.unless_stopped(timeout(patience, turn)).await?.ok().and_then(Result::ok).ok_or(too_late)
     }
 
-    /// Makes a call's input outlast a crash of the host, as its pending record will.
-    pub(super) async fn sync_input(&self, call: &Call) -> Result<()> {
-        if !call.current().request.has_input() {
-            return Ok(());
-        }
-        let paths = [self.dir.input(&call.id), self.dir.inputs()];
-        let sync = move || paths.iter().try_for_each(|path| fs::File::open(path)?.sync_all());
+    /// The files that hold what a call brings and its record does not. The first has its bytes.
+    pub(super) fn inputs_of(&self, call: &ToolCall) -> Vec<PathBuf> {
+        let is_masked = call.request.command().is_some() && !call.credentials.is_empty();
+        let inputs = [
+            call.request.has_input().then(|| self.dir.input(&call.id)),
+            matches!(call.request, Request::PublishFiles(_)).then(|| self.dir.frozen(&call.session_id, &call.id)),
+            is_masked.then(|| self.dir.exact_request(&call.id)),
+        ];
+        inputs.into_iter().flatten().collect()
+    }
+
+    /// Makes a call's inputs outlast a crash of the host, as its pending record will.
+    pub(super) async fn sync_inputs(&self, call: &Call) -> Result<()> {
+        let (paths, place) = (self.inputs_of(&call.current()), self.dir.exact_request(&call.id));
+        let exact = call.exact.get().filter(|_| paths.contains(&place)).map(serde_json::to_vec);
+        let sync = move || {
+            exact.map_or(Ok(()), |exact| fs::write(place, exact?))?;
+            let with_folders = paths.iter().flat_map(|path| path.ancestors().take(2));
+            with_folders.into_iter().try_for_each(|path| fs::File::open(path)?.sync_all())
+        };
         tokio::task::spawn_blocking(sync).await?.map_err(Error::provider)
     }
 }

@@ -23,8 +23,11 @@ impl Supervisor {
                 report(self.tend(&session, tick % TICKS_PER_SAVE == 0).await);
             }
             self.sessions.lock().retain(|_, session| is_needed(session));
+            self.archives.lock().retain(|_, archive| Arc::strong_count(archive) > 1);
             report(self.expire_workspaces().await);
             report(self.expire_records().await);
+            report(self.forget_sessions().await);
+            report(self.free_images().await);
         }
     }
 
@@ -39,9 +42,9 @@ impl Supervisor {
         let (state, last_used_at) = session.state_and_last_use();
         let is_stale = last_used_at < Timestamp::now() - self.config().lifecycle.suspend_after;
         if state == SessionState::Live && is_stale && session.is_idle(&life) {
-            self.rest(session, &mut life, SessionState::Suspended).await?;
+            self.rest(session, &mut life, SessionState::Suspended, None).await?;
         } else if is_time_to_save && session.unsaved.load(Ordering::Acquire) {
-            self.save(session, &mut life, |_| {}).await?;
+            self.save(session, &mut life, None, |_| {}).await?;
         }
         Ok(())
     }
@@ -64,20 +67,28 @@ impl Supervisor {
         Ok(())
     }
 
-    /// A session with no files is forgotten when its last call is.
     async fn expire_records(&self) -> Result<()> {
-        let lifecycle = &self.config().lifecycle;
-        for call in self.store.expire_calls(Timestamp::now() - lifecycle.keep_tool_calls).await? {
-            Stream::BOTH
-                .into_iter()
-                .try_for_each(|stream| remove(&self.dir.output(&call.session_id, &call.id, stream)))?;
+        let (lifecycle, now) = (&self.config().lifecycle, Timestamp::now());
+        for call in self.store.expire_calls(now - lifecycle.keep_tool_calls).await? {
+            let outputs = Stream::BOTH.map(|stream| self.dir.output(&call.session_id, &call.id, stream));
+            self.inputs_of(&call).iter().chain(&outputs).try_for_each(|path| remove(path))?;
         }
+        self.remove_artifacts(&self.store.expire_artifacts(now - lifecycle.keep_artifacts).await?)?;
+        let due = now - lifecycle.keep_audit;
+        self.store.expire_remains(due).await?;
+        // In batches, since each pruning is an entry itself.
+        self.store.prune_audit(due - lifecycle.keep_audit / 100, due).await
+    }
+
+    /// A session with no files is forgotten when its last call is.
+    async fn forget_sessions(&self) -> Result<()> {
+        let lifecycle = &self.config().lifecycle;
         let unused_since = Timestamp::now() - lifecycle.expire_after - lifecycle.keep_tool_calls;
         for stored in self.store.sessions_to_forget(unused_since).await? {
             let Ok(session) = self.session(&stored.key).await else { continue };
             let (_admission, life) = (session.admission.lock().await, session.life.lock().await);
             if session.record().last_used_at < unused_since && session.is_idle(&life) {
-                self.store.forget_session(&session.id).await?;
+                self.store.forget_session(&session.id, stored.change(DAEMON, "session.forgotten")).await?;
                 let _ = session.gone.set(not_found(&session.key));
                 self.discard(&session).await?;
             }

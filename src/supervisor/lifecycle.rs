@@ -3,17 +3,19 @@
 use std::{
     fs,
     sync::{Arc, atomic::Ordering},
+    time::Instant,
 };
 
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    SessionView, Supervisor, Target,
+    Caller, SessionView, Supervisor, Target,
     gate::{Job, Submission},
+    guard,
     quota::Permit,
     session::{Life, Live, Session},
-    sessions::deleted,
+    sessions::{deleted, not_found},
     state_dir::remove,
     stopping,
 };
@@ -25,37 +27,53 @@ use crate::{
 
 impl Supervisor {
     pub async fn reset_workspace(self: &Arc<Self>, target: Target) -> Result<(Arc<ToolCall>, SessionView)> {
-        let session = self.session(&target.key).await?;
+        let session = self.session_for(&target.caller, &target.key).await?;
         let call = self.submit(&session, Submission::new(target, Request::ResetWorkspace)).await?.settled().await?;
         Ok((call, self.view(session.record())))
     }
 
     /// Returns whether there was a session.
-    pub async fn delete_conversation(self: &Arc<Self>, key: SessionKey, purge: bool) -> Result<bool> {
+    pub async fn delete_conversation(self: &Arc<Self>, caller: Caller, key: SessionKey, purge: bool) -> Result<bool> {
+        guard::check_names("a name", [&*key.org, &key.conversation])?;
         self.detached(async move |this| {
+            let change = |action| Change::new(Some(&key.org), &caller.principal, action, &key.conversation);
             let loading = this.loading.lock().await;
-            let session = match this.load(&key, &loading).await {
-                Ok(Some(session)) => session,
+            let existed = match this.load(&key, &loading).await {
+                Ok(Some(session)) if !session.is_within_reach_of(&caller) => return Err(not_found(&key)),
+                Ok(Some(session)) => {
+                    drop(loading);
+                    this.delete_session(&session, change("conversation.deleted").with("session", &session.id)).await?
+                }
                 Err(error) if error.reason != Reason::ConversationDeleted => return Err(error),
-                _ => return this.store.delete_conversation(&key, purge).await.map(|()| false),
+                _ if purge && !caller.agents().is_empty() => {
+                    return Err(Reason::PermissionDenied.because("with no session, only a token for all agents purges"));
+                }
+                _ => this.store.delete_conversation(&key, change("conversation.deleted")).await.map(|()| false)?,
             };
-            drop(loading);
-
-            let _admission = session.admission.lock().await;
-            let life = session.life.lock().await;
-            this.store.delete_conversation(&key, false).await?;
-            let existed = session.gone.set(deleted()).is_ok();
-            drop(life);
-            this.evacuate(&session, Reason::Cancelled.because("the conversation was deleted"), None).await;
-            this.discard(&session).await?;
             // Only now, since the calls that were cancelled have written their last records.
             if purge {
-                this.store.delete_conversation(&key, true).await?;
+                let archive = this.archives.lock().values().find(|archive| archive.key == key).cloned();
+                if let Some(archive) = archive {
+                    archive.end_calls(Reason::Cancelled.because("the conversation was purged"), None).await;
+                }
+                this.remove_artifacts(&this.store.purge_conversation(&key, change("conversation.purged")).await?)?;
             }
-            tracing::info!(session = %session.id, "conversation deleted");
             Ok(existed)
         })
         .await
+    }
+
+    /// Returns whether this is what deleted it.
+    async fn delete_session(&self, session: &Session, change: Change) -> Result<bool> {
+        let _admission = session.admission.lock().await;
+        let life = session.life.lock().await;
+        self.store.delete_conversation(&session.key, change).await?;
+        let existed = session.gone.set(deleted()).is_ok();
+        drop(life);
+        self.evacuate(session, Reason::Cancelled.because("the conversation was deleted"), None).await;
+        self.discard(session).await?;
+        tracing::info!(session = %session.id, "conversation deleted");
+        Ok(existed)
     }
 
     /// The function `reset_workspace`.
@@ -63,7 +81,8 @@ impl Supervisor {
         let session = &job.session;
         let _admission = job.call.unless_stopped(session.admission.lock()).await?;
         self.evacuate(session, Reason::Cancelled.because("the workspace was reset"), Some(&job.call.id)).await;
-        self.erase(session, &mut *session.life.lock().await, ResetCause::Requested).await?;
+        let principal = &job.call.current().principal;
+        self.erase_for(principal, session, &mut *session.life.lock().await, ResetCause::Requested).await?;
         self.finish(&job.call, |call| call.finish(Outcome::Succeeded)).await;
         Ok(())
     }
@@ -78,24 +97,27 @@ impl Supervisor {
             halt(&mut life).await;
         }
         let permit = life.permit.take().map_or_else(|| self.permit_to_live(session), Ok)?;
-        let live = match life.live.clone() {
-            Some(live) => live,
-            None => self.start_sandbox(session, &mut life).await?,
+        let (live, _image_kept) = match life.live.clone() {
+            Some(live) => (live, None),
+            None => {
+                let kept = self.image_lock.read().await;
+                (self.start_sandbox(session, &mut life).await?, Some(kept))
+            }
         };
         life.live = Some(live.clone());
         let storage = Some(self.host.storage());
         if (session.record().state, session.record().storage) != (SessionState::Live, storage) {
-            self.save(session, &mut life, |record| (record.state, record.storage) = (SessionState::Live, storage))
-                .await?;
+            self.save(session, &mut life, None, |record| {
+                (record.state, record.storage) = (SessionState::Live, storage)
+            })
+            .await?;
         }
         life.permit = Some(permit);
         Ok(live)
     }
 
     pub(super) fn permit_to_live(&self, session: &Session) -> Result<Permit> {
-        let limits = &self.config().concurrency;
-        let limits = [limits.sessions_per_user, limits.sessions_per_org, limits.sessions_per_host];
-        self.live_sessions.take(&session.claim("sessions", limits))
+        self.live_sessions.take(&session.claim("sessions", self.config().session_limits(&session.key.org)))
     }
 
     async fn start_sandbox(&self, session: &Arc<Session>, life: &mut Life) -> Result<Arc<Live>> {
@@ -114,24 +136,24 @@ impl Supervisor {
     /// `None` means that the disk is damaged.
     async fn launch(&self, session: &Session) -> Result<Option<Arc<Live>>> {
         let record = session.record();
-        let limits = self.profile(&record)?.limits;
-        let format_disk = record.storage.is_none();
+        let (profile, format_disk) = (self.profile(&record)?, record.storage.is_none());
         if format_disk {
             self.dir.check_free_space(self.config().storage.min_free)?;
+            // Only a workspace's files hold a retired image in place.
+            let digest = self.approved_image(&record.image).or_else(|_| self.approved_image(&profile.image))?;
+            session.edit(|record| record.image = digest);
         }
+        let (image, limits, began) = (self.image(&session.record().image)?, profile.limits, Instant::now());
         fs::create_dir_all(self.dir.outputs(&session.id)).map_err(Error::provider)?;
-        let spec = Spec {
-            root: self.image.root.clone(),
-            limits: limits.clone(),
-            disk: self.dir.disk(&session.id),
-            format_disk,
-        };
+        let spec = Spec { root: image.root, limits: limits.clone(), disk: self.dir.disk(&session.id), format_disk };
         let host = self.host.clone();
         let (sandbox, sockets) = match spawn_blocking(move || host.launch(&spec)).await? {
             Ok(launched) => launched,
             Err(LaunchError::DamagedDisk) => return Ok(None),
             Err(LaunchError::Fault(fault)) => return Err(Error::provider(fault)),
         };
+
+        self.metrics.sandbox_start.observe(began.elapsed().as_secs_f64());
 
         let config = self.config.clone();
         let policy = move || {
@@ -145,24 +167,24 @@ impl Supervisor {
         };
         let span = tracing::info_span!(parent: None, "egress", session = %session.id);
         let egress = span.in_scope(|| Egress::serve(sockets, policy)).map_err(Error::provider)?;
-        Ok(Some(Arc::new(Live {
-            sandbox,
-            egress,
-            limits,
-            env: self.image.env.clone(),
-            stopped: CancellationToken::new(),
-        })))
+        Ok(Some(Arc::new(Live { sandbox, egress, limits, env: image.env, stopped: CancellationToken::new() })))
     }
 
     /// Moves a session with no calls to `state`, keeping its files and as little else as it can.
-    pub(super) async fn rest(&self, session: &Session, life: &mut Life, state: SessionState) -> Result<()> {
+    pub(super) async fn rest(
+        &self,
+        session: &Session,
+        life: &mut Life,
+        state: SessionState,
+        change: Option<Change>,
+    ) -> Result<()> {
         if self.host.storage() == Storage::Disk {
             halt(life).await;
         }
         life.permit = None;
         let erase_at =
             (state == SessionState::Retired).then(|| Timestamp::now() + self.config().lifecycle.retire_grace);
-        self.save(session, life, |record| (record.state, record.erase_at) = (state, erase_at)).await?;
+        self.save(session, life, change, |record| (record.state, record.erase_at) = (state, erase_at)).await?;
         tracing::info!(session = %session.id, %state, "session at rest");
         Ok(())
     }
@@ -178,6 +200,10 @@ impl Supervisor {
 
     /// Starts a new generation, with no files.
     pub(super) async fn erase(&self, session: &Session, life: &mut Life, cause: ResetCause) -> Result<()> {
+        self.erase_for(DAEMON, session, life, cause).await
+    }
+
+    async fn erase_for(&self, principal: &str, session: &Session, life: &mut Life, cause: ResetCause) -> Result<()> {
         halt(life).await;
         session.check_exists()?;
         let lost = self.store.staged_files(&session.id).await?;
@@ -192,7 +218,7 @@ impl Supervisor {
         let apply = |record: &mut SessionRecord| record.start_generation(reset.clone());
         let mut next = session.record();
         apply(&mut next);
-        self.store.reset_session(&next).await?;
+        self.store.reset_session(&next, next.change(principal, "session.reset").with("cause", cause)).await?;
         session.edit(apply);
         tracing::info!(session = %session.id, %cause, "workspace reset");
         Ok(())
@@ -211,13 +237,14 @@ impl Supervisor {
         &self,
         session: &Session,
         _: &mut Life,
+        entry: Option<Change>,
         change: impl Fn(&mut SessionRecord),
     ) -> Result<()> {
         session.check_exists()?;
         session.unsaved.store(false, Ordering::Release);
         let mut next = session.record();
         change(&mut next);
-        let saved = self.store.save_session(&next).await;
+        let saved = self.store.save_session(&next, entry).await;
         saved.inspect_err(|_| session.unsaved.store(true, Ordering::Release))?;
         session.apply_saved(change);
         Ok(())
@@ -232,7 +259,7 @@ impl Supervisor {
                 record.state = SessionState::Suspended;
             }
         };
-        if let Err(error) = self.save(session, &mut *session.life.lock().await, suspend).await {
+        if let Err(error) = self.save(session, &mut *session.life.lock().await, None, suspend).await {
             tracing::warn!(session = %session.id, %error, "the next start will suspend the session");
         }
     }

@@ -1,13 +1,24 @@
 //! The use cases. Every front door calls these, and every function passes the one [`gate`].
 
+mod agents;
 mod approvals;
+mod artifacts;
+mod audit;
 mod call;
 mod caller;
 mod commands;
+mod explain;
+mod freezing;
 mod gate;
+mod guard;
+mod images;
+mod importing;
 mod janitor;
 mod lifecycle;
+mod metrics;
+mod operation;
 mod output;
+mod publishing;
 mod quota;
 mod reading;
 mod reconcile;
@@ -18,30 +29,34 @@ mod session;
 mod sessions;
 mod staging;
 mod state_dir;
+mod tokens;
 mod upload;
+mod verdict;
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+    sync::Arc,
+};
 
 pub use caller::Caller;
+pub use explain::{Explanation, Inquiry, Ruling};
 pub use gate::Target;
+pub use images::ImageView;
+pub use importing::{ImageHeader, LayerPart};
 pub use output::Chunk;
 use parking_lot::{Mutex, RwLock};
 pub use reading::Piece;
 pub use reconcile::Reconciliation;
 pub use records::Event;
 pub use sessions::{Opening, SessionView};
-use tokio::sync::broadcast;
+pub use tokens::Grant;
+use tokio::sync::{broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use upload::Part;
 
-use self::{call::Call, quota::Quota, session::Session, state_dir::StateDir};
-use crate::{
-    config::Config,
-    images::{Image, build_host_image},
-    model::{Error, Id, Reason, Result, SessionKey, ToolCall},
-    sandbox::Host,
-    store::Store,
-};
+use self::{call::Call, metrics::Metrics, quota::Quota, session::Session, state_dir::StateDir};
+use crate::{config::Config, images::Library, model::*, sandbox::Host, store::Store};
 
 /// Changes that a watcher of pending calls may fall behind by.
 const PENDING_BACKLOG: usize = 1024;
@@ -49,7 +64,20 @@ const PENDING_BACKLOG: usize = 1024;
 pub struct Supervisor {
     config: Arc<RwLock<Arc<Config>>>,
     store: Store,
-    image: Image,
+    library: Library,
+    /// As stored.
+    images: Mutex<Vec<ImageRecord>>,
+    /// Written to change an image, and read from choosing one until a session's record says that it uses it.
+    image_lock: tokio::sync::RwLock<()>,
+    /// As stored, by organization and name.
+    agents: Mutex<BTreeMap<(Name, Name), Agent>>,
+    /// Held to change an agent, a token or the configuration.
+    governing: tokio::sync::Mutex<()>,
+    revocations: watch::Sender<()>,
+    draining: watch::Sender<bool>,
+    metrics: Metrics,
+    /// Stand-ins for sessions that are gone, through which their artifacts are read.
+    archives: Mutex<HashMap<Id, Arc<Session>>>,
     /// The sessions in use. Each key has at most one, which is the truth about it.
     sessions: Mutex<HashMap<SessionKey, Arc<Session>>>,
     /// Held while a session enters `sessions`.
@@ -70,12 +98,22 @@ impl Supervisor {
     /// Proves that this host can isolate, then picks up what the last daemon left.
     pub async fn start(config: Config, state_dir: &Path) -> anyhow::Result<Arc<Self>> {
         let dir = StateDir::claim(state_dir)?;
-        let image = build_host_image(dir.path())?;
-        let host = Arc::new(Host::start(dir.path(), &dir.spool(), image.root.clone())?);
+        let library = Library::open(dir.path())?;
+        let host = Arc::new(Host::start(dir.path(), &dir.spool(), library.host_root())?);
+        let store = Store::open(&dir.database()).await?;
+        let agents = store.agents().await?.into_iter().map(|agent| ((agent.org.clone(), agent.name.clone()), agent));
         let supervisor = Arc::new(Self {
             config: Arc::new(RwLock::new(Arc::new(config))),
-            store: Store::open(&dir.database()).await?,
-            image,
+            images: Mutex::new(images::with_built_in(store.images().await?)),
+            image_lock: Default::default(),
+            agents: Mutex::new(agents.collect()),
+            governing: Default::default(),
+            revocations: Default::default(),
+            draining: Default::default(),
+            metrics: Metrics::default(),
+            archives: Mutex::default(),
+            store,
+            library,
             sessions: Mutex::default(),
             loading: Default::default(),
             calls: Mutex::default(),
@@ -88,6 +126,7 @@ impl Supervisor {
             host,
             dir,
         });
+        supervisor.adopt(supervisor.config(), DAEMON).await?;
         supervisor.recover().await?;
         supervisor.tasks.spawn(supervisor.clone().keep_house());
         Ok(supervisor)
@@ -98,6 +137,7 @@ impl Supervisor {
         self.stopping.cancel();
         let sessions: Vec<_> = self.sessions.lock().values().cloned().collect();
         futures::future::join_all(sessions.iter().map(|session| self.put_away(session))).await;
+        self.calls.lock().values().for_each(|call| call.stop(stopping()));
         self.tasks.close();
         self.tasks.wait().await;
         self.store.close().await;
@@ -113,7 +153,7 @@ impl Supervisor {
         self.tasks.spawn(work(self.clone())).await?
     }
 
-    fn config(&self) -> Arc<Config> {
+    pub fn config(&self) -> Arc<Config> {
         self.config.read().clone()
     }
 

@@ -77,6 +77,14 @@ impl Quota {
         Ok(receiver)
     }
 
+    pub fn taken(&self) -> usize {
+        self.0.lock().host
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.lock().lines.iter().flat_map(|(_, line)| line).filter(|(_, sender)| !sender.is_closed()).count()
+    }
+
     fn grant(&self, ledger: &mut Ledger, claim: &Claim) -> Permit {
         *ledger.users.entry(claim.owner()).or_default() += 1;
         *ledger.orgs.entry(claim.org.clone()).or_default() += 1;

@@ -3,16 +3,16 @@
 use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, future::ready};
+use futures::{Stream, StreamExt};
 use tokio::{sync::mpsc, task::spawn_blocking};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
-    Supervisor, Target,
+    Caller, Supervisor, Target,
     gate::{Admitted, Job, Submission},
     session::Live,
 };
-use crate::{model::*, sandbox::OpenFile};
+use crate::{model::*, policy::credentials::Masker, sandbox::OpenFile};
 
 const CHUNK: u64 = 256 << 10;
 
@@ -35,7 +35,7 @@ impl Supervisor {
         target: Target,
         request: ReadRequest,
     ) -> Result<(Arc<ToolCall>, Option<impl Stream<Item = Result<Piece>> + use<>>)> {
-        let session = self.session(&target.key).await?;
+        let session = self.session_for(&target.caller, &target.key).await?;
         let call = self.submit(&session, Submission::new(target, Request::ReadFile(request.clone()))).await?;
         let record = call.settled().await?;
         let (true, Some(as_read)) = (record.is_finished(), record.files.first()) else { return Ok((record, None)) };
@@ -45,7 +45,7 @@ impl Supervisor {
             Some(opened) => opened,
             // A repeat may have the same bytes again, and no others.
             None => {
-                self.screen(&session, Some(record.generation), &record.request)?;
+                self.screen(&session, Some(record.generation), &record.request, &[])?;
                 let session = session.clone();
                 open(self.detached(async move |this| this.resume(&session).await).await?, &request.path).await?
             }
@@ -61,27 +61,34 @@ impl Supervisor {
     }
 
     pub async fn list_files(self: &Arc<Self>, target: Target, request: ListRequest) -> Result<Arc<ToolCall>> {
-        let session = self.session(&target.key).await?;
-        self.submit(&session, Submission::new(target, Request::ListFiles(request))).await?.settled().await
+        let session = self.session_for(&target.caller, &target.key).await?;
+        let call = self.submit(&session, Submission::new(target, Request::ListFiles(request))).await?;
+        let record = call.settled().await?;
+        Ok(call
+            .listed
+            .get()
+            .map_or(record.clone(), |files| Arc::new(ToolCall { files: files.clone(), ..ToolCall::clone(&record) })))
     }
 
-    /// A file that an unfinished call's review shows, or without a path its stdin.
+    /// A file that an unfinished call's review shows, or without a path its stdin. Credentials are masked.
     pub async fn read_review_file(
         self: &Arc<Self>,
+        caller: &Caller,
         id: &Id,
         path: Option<WorkspacePath>,
     ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let call = self.get_call(id).await?;
+        let call = self.get_call(caller, id).await?;
         if call.review.is_none() || call.is_finished() {
             return Err(Reason::AlreadyDecided.because("only a call that is under review has files to read"));
         }
-        let input = || File::open(self.dir.input(id)).map_err(Error::provider);
+        let input =
+            || File::open(self.inputs_of(&call).into_iter().next().unwrap_or_default()).map_err(Error::provider);
         let at = path.as_ref().and_then(|path| call.files.iter().rposition(|file| file.path == **path));
         let (expected, pieces) = match (&call.request, path, at) {
             (Request::RunCommand(Command { stdin: Stdin::Bytes { size, sha256 }, .. }), None, _) => {
                 (Some(*sha256), self.stream(None, input()?, 0..*size))
             }
-            (Request::StageFiles, _, Some(at)) => {
+            (Request::StageFiles | Request::PublishFiles(_), _, Some(at)) => {
                 let start = call.files[..at].iter().map(|file| file.size).sum();
                 (call.files[at].sha256, self.stream(None, input()?, start..start + call.files[at].size))
             }
@@ -94,19 +101,17 @@ impl Supervisor {
             }
             _ => return Err(Reason::FileNotFound.because("that is not one of the review's files")),
         };
-        Ok(pieces.filter_map(move |piece| {
-            ready(match piece {
-                Ok(Piece::Data(data)) => Some(Ok(data)),
-                Ok(Piece::End(digest)) if expected.is_none_or(|expected| expected == digest) => None,
-                Ok(Piece::End(_)) => Some(Err(Reason::ReviewChanged.because("the file has changed since the review"))),
-                Err(error) => Some(Err(error)),
-            })
+        let mut masker = Masker::default();
+        Ok(pieces.map(move |piece| match piece? {
+            Piece::Data(data) => Ok(masker.update(&data).into()),
+            Piece::End(digest) if expected.is_none_or(|expected| expected == digest) => Ok(masker.finish().into()),
+            Piece::End(_) => Err(Reason::ReviewChanged.because("the file has changed since the review")),
         }))
     }
 
     /// The function `read_file`, up to the point where the bytes can flow.
     pub(super) async fn open_for_reading(&self, job: &Job, admitted: Admitted, request: &ReadRequest) -> Result<()> {
-        let opened = open(admitted.into_live(), &request.path).await?;
+        let opened = open(admitted.into_live()?, &request.path).await?;
         let (record, info) = (job.session.record(), opened.file.stat.info.clone());
         let (limits, range) = (self.profile(&record)?.limits, request.range(info.size));
         limits.check_file_size(&info)?;
@@ -124,10 +129,11 @@ impl Supervisor {
 
     /// The function `list_files`. The page is part of the record, so that a repeat gives the same one.
     pub(super) async fn list(&self, job: &Job, admitted: Admitted, request: &ListRequest) -> Result<()> {
-        let (live, request) = (admitted.into_live(), request.clone());
+        let (live, request) = (admitted.into_live()?, request.clone());
         let listing = spawn_blocking(move || live.sandbox.files()?.list(request)).await??;
         self.finish(&job.call, |call| {
             call.set_files(listing.files);
+            let _ = job.call.listed.set(call.files.clone());
             call.next_page = listing.next;
             call.finish(Outcome::Succeeded);
         })
@@ -136,7 +142,7 @@ impl Supervisor {
     }
 
     /// Reads in a task of its own, which lets go of the file when its sandbox stops, however slow the receiver is.
-    fn stream(
+    pub(super) fn stream(
         &self,
         live: Option<Arc<Live>>,
         file: File,

@@ -2,10 +2,11 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::Supervisor;
+use super::{Caller, Supervisor};
 use crate::model::*;
 
 pub struct Reconciliation {
+    pub caller: Caller,
     pub org: Name,
     pub scope: Name,
     /// From the server's clock, before the runtime read its list.
@@ -61,7 +62,9 @@ impl Supervisor {
             return Ok(None);
         };
         session.end_calls(Reason::Cancelled.because("the session was retired"), None).await;
-        self.rest(&session, &mut *session.life.lock().await, state).await?;
+        let action = if state == SessionState::Retired { "session.retired" } else { "session.restored" };
+        let change = session.record().change(&asked.caller.principal, action);
+        self.rest(&session, &mut *session.life.lock().await, state, Some(change)).await?;
         Ok(Some(state))
     }
 }
@@ -70,6 +73,7 @@ impl Reconciliation {
     fn next_state(&self, session: &SessionRecord) -> Option<SessionState> {
         let is_listed = self.live.contains(&Digest::of(session.key.conversation.as_bytes()));
         match session.state {
+            _ if !self.caller.reaches(&session.key.org, &session.agent) => None,
             SessionState::Retired => is_listed.then_some(SessionState::Suspended),
             _ => (!is_listed && session.last_used_at < self.as_of).then_some(SessionState::Retired),
         }

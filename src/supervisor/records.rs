@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use async_stream::try_stream;
-use futures::Stream as AsyncStream;
+use futures::{Stream as AsyncStream, StreamExt};
 
-use super::{Chunk, Supervisor, call::Call, output, stopping};
-use crate::model::*;
+use super::{Caller, Chunk, Supervisor, call::Call, output, stopping};
+use crate::{
+    model::*,
+    policy::credentials::{Masker, WINDOW},
+};
 
 pub enum Event {
     Call(Arc<ToolCall>),
@@ -14,30 +17,45 @@ pub enum Event {
 }
 
 impl Supervisor {
-    pub async fn get_call(&self, id: &Id) -> Result<Arc<ToolCall>> {
-        Ok(self.call(id).await?.current())
+    pub async fn get_call(&self, caller: &Caller, id: &Id) -> Result<Arc<ToolCall>> {
+        Ok(self.call_for(caller, id).await?.current())
     }
 
     /// The flag says whether another page follows.
-    pub async fn list_calls(&self, filter: &CallFilter, page: &Page) -> Result<(Vec<ToolCall>, bool)> {
-        self.store.list_calls(filter, page).await
+    pub async fn list_calls(&self, caller: &Caller, filter: CallFilter, page: &Page) -> Result<(Vec<ToolCall>, bool)> {
+        let principal = (caller.role() == Some(Role::Runtime)).then(|| caller.principal.clone());
+        let filter =
+            CallFilter { org: caller.org_filter(filter.org)?, agents: caller.agents().into(), principal, ..filter };
+        self.store.list_calls(&filter, page).await
     }
 
+    /// Only the principal that made the call gets its output unmasked.
     pub async fn watch_call(
         self: &Arc<Self>,
+        caller: &Caller,
         id: &Id,
         offsets: [u64; 2],
     ) -> Result<impl AsyncStream<Item = Result<Event>> + use<>> {
-        Ok(self.follow(self.call(id).await?, offsets))
+        let call = self.call_for(caller, id).await?;
+        if caller.made(&call.current()) {
+            return Ok(self.follow(call, offsets).left_stream());
+        }
+        // From earlier on, since the offset may be in the middle of a credential.
+        let earlier = offsets.map(|offset| offset.saturating_sub(WINDOW as u64));
+        Ok(masked(self.follow(call, earlier), offsets).right_stream())
     }
 
     /// The pending calls, oldest first, then every change to or from pending.
-    pub fn watch_pending(&self, org: Option<Name>) -> impl AsyncStream<Item = Result<Arc<ToolCall>>> + use<> {
+    pub fn watch_pending(
+        &self,
+        caller: Caller,
+        org: Option<Name>,
+    ) -> impl AsyncStream<Item = Result<Arc<ToolCall>>> + use<> {
         let (mut feed, stopped) = (self.pending_feed.subscribe(), self.stopping.clone());
         let mut pending: Vec<_> = self.calls.lock().values().map(|call| call.current()).collect();
         pending.retain(|call| call.state == CallState::Pending);
         pending.sort_by(|a, b| a.id.cmp(&b.id));
-        let is_wanted = move |call: &ToolCall| org.as_ref().is_none_or(|org| *org == call.key.org);
+        let is_wanted = move |call: &ToolCall| caller.sees(call) && org.as_ref().is_none_or(|org| *org == call.key.org);
         try_stream! {
             for call in pending.into_iter().filter(|call| is_wanted(call)) {
                 yield call;
@@ -52,12 +70,14 @@ impl Supervisor {
         }
     }
 
-    pub(super) async fn call(&self, id: &Id) -> Result<Arc<Call>> {
-        if let Some(call) = self.calls.lock().get(id) {
-            return Ok(call.clone());
-        }
-        match self.store.call(id).await? {
-            Some(call) if call.is_finished() => Ok(Call::new(call)),
+    pub(super) async fn call_for(&self, caller: &Caller, id: &Id) -> Result<Arc<Call>> {
+        let in_memory = self.calls.lock().get(id).cloned();
+        let (has_task, call) = match in_memory {
+            Some(call) => (true, Some(call)),
+            None => (false, self.store.call(id).await?.map(Call::new)),
+        };
+        match call.filter(|call| caller.sees(&call.current())) {
+            Some(call) if has_task || call.current().is_finished() => Ok(call),
             // An unfinished call has no task only while the daemon stops.
             Some(_) => Err(stopping()),
             None => Err(Reason::CallNotFound.because(format_args!("there is no call {id}"))),
@@ -107,4 +127,55 @@ impl Supervisor {
             }
         }
     }
+}
+
+/// One stream of output on its way to a third party.
+struct Masking {
+    masker: Masker,
+    /// Describes the next chunk, and has no data.
+    next: Chunk,
+    wanted_from: u64,
+}
+
+impl Masking {
+    fn chunk(&mut self, data: Vec<u8>) -> Option<Event> {
+        let unwanted = self.wanted_from.saturating_sub(self.next.offset).min(data.len() as u64);
+        let offset = self.next.offset + unwanted;
+        self.next.offset += data.len() as u64;
+        let skipped = std::mem::take(&mut self.next.skipped).min(offset.saturating_sub(self.wanted_from));
+        let data = bytes::Bytes::from(data).split_off(unwanted as usize);
+        (!data.is_empty() || skipped > 0).then(|| Event::Output(Chunk { offset, data, skipped, ..self.next }))
+    }
+
+    fn flush(&mut self) -> Option<Event> {
+        let rest = std::mem::take(&mut self.masker).finish();
+        self.chunk(rest)
+    }
+}
+
+fn masked(events: impl AsyncStream<Item = Result<Event>>, from: [u64; 2]) -> impl AsyncStream<Item = Result<Event>> {
+    let mut streams = Stream::BOTH.map(|stream| {
+        let (wanted_from, data) = (from[stream as usize], Default::default());
+        let next = Chunk { stream, offset: wanted_from.saturating_sub(WINDOW as u64), data, skipped: 0 };
+        Masking { masker: Masker::default(), next, wanted_from }
+    });
+    events.flat_map(move |event| {
+        let mut shown = Vec::new();
+        match event {
+            Ok(Event::Output(chunk)) => {
+                let masking = &mut streams[chunk.stream as usize];
+                if chunk.skipped > 0 {
+                    shown.extend(masking.flush().map(Ok));
+                    (masking.next.offset, masking.next.skipped) = (chunk.offset, chunk.skipped);
+                }
+                let data = masking.masker.update(&chunk.data);
+                shown.extend(masking.chunk(data).map(Ok));
+            }
+            Ok(Event::Call(call)) if call.is_finished() => {
+                shown.extend(streams.iter_mut().filter_map(Masking::flush).chain([Event::Call(call)]).map(Ok));
+            }
+            other => shown.push(other),
+        }
+        futures::stream::iter(shown)
+    })
 }

@@ -34,25 +34,32 @@ impl Supervisor {
     pub(super) async fn draft_review(
         &self,
         Job { session, call }: &Job,
-        live: &Arc<Live>,
+        live: &Option<Arc<Live>>,
         mut staged: OwnedMutexGuard<Staged>,
     ) -> Result<(Draft, OwnedMutexGuard<Staged>)> {
         let (call, record) = (call.current(), session.record());
-        let profile = self.profile(&record)?.summary(&record.profile);
+        let mut profile = self.profile(&record)?.summary(&record.profile, &record.image);
+        // After a reload a running sandbox still has the limits that the kernel was given.
+        if let Some(Limits { memory, cpus, processes, .. }) = live.as_ref().map(|live| live.limits.clone()) {
+            profile.limits = Limits { memory, cpus, processes, ..profile.limits };
+        }
         self.load_staged(session, &mut staged).await?;
         let (live, session) = (live.clone(), session.clone());
         spawn_blocking(move || {
-            let (files, background) = match call.request.command() {
-                Some(command) => (survey(&live, &mut staged, command, record.last_command_at)?, background(&session)),
-                None => (
-                    call.files.iter().map(|file| FileInfo { marks: vec![FileMark::Binding], ..file.clone() }).collect(),
-                    Vec::new(),
-                ),
+            let bind = |file: &FileInfo| {
+                let flag = file.has(FileMark::Credential).then_some(FileMark::Credential);
+                FileInfo { marks: [FileMark::Binding].into_iter().chain(flag).collect(), ..file.clone() }
+            };
+            let (files, background) = match call.request.command().zip(live) {
+                Some((command, live)) => {
+                    (survey(&live, &mut staged, command, record.last_command_at)?, background(&session))
+                }
+                None => (call.files.iter().map(bind).collect(), Vec::new()),
             };
             let mut bound: Vec<_> = files.iter().filter(|file| file.has(FileMark::Binding)).collect();
             bound.sort_by_key(|file| &file.path);
             let bound: Vec<_> = bound.into_iter().map(FileInfo::content).collect();
-            let digest = Digest::of_value(&(&call.id, &call.request, &profile, call.generation, &bound));
+            let digest = Digest::of_value(&(&call.id, call.fingerprint, &profile, call.generation, &bound));
             drop(bound);
             Ok((Draft { digest, files, profile, background }, staged))
         })
@@ -93,7 +100,7 @@ impl Draft {
             self.files.sort_by_key(|file| first.map(|mark| !file.has(mark)));
         }
         call.set_files(self.files);
-        call.state = CallState::Pending;
+        (call.state, call.queued_by) = (CallState::Pending, None);
         call.review.insert(Review {
             digest: self.digest,
             expires_at: last.as_ref().map_or(expires_at, |last| last.expires_at),
@@ -129,6 +136,7 @@ fn survey(live: &Live, staged: &mut Staged, command: &Command, last_command: Tim
             (FileMark::Binding, binding),
             (FileMark::Named, named.contains(path)),
             (FileMark::New, as_staged.as_ref().is_some_and(|it| it.staged_at > last_command)),
+            (FileMark::Credential, as_staged.as_ref().is_some_and(|it| it.has_credential)),
             (FileMark::ChangedSinceStaging, as_staged.is_some_and(|it| it.digest != file.own_digest())),
         ];
         file.marks = marks.into_iter().filter_map(|(mark, applies)| applies.then_some(mark)).collect();

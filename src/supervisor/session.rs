@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    Caller,
     call::Call,
     quota::{Claim, Permit},
 };
@@ -122,6 +123,10 @@ impl Session {
                 call.over.cancelled().await;
             }
         }
+    }
+
+    pub fn is_within_reach_of(&self, caller: &Caller) -> bool {
+        caller.reaches(&self.key.org, &self.record.lock().agent)
     }
 
     pub fn touch(&self) {

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use super::{Supervisor, session::Session};
+use super::{Caller, Supervisor, guard, session::Session, verdict::asker};
 use crate::{config::Profile, model::*};
 
 /// Who opens a session, and how.
 pub struct Opening {
+    pub caller: Caller,
     pub key: SessionKey,
     pub user: Name,
     pub agent: Name,
     pub profile: Option<Name>,
     pub scope: Option<Name>,
+    pub report: Option<AgentReport>,
 }
 
 /// A session as callers see it.
@@ -24,12 +26,21 @@ pub struct SessionView {
 
 impl Supervisor {
     pub async fn open_session(self: &Arc<Self>, opening: Opening) -> Result<SessionView> {
+        let Opening { caller, key, user, agent, scope, .. } = &opening;
+        if !caller.reaches(&key.org, agent) {
+            return Err(Reason::PermissionDenied.because(format_args!("this token is not for the agent \"{agent}\"")));
+        }
+        guard::check_names("a name", [&*key.org, &key.conversation, user, agent].into_iter().chain(scope.as_deref()))?;
         self.detached(async move |this| {
             let (session, created) = this.find_or_create(&opening).await?;
             // Under this lock a Reconcile either sees the use, or has already retired the session.
             let _admission = session.admission.lock().await;
             check_match(&session.record(), &opening)?;
             session.check_usable()?;
+            this.config().policy().admit(asker(&session.record()))?;
+            if let Some(report) = &opening.report {
+                this.note_report(&opening.caller, &opening.key.org, &opening.agent, report).await?;
+            }
             session.touch();
             if created {
                 this.resume(&session).await?;
@@ -39,15 +50,26 @@ impl Supervisor {
         .await
     }
 
-    pub async fn get_session(&self, key: &SessionKey) -> Result<SessionView> {
-        Ok(self.view(self.session(key).await?.record()))
+    pub async fn get_session(&self, caller: &Caller, key: &SessionKey) -> Result<SessionView> {
+        Ok(self.view(self.session_for(caller, key).await?.record()))
     }
 
     /// The flag says whether another page follows.
-    pub async fn list_sessions(&self, filter: &SessionFilter, page: &Page) -> Result<(Vec<SessionView>, bool)> {
-        let stored = self.store.list_sessions(filter, page).await?;
+    pub async fn list_sessions(
+        &self,
+        caller: &Caller,
+        filter: SessionFilter,
+        page: &Page,
+    ) -> Result<(Vec<SessionView>, bool)> {
+        let filter = SessionFilter { org: caller.org_filter(filter.org)?, agents: caller.agents().into(), ..filter };
+        let stored = self.store.list_sessions(&filter, page).await?;
         let more = stored.len() > page.size;
         Ok((stored.into_iter().take(page.size).map(|record| self.view(self.freshest(record))).collect(), more))
+    }
+
+    pub(super) async fn session_for(&self, caller: &Caller, key: &SessionKey) -> Result<Arc<Session>> {
+        let session = self.session(key).await?;
+        session.is_within_reach_of(caller).then_some(session).ok_or_else(|| not_found(key))
     }
 
     pub(super) async fn session(&self, key: &SessionKey) -> Result<Arc<Session>> {
@@ -91,35 +113,39 @@ impl Supervisor {
         if let Some(session) = self.load(&opening.key, &loading).await? {
             return Ok((session, false));
         }
-        let (config, profile) = (self.config(), opening.profile.clone().unwrap_or_default());
-        if !config.profiles.contains_key(&profile) {
-            return Err(Error::invalid(format_args!("the configuration has no profile \"{profile}\"")));
-        }
-        self.dir.check_free_space(config.storage.min_free)?;
-        let session = Session::new(SessionRecord {
-            id: Id::generate(),
-            key: opening.key.clone(),
-            user: opening.user.clone(),
-            agent: opening.agent.clone(),
-            profile,
-            scope: opening.scope.clone().unwrap_or_default(),
-            state: SessionState::Suspended,
-            generation: 1,
-            last_reset: None,
-            storage: None,
-            created_at: Timestamp::now(),
-            last_used_at: Timestamp::now(),
-            last_command_at: Timestamp::default(),
-            erase_at: None,
-            transferred_in: Budget::default(),
-            transferred_out: Budget::default(),
-        });
+        self.check_in_service()?;
+        let Opening { key, user, agent, .. } = opening;
+        let (name, profile) = self.profile_for(&key.org, agent, opening.profile.clone())?;
+        let owner =
+            Provenance { session_id: Id::generate(), key: key.clone(), user: user.clone(), agent: agent.clone() };
+        let mut record = SessionRecord::new(owner, name, opening.scope.clone().unwrap_or_default(), String::new());
+        self.config().policy().admit(asker(&record))?;
+        record.image = self.approved_image(&profile.image)?;
+        self.dir.check_free_space(self.config().storage.min_free)?;
+        let change = record.change(&opening.caller.principal, "session.opened").with("user", user).with("agent", agent);
+        let change = change.with("profile", &record.profile).with("image", &record.image);
+        let session = Session::new(record);
         // First, so that a session over the limit leaves no record.
-        session.life.lock().await.permit = Some(self.permit_to_live(&session)?);
-        self.store.save_session(&session.record()).await?;
+        let permit = self.permit_to_live(&session).inspect_err(|error| self.metrics.observe_refusal(error))?;
+        session.life.lock().await.permit = Some(permit);
+        self.store.save_session(&session.record(), Some(change)).await?;
         self.sessions.lock().insert(opening.key.clone(), session.clone());
         tracing::info!(session = %session.id, org = %opening.key.org, conversation = &*opening.key.conversation, "session opened");
         Ok((session, true))
+    }
+
+    /// The profile of a new session. The agent's assignment, if it has one, leaves no choice.
+    pub(super) fn profile_for(&self, org: &Name, agent: &Name, asked: Option<Name>) -> Result<(Name, Profile)> {
+        let config = self.config();
+        let name = match (config.policy().assigned_profile(org, agent), asked) {
+            (Some(own), Some(asked)) if *own != asked => {
+                return Err(Reason::SessionMismatch.because(format_args!("the agent's profile is \"{own}\"")));
+            }
+            (own, asked) => asked.or(own.cloned()).unwrap_or_default(),
+        };
+        let unknown = || Error::invalid(format_args!("the configuration has no profile \"{name}\""));
+        let profile = config.profiles.get(&name).ok_or_else(unknown)?.clone();
+        Ok((name, profile))
     }
 
     pub(super) fn profile(&self, session: &SessionRecord) -> Result<Profile> {
@@ -128,7 +154,7 @@ impl Supervisor {
     }
 
     pub(super) fn view(&self, record: SessionRecord) -> SessionView {
-        let profile = self.profile(&record).ok().map(|profile| profile.summary(&record.profile));
+        let profile = self.profile(&record).ok().map(|profile| profile.summary(&record.profile, &record.image));
         SessionView { record, profile, isolation: self.host.layers().to_vec() }
     }
 }

@@ -1,6 +1,6 @@
 //! The function `stage_files`: puts a received upload into the workspace.
 
-use std::fs::File;
+use std::{collections::BTreeMap, fs::File};
 
 use tokio::task::spawn_blocking;
 
@@ -16,7 +16,7 @@ const STAGED_PER_SESSION: usize = 250_000;
 
 impl Supervisor {
     pub(super) async fn stage(&self, Job { session, call }: &Job, admitted: Admitted) -> Result<()> {
-        let Admitted { live, mut staged, .. } = admitted;
+        let (live, mut staged) = (admitted.live()?, admitted.staged);
         let files = call.current().files.clone();
         self.load_staged(session, &mut staged).await?;
         let added = files.iter().filter(|file| !staged.files.contains_key(&file.path)).count();
@@ -38,10 +38,13 @@ impl Supervisor {
         // What is in the workspace now is bound by later reviews, even if the rest of the upload failed.
         let staged_at = Timestamp::now();
         let tracked = placed.iter().filter(|stat| stat.info.kind != FileKind::Directory);
-        let changes = tracked
-            .clone()
-            .map(|Stat { info, .. }| (info.path.clone(), StagedFile { digest: info.own_digest(), staged_at }));
-        let changes: std::collections::BTreeMap<_, _> = changes.collect();
+        let describe = |info: &FileInfo| StagedFile {
+            digest: info.own_digest(),
+            has_credential: info.has(FileMark::Credential),
+            staged_at,
+        };
+        let changes: BTreeMap<_, _> =
+            tracked.clone().map(|Stat { info, .. }| (info.path.clone(), describe(info))).collect();
         for Stat { info, stamp } in tracked.filter(|_| is_quiet) {
             info.sha256.inspect(|digest| staged.remember(&info.path, *stamp, *digest));
         }
@@ -69,8 +72,8 @@ fn put_all(live: &Live, files: &[FileInfo], spool: &File, placed: &mut Vec<Stat>
         // A directory's own mode may forbid filling it, so that comes last.
         let mode = if file.kind == FileKind::Directory { file.mode.map(|mode| mode | 0o700) } else { file.mode };
         let Stat { info, stamp } = server.put(&FileInfo { mode, ..file.clone() }, spool, offset)?;
-        let info =
-            FileInfo { mode: file.mode.or(info.mode), modified: info.modified, marks: Vec::new(), ..file.clone() };
+        let mut info = FileInfo { mode: file.mode.or(info.mode), modified: info.modified, ..file.clone() };
+        info.marks.retain(|mark| *mark == FileMark::Credential);
         placed.push(Stat { info, stamp });
         offset += file.size;
     }

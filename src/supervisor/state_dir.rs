@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use crate::model::{Error, Id, Result, Size, Stream};
 
 /// Each is closed to other users, so the state directory itself need not be.
-const PRIVATE: [&str; 5] = ["database", "images", "inputs", "sessions", "spool"];
+const PRIVATE: [&str; 6] = ["artifacts", "database", "images", "inputs", "sessions", "spool"];
 
 /// Held by one daemon at a time.
 pub struct StateDir {
@@ -64,6 +64,24 @@ impl StateDir {
         self.inputs().join(&**call)
     }
 
+    /// A pending command whose record is masked, as it was sent.
+    pub fn exact_request(&self, call: &Id) -> PathBuf {
+        self.input(call).with_extension("request")
+    }
+
+    pub fn artifacts(&self) -> PathBuf {
+        self.path.join("artifacts")
+    }
+
+    pub fn artifact(&self, id: &Id) -> PathBuf {
+        self.artifacts().join(&**id)
+    }
+
+    /// The copies that a publish has made, until all are released.
+    pub fn frozen(&self, session: &Id, call: &Id) -> PathBuf {
+        self.session(session).join(format!("{call}.frozen"))
+    }
+
     pub fn sessions(&self) -> PathBuf {
         self.path.join("sessions")
     }
@@ -84,9 +102,13 @@ impl StateDir {
         self.outputs(session).join(format!("{call}.{stream}"))
     }
 
-    pub fn check_free_space(&self, floor: Size) -> Result<()> {
+    pub fn free_space(&self) -> Result<Size> {
         let disk = rustix::fs::statvfs(&self.path).map_err(Error::provider)?;
-        match Size(disk.f_bavail.saturating_mul(disk.f_frsize)) {
+        Ok(Size(disk.f_bavail.saturating_mul(disk.f_frsize)))
+    }
+
+    pub fn check_free_space(&self, floor: Size) -> Result<()> {
+        match self.free_space()? {
             free if free.0 >= floor.0 => Ok(()),
             free => Err(Error::provider(format_args!("the host has {free} free, under storage.min_free of {floor}"))
                 .with("limit", "min_free")),

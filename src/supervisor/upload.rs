@@ -12,8 +12,8 @@ use futures::{Stream, TryStreamExt};
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
-use super::{Supervisor, Target, gate::Submission, session::Session};
-use crate::model::*;
+use super::{Supervisor, Target, gate::Submission, guard, session::Session};
+use crate::{model::*, policy::credentials::Scanner};
 
 /// The paths and link targets of one upload.
 const MAX_NAME_BYTES: usize = 32 << 20;
@@ -34,6 +34,8 @@ struct Upload {
     spool: Option<BufWriter<NamedTempFile>>,
     files: Vec<FileInfo>,
     hasher: Hasher,
+    scanner: Scanner,
+    credentials: Vec<Credential>,
     name_bytes: usize,
     data_bytes: u64,
     /// Taken from the session's budget so far, so that uploads in progress cannot fill the host.
@@ -47,12 +49,13 @@ impl Supervisor {
         target: Target,
         parts: impl Stream<Item = Result<Vec<Part>>>,
     ) -> Result<Arc<ToolCall>> {
-        let session = self.session(&target.key).await?;
+        let session = self.session_for(&target.caller, &target.key).await?;
         let is_repeat = self.call_for_request(&session, target.request_id.as_ref()).await?.is_some();
         let mut submission = Submission::new(target, Request::StageFiles);
         match self.receive(&session, &submission, is_repeat, parts).await? {
             Ok(mut upload) => {
                 submission.files = std::mem::take(&mut upload.files);
+                submission.credentials = std::mem::take(&mut upload.credentials);
                 submission.input = upload.spool.take().map(|spool| spool.into_parts().0.into_temp_path());
             }
             Err(refusal) => submission.refusal = Some(refusal),
@@ -85,13 +88,24 @@ impl Supervisor {
     fn begin(&self, session: &Arc<Session>, submission: &Submission, is_repeat: bool) -> Result<Upload> {
         let mut spool = None;
         if !is_repeat {
-            self.screen(session, submission.target.generation, &submission.request)?;
+            self.screen(session, submission.target.generation, &submission.request, &[])?;
             let file = NamedTempFile::new_in(self.dir.spool()).map_err(Error::provider)?;
             spool = Some(BufWriter::with_capacity(64 << 10, file));
         }
         let limits = self.profile(&session.record())?.limits;
-        let (files, hasher) = Default::default();
-        Ok(Upload { session: session.clone(), limits, spool, files, hasher, name_bytes: 0, data_bytes: 0, reserved: 0 })
+        let (files, hasher, scanner, credentials) = Default::default();
+        Ok(Upload {
+            session: session.clone(),
+            limits,
+            spool,
+            files,
+            hasher,
+            scanner,
+            credentials,
+            name_bytes: 0,
+            data_bytes: 0,
+            reserved: 0,
+        })
     }
 }
 
@@ -118,6 +132,7 @@ impl Upload {
         Budget::default().spend(self.data_bytes, "transfer_in", self.limits.transfer_in)?;
 
         self.hasher.update(&part.data);
+        self.scanner.update(&part.data);
         if let Some(spool) = &mut self.spool {
             self.session.spend_in(length, &self.limits)?;
             self.reserved += length;
@@ -129,6 +144,11 @@ impl Upload {
     fn close_file(&mut self) -> Result<()> {
         let digest = std::mem::take(&mut self.hasher).finish();
         let Some(file) = self.files.last_mut().filter(|file| file.kind == FileKind::File) else { return Ok(()) };
+        if let Some(found) = std::mem::take(&mut self.scanner).finish() {
+            file.marks.push(FileMark::Credential);
+            self.credentials
+                .extend((self.credentials.len() < guard::MAX_REPORTED).then(|| guard::at(found, &file.path)));
+        }
         match file.sha256.replace(digest) {
             Some(claimed) if claimed != digest => {
                 Err(Error::invalid(format_args!("{} arrived with the digest {digest}, not {claimed}", file.path)))

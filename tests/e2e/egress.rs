@@ -47,9 +47,7 @@ impl Network {
     async fn start(limits: &str) -> Self {
         leave_the_network();
         let dir = tempfile::tempdir().unwrap();
-        let certificate = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
-                           -subj /CN=api.test -addext subjectAltName=DNS:api.test 2>/dev/null; cat cert.pem";
-        let certificate = host_shell(dir.path(), certificate).await;
+        let certificate = make_certificate(dir.path(), "api.test").await;
         let mut python = tokio::process::Command::new("python3");
         let python = python.args(["-c", SERVERS]).current_dir(dir.path()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut servers = python.spawn().unwrap();

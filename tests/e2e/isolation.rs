@@ -146,7 +146,6 @@ async fn seen_from_the_host_a_command_is_an_unprivileged_user_in_a_cgroup_beneat
 
 #[tokio::test]
 async fn a_host_that_lacks_a_layer_is_refused_with_the_fix() {
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
     let cases = [
         (libc::SYS_landlock_create_ruleset, "landlock: ", "lsm="),
         (libc::SYS_seccomp, "seccomp: ", "CONFIG_SECCOMP_FILTER"),
@@ -156,16 +155,7 @@ async fn a_host_that_lacks_a_layer_is_refused_with_the_fix() {
         let dir = tempfile::tempdir().unwrap();
         let mut serve = daemon_command();
         serve.args(["serve", "--state-dir", "state", "--socket", "socket"]).current_dir(dir.path());
-        // The daemon inherits a filter from the thread that starts it, under which the kernel seems to lack the call.
-        let started = std::thread::spawn(move || {
-            let (lacking, arch) =
-                (SeccompAction::Errno(libc::ENOSYS as u32), std::env::consts::ARCH.try_into().unwrap());
-            let filter =
-                SeccompFilter::new([(missing, Vec::new())].into(), SeccompAction::Allow, lacking, arch).unwrap();
-            seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
-            tokio::runtime::Runtime::new().unwrap().block_on(run_program(serve, ""))
-        });
-        let printed = started.join().unwrap();
+        let printed = without_system_call(missing, serve);
         assert!(printed.code == 1 && printed.stderr.contains(cause) && printed.stderr.contains(fix), "{printed:?}");
         assert!(!dir.path().join("socket").exists() && !dir.path().join("state/cgroups").exists());
     }

@@ -6,6 +6,8 @@ CREATE TABLE sessions (
     org          TEXT NOT NULL,
     conversation TEXT NOT NULL,
     user_name    TEXT NOT NULL,
+    agent        TEXT NOT NULL,
+    image        TEXT NOT NULL,
     scope        TEXT NOT NULL,
     state        TEXT NOT NULL,
     storage      TEXT,
@@ -17,6 +19,7 @@ CREATE TABLE sessions (
 CREATE INDEX sessions_by_use ON sessions (storage, last_used_at);
 CREATE INDEX sessions_by_state ON sessions (state, id);
 CREATE INDEX sessions_by_org ON sessions (org, id);
+CREATE INDEX sessions_by_image ON sessions (image) WHERE storage IS NOT NULL;
 CREATE INDEX sessions_by_erase ON sessions (erase_at) WHERE erase_at IS NOT NULL;
 
 -- The digest of each deleted conversation's organization and id.
@@ -24,12 +27,15 @@ CREATE TABLE tombstones (
     digest     TEXT PRIMARY KEY,
     deleted_at BIGINT NOT NULL
 );
+CREATE INDEX tombstones_by_time ON tombstones (deleted_at);
 
 CREATE TABLE staged_files (
     session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
     path       TEXT NOT NULL,
     digest     TEXT,
     staged_at  BIGINT NOT NULL,
+    -- 1 if a credential was recognized in it.
+    flagged    BIGINT NOT NULL,
     PRIMARY KEY (session_id, path)
 );
 
@@ -45,7 +51,8 @@ CREATE TABLE tool_calls (
     state        TEXT NOT NULL,
     outcome      TEXT,
     created_at   BIGINT NOT NULL,
-    body         TEXT NOT NULL
+    body         TEXT NOT NULL,
+    principal    TEXT NOT NULL
 );
 CREATE INDEX tool_calls_by_conversation ON tool_calls (conversation, id);
 CREATE INDEX tool_calls_by_time ON tool_calls (created_at);
@@ -56,3 +63,59 @@ CREATE TABLE call_files (
     call_id TEXT PRIMARY KEY REFERENCES tool_calls (id) ON DELETE CASCADE,
     body    TEXT NOT NULL
 );
+
+CREATE TABLE artifacts (
+    id           TEXT PRIMARY KEY,
+    session_id   TEXT NOT NULL,
+    org          TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    body         TEXT NOT NULL,
+    provenance   TEXT NOT NULL
+);
+CREATE INDEX artifacts_by_session ON artifacts (session_id, id);
+CREATE INDEX artifacts_by_conversation ON artifacts (org, conversation, id);
+CREATE INDEX artifacts_by_time ON artifacts (created_at);
+
+CREATE TABLE images (
+    digest TEXT PRIMARY KEY,
+    body   TEXT NOT NULL
+);
+
+CREATE TABLE tokens (
+    id      TEXT PRIMARY KEY,
+    -- Of the secret, which is not stored.
+    digest  TEXT NOT NULL UNIQUE,
+    org     TEXT,
+    -- When it expires, or was revoked.
+    ends_at BIGINT NOT NULL,
+    body    TEXT NOT NULL
+);
+CREATE INDEX tokens_by_end ON tokens (ends_at);
+
+CREATE TABLE agents (
+    org  TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (org, name)
+);
+
+-- The configuration as it was last in force, to tell what has changed. It has one row.
+CREATE TABLE settings (
+    id   BIGINT PRIMARY KEY,
+    body TEXT NOT NULL
+);
+
+-- No column repeats another, so the hash covers all that a query can see.
+CREATE TABLE audit (
+    sequence  BIGINT PRIMARY KEY,
+    at        BIGINT NOT NULL,
+    org       TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    action    TEXT NOT NULL,
+    subject   TEXT NOT NULL,
+    details   TEXT NOT NULL,
+    previous  TEXT NOT NULL,
+    hash      TEXT NOT NULL
+);
+CREATE INDEX audit_by_org ON audit (org, sequence);

@@ -15,9 +15,12 @@ use nix::{
     unistd::Pid,
 };
 use tempfile::TempDir;
-use tonic::transport::{Channel, Endpoint};
+use tonic::{
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+};
 
-use super::{sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient, *};
+use super::{admin_client::AdminClient, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient, *};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_sandboxd");
 
@@ -28,7 +31,12 @@ pub struct Daemon {
 }
 
 #[derive(Clone)]
-pub struct Api(Channel);
+pub struct Api(Channel, Bearer);
+
+#[derive(Clone)]
+pub struct Bearer(Option<String>);
+
+pub type Link = InterceptedService<Channel, Bearer>;
 
 /// What a finished program printed.
 #[derive(Debug)]
@@ -40,7 +48,18 @@ pub struct Printed {
 
 impl Daemon {
     pub async fn start(config: &str) -> Self {
+        Self::start_in(TempDir::new().unwrap(), config).await
+    }
+
+    /// Listens on TCP too, with `cert.pem` for localhost.
+    pub async fn start_with_tls(config: &str) -> Self {
         let dir = TempDir::new().unwrap();
+        make_certificate(dir.path(), "localhost").await;
+        let server = "[server]\nlisten = '127.0.0.1:0'\ntls_cert = 'cert.pem'\ntls_key = 'key.pem'";
+        Self::start_in(dir, &format!("{config}\n{server}")).await
+    }
+
+    pub async fn start_in(dir: TempDir, config: &str) -> Self {
         fs::write(dir.path().join("config.toml"), config).unwrap();
         let api = Api::at(&format!("unix:{}/socket", dir.path().display()));
         let mut daemon = Self { dir, process: None, api };
@@ -86,6 +105,34 @@ impl Daemon {
 
     pub fn addr(&self) -> String {
         format!("unix:{}", self.path("socket").display())
+    }
+
+    /// The port that the system gave to `grpc`, `metrics` or `console`.
+    pub fn port(&self, service: &str) -> u16 {
+        let log = self.log();
+        let line = log.lines().rfind(|line| line.contains(&format!("listening service=\"{service}\""))).unwrap();
+        line.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    pub fn over_tls(&self) -> Api {
+        let ca = Certificate::from_pem(fs::read(self.path("cert.pem")).unwrap());
+        let endpoint = Endpoint::from_shared(format!("https://localhost:{}", self.port("grpc"))).unwrap();
+        Api(endpoint.tls_config(ClientTlsConfig::new().ca_certificate(ca)).unwrap().connect_lazy(), Bearer(None))
+    }
+
+    /// The secret of a new token, from the words that follow `tokens create`.
+    pub async fn token(&self, words: &str) -> String {
+        self.words(&format!("tokens create {words}")).await.ok().stdout.trim().into()
+    }
+
+    /// The command line, given as one line.
+    pub async fn words(&self, line: &str) -> Printed {
+        self.cli(&shlex::split(line).unwrap().iter().map(String::as_str).collect::<Vec<_>>()).await
+    }
+
+    pub async fn reconfigure(&self, config: &str) -> Printed {
+        fs::write(self.path("config.toml"), config).unwrap();
+        self.words("config reload").await
     }
 
     pub fn log(&self) -> String {
@@ -142,19 +189,36 @@ impl Drop for Daemon {
 
 impl Api {
     pub fn at(addr: &str) -> Self {
-        Self(Endpoint::from_shared(addr.to_owned()).unwrap().connect_lazy())
+        Self(Endpoint::from_shared(addr.to_owned()).unwrap().connect_lazy(), Bearer(None))
     }
 
-    pub fn channel(&self) -> Channel {
-        self.0.clone()
+    pub fn with(&self, token: &str) -> Self {
+        Self(self.0.clone(), Bearer(Some(token.into())))
     }
 
-    pub fn sandbox(&self) -> SandboxClient<Channel> {
+    pub fn channel(&self) -> Link {
+        InterceptedService::new(self.0.clone(), self.1.clone())
+    }
+
+    pub fn sandbox(&self) -> SandboxClient<Link> {
         SandboxClient::new(self.channel())
     }
 
-    pub fn calls(&self) -> ToolCallsClient<Channel> {
+    pub fn calls(&self) -> ToolCallsClient<Link> {
         ToolCallsClient::new(self.channel())
+    }
+
+    pub fn admin(&self) -> AdminClient<Link> {
+        AdminClient::new(self.channel())
+    }
+}
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
+        if let Some(token) = &self.0 {
+            request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+        }
+        Ok(request)
     }
 }
 
@@ -162,6 +226,12 @@ impl Printed {
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+
+    #[track_caller]
+    pub fn fails_with(self, text: &str) -> Self {
+        assert!(self.code != 0 && (self.stderr.contains(text) || self.stdout.contains(text)), "{text}: {self:?}");
+        self
     }
 
     #[track_caller]
@@ -185,6 +255,29 @@ pub async fn host_shell(dir: &Path, line: &str) -> String {
     let mut shell = process::Command::new("bash");
     shell.args(["-ec", line]).current_dir(dir);
     run_program(shell, "").await.ok().stdout
+}
+
+/// Writes `key.pem` and a self-signed `cert.pem` for these comma-separated names, and returns the latter.
+pub async fn make_certificate(dir: &Path, names: &str) -> String {
+    let line = format!(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=test \
+         -addext subjectAltName=DNS:{} -addext basicConstraints=critical,CA:FALSE 2>/dev/null; cat cert.pem",
+        names.replace(',', ",DNS:")
+    );
+    host_shell(dir, &line).await
+}
+
+/// Runs the binary on a kernel that seems to lack one system call.
+pub fn without_system_call(missing: i64, command: process::Command) -> Printed {
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    // A process inherits its filter from the thread that starts it.
+    let started = std::thread::spawn(move || {
+        let (lacking, arch) = (SeccompAction::Errno(libc::ENOSYS as u32), std::env::consts::ARCH.try_into().unwrap());
+        let filter = SeccompFilter::new([(missing, Vec::new())].into(), SeccompAction::Allow, lacking, arch).unwrap();
+        seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+        tokio::runtime::Runtime::new().unwrap().block_on(run_program(command, ""))
+    });
+    started.join().unwrap()
 }
 
 /// Empty if the process has gone.

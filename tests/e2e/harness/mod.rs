@@ -49,3 +49,13 @@ pub fn error_of(call: &ToolCall) -> tonic_types::ErrorInfo {
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }
+
+/// Put together here, so that no scanner takes the tests for a leak.
+pub fn fake_token() -> String {
+    format!("ghp_{}", "Zq7".repeat(12))
+}
+
+pub fn opening(org: &str, agent: &str, user: &str, conversation: &str) -> OpenSessionRequest {
+    let [org, agent, user, conversation] = [org, agent, user, conversation].map(String::from);
+    OpenSessionRequest { org, agent, user, conversation, ..Default::default() }
+}

@@ -159,6 +159,26 @@ impl Workspace {
         files.into_iter().map(|file| file.path.replace("/workspace/", "")).collect()
     }
 
+    pub async fn publish(&self, request_id: &str, paths: &[&str]) -> Result<ToolCall, Status> {
+        let paths = paths.iter().map(ToString::to_string).collect();
+        let request = PublishFilesRequest { session: self.session(), request_id: request_id.into(), paths };
+        Ok(self.api.sandbox().publish_files(request).await?.into_inner().call.unwrap())
+    }
+
+    pub async fn artifacts(&self) -> Vec<Artifact> {
+        let request = ListArtifactsRequest { session: self.session(), ..Default::default() };
+        self.api.sandbox().list_artifacts(request).await.unwrap().into_inner().artifacts
+    }
+
+    /// The state in which a line first appears. It is cancelled if it waits.
+    pub async fn fate(&self, command: Command) -> CallState {
+        let running = self.start(command).await.until(|it| !it.call.id.is_empty()).await;
+        if running.call.state() == CallState::Pending {
+            self.api.cancel(&running.call).await;
+        }
+        running.call.state()
+    }
+
     pub async fn delete(&self, purge: bool) -> bool {
         let SessionRef { org, conversation, .. } = self.at.clone();
         let request = DeleteConversationRequest { org, conversation, purge };

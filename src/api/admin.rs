@@ -1,0 +1,144 @@
+//! The Admin service.
+
+use async_stream::try_stream;
+use tonic::{Request, Streaming};
+
+use super::{Api, Reply, auth::enter, decode, encode, reply, sandbox::next};
+use crate::{
+    model::{self, Error, Program, Reason},
+    proto::*,
+    supervisor::{Grant, ImageHeader, Inquiry, LayerPart},
+};
+
+#[tonic::async_trait]
+impl admin_server::Admin for Api {
+    async fn import_image(&self, request: Request<Streaming<ImportImageRequest>>) -> Reply<Image> {
+        let (caller, mut messages) = enter(request)?;
+        let mut message = next(&mut messages).await?;
+        let ImportImageRequest { name, source, manifest, config, .. } = message.clone();
+        let parts = try_stream! {
+            loop {
+                if message.end_of_layer || !message.data.is_empty() {
+                    yield LayerPart { data: message.data, is_last: message.end_of_layer };
+                }
+                if message.complete {
+                    break;
+                }
+                message = next(&mut messages).await?;
+            }
+        };
+        reply(self.0.import_image(caller, ImageHeader { name, source, manifest, config }, parts).await?)
+    }
+
+    async fn get_image(&self, request: Request<GetImageRequest>) -> Reply<Image> {
+        reply(self.0.get_image(&request.get_ref().image).await?)
+    }
+
+    async fn list_images(&self, _: Request<ListImagesRequest>) -> Reply<ListImagesResponse> {
+        reply(ListImagesResponse { images: self.0.list_images().await?.into_iter().map(Into::into).collect() })
+    }
+
+    async fn approve_image(&self, request: Request<ApproveImageRequest>) -> Reply<Image> {
+        let (caller, request) = enter(request)?;
+        reply(self.0.approve_image(caller, request.digest).await?)
+    }
+
+    async fn retire_image(&self, request: Request<RetireImageRequest>) -> Reply<Image> {
+        let (caller, request) = enter(request)?;
+        reply(self.0.retire_image(caller, request.image).await?)
+    }
+
+    async fn create_token(&self, request: Request<CreateTokenRequest>) -> Reply<CreateTokenResponse> {
+        let (caller, request) = enter(request)?;
+        let grant = Grant {
+            principal: request.principal.parse()?,
+            role: decode::variant::<_, Role>(request.role)?.ok_or_else(|| Error::invalid("a token needs a role"))?,
+            org: decode::optional(&request.org)?,
+            agents: request.agents.iter().map(|agent| agent.parse()).collect::<Result<_, _>>()?,
+            ttl: decode::span(request.ttl)?,
+        };
+        let (token, secret) = self.0.create_token(&caller, grant).await?;
+        reply(CreateTokenResponse { token: Some((&token).into()), secret })
+    }
+
+    async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Reply<ListTokensResponse> {
+        let (caller, request) = enter(request)?;
+        let page = decode::page(request.page_size, &request.page_token)?;
+        let tokens = self.0.list_tokens(&caller, decode::optional(&request.org)?, &page).await?;
+        reply(ListTokensResponse {
+            next_page_token: encode::text((tokens.len() > page.size).then(|| &tokens[page.size - 1].id)),
+            tokens: encode::all(tokens.iter().take(page.size)),
+        })
+    }
+
+    async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Reply<Token> {
+        let (caller, request) = enter(request)?;
+        reply(&self.0.revoke_token(caller, request.id.parse()?).await?)
+    }
+
+    async fn list_agents(&self, request: Request<ListAgentsRequest>) -> Reply<ListAgentsResponse> {
+        let (caller, request) = enter(request)?;
+        let agents = self.0.list_agents(&caller, decode::optional(&request.org)?)?;
+        let first: usize = decode::position(&request.page_token)?.unwrap_or(0);
+        let size = decode::page_size(request.page_size.min(250));
+        reply(ListAgentsResponse {
+            next_page_token: encode::text(first.checked_add(size).filter(|&next| next < agents.len())),
+            agents: encode::all(agents.iter().skip(first).take(size)),
+        })
+    }
+
+    async fn review_agent(&self, request: Request<ReviewAgentRequest>) -> Reply<Agent> {
+        let (caller, request) = enter(request)?;
+        let org = caller.org(decode::optional(&request.org)?)?;
+        reply(&self.0.review_agent(caller, org, decode::name(&request.name)?, request.digest.parse()?).await?)
+    }
+
+    async fn explain_policy(&self, request: Request<ExplainPolicyRequest>) -> Reply<Explanation> {
+        let (caller, request) = enter(request)?;
+        let command = Some(request.command).filter(|line| !line.is_empty()).map(|line| model::Command {
+            env: request.env.into_iter().collect(),
+            ..model::Command::new(Program::Shell(line))
+        });
+        command.iter().try_for_each(model::Command::check)?;
+        let inquiry = Inquiry {
+            org: caller.org(decode::optional(&request.org)?)?,
+            user: decode::name(&request.user)?,
+            agent: decode::name(&request.agent)?,
+            profile: decode::optional(&request.profile)?,
+            function: decode::optional(&request.function)?,
+            command,
+            host: (!request.host.is_empty()).then(|| decode::host(&request.host)).transpose()?,
+        };
+        if !caller.reaches(&inquiry.org, &inquiry.agent) {
+            return Err(Reason::PermissionDenied.because("this token is not for that agent").into());
+        }
+        reply(self.0.explain(inquiry)?)
+    }
+
+    async fn list_audit_entries(&self, request: Request<ListAuditEntriesRequest>) -> Reply<ListAuditEntriesResponse> {
+        let (caller, request) = enter(request)?;
+        let (org, beyond) = (decode::optional(&request.org)?, decode::position(&request.page_token)?);
+        let size = decode::page_size(request.page_size);
+        let (entries, more) = self.0.list_audit(&caller, org, request.oldest_first, beyond, size).await?;
+        reply(ListAuditEntriesResponse {
+            next_page_token: encode::text(entries.last().filter(|_| more).map(|last| last.sequence)),
+            entries: entries.into_iter().map(Into::into).collect(),
+        })
+    }
+
+    async fn verify_audit(&self, request: Request<VerifyAuditRequest>) -> Reply<VerifyAuditResponse> {
+        let saved = Some(request.get_ref().head.as_str()).filter(|head| !head.is_empty());
+        let (entry_count, head) = self.0.verify_audit(saved).await?;
+        reply(VerifyAuditResponse { entry_count, head })
+    }
+
+    async fn reload_config(&self, request: Request<ReloadConfigRequest>) -> Reply<ReloadConfigResponse> {
+        let (caller, _) = enter(request)?;
+        reply(ReloadConfigResponse { changes: self.0.reload(caller.principal).await?.into_iter().collect() })
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Reply<DrainResponse> {
+        let (caller, DrainRequest { undo }) = enter(request)?;
+        reply(DrainResponse { draining: !undo, active_commands: self.0.drain(&caller, !undo).await? as u32 })
+    }
+}

@@ -1,0 +1,197 @@
+//! Images in files: an OCI layout, as a folder or an archive; an archive from `docker save`; a tarball of a root.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, BufReader, SeekFrom},
+    os::unix::fs::FileExt,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream::LocalBoxStream};
+use oci_client::manifest::OciImageIndex;
+use serde::Deserialize;
+use tempfile::{NamedTempFile, TempPath};
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio_util::io::ReaderStream;
+
+use super::source::{MAX_DOCUMENT, Source, descend};
+use crate::{images::decompress, model::Digest};
+
+const MAX_MEMBERS: usize = 10_000;
+const TAG: &str = "org.opencontainers.image.ref.name";
+
+/// Bytes in a file.
+#[derive(Clone)]
+pub struct Extent {
+    pub path: PathBuf,
+    pub start: u64,
+    pub size: u64,
+}
+
+/// The named parts of an image. An archive's are read where they lie, so none of its names becomes a path.
+enum Members {
+    Folder(PathBuf),
+    Archive(HashMap<PathBuf, Extent>),
+}
+
+/// An entry of `docker save`'s manifest.json.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Saved {
+    config: PathBuf,
+    repo_tags: Option<Vec<String>>,
+    layers: Vec<PathBuf>,
+}
+
+pub fn read(path: &Path, tag: Option<&str>) -> Result<Source> {
+    let source = open(path, tag).with_context(|| format!("read {}", path.display()))?;
+    Ok(Source { label: path.file_name().unwrap_or(path.as_ref()).display().to_string(), ..source })
+}
+
+fn open(path: &Path, tag: Option<&str>) -> Result<Source> {
+    let found = path.metadata()?;
+    if found.is_dir() {
+        ensure!(path.join("oci-layout").exists(), "a folder must be an OCI layout; make a tarball of a root");
+        return Members::Folder(path.into()).layout(tag);
+    }
+    ensure!(found.is_file(), "it is not a regular file");
+    if !holds_an_image(path).context("it is not a tar archive")? {
+        ensure!(tag.is_none(), "a tarball of a root has no tags");
+        return Ok(Source { layers: vec![Extent::whole(path)?.layer()], ..Source::default() });
+    }
+    let scratch = plain_copy(path)?;
+    let members = Members::of(scratch.as_deref().unwrap_or(path))?;
+    let source = if members.find("oci-layout".as_ref()).is_ok() { members.layout(tag) } else { members.saved(tag) };
+    Ok(Source { scratch, ..source? })
+}
+
+fn holds_an_image(path: &Path) -> Result<bool> {
+    for entry in tar::Archive::new(decompress(BufReader::new(File::open(path)?))?).entries()? {
+        let name = tidy(&entry?.path()?);
+        if name == *"oci-layout" || name == *"manifest.json" {
+            return Ok(true);
+        } else if ["bin", "etc", "usr"].iter().any(|dir| name.starts_with(dir)) {
+            break;
+        }
+    }
+    Ok(false)
+}
+
+/// A decompressed copy, unless the archive is plain.
+fn plain_copy(path: &Path) -> Result<Option<TempPath>> {
+    let mut magic = [0; 5];
+    if File::open(path)?.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar" {
+        return Ok(None);
+    }
+    let mut copy = NamedTempFile::new()?;
+    io::copy(&mut decompress(BufReader::new(File::open(path)?))?, &mut copy)?;
+    Ok(Some(copy.into_temp_path()))
+}
+
+fn tidy(name: &Path) -> PathBuf {
+    name.components().fold(PathBuf::new(), |mut tidy, part| {
+        match part {
+            Component::Normal(part) => tidy.push(part),
+            Component::ParentDir => drop(tidy.pop()),
+            _ => {}
+        }
+        tidy
+    })
+}
+
+/// The one image that has the tag or, without a tag, the only one.
+fn choose<T>(mut images: Vec<(Vec<String>, T)>, tag: Option<&str>) -> Result<T> {
+    let known = images.iter().flat_map(|(tags, _)| tags.clone()).collect::<Vec<_>>().join(", ");
+    images.retain(|(tags, _)| tag.is_none_or(|tag| tags.iter().any(|own| own == tag)));
+    match (images.pop(), images.is_empty()) {
+        (Some((_, image)), true) => Ok(image),
+        _ => bail!("choose one image with --tag; it has: {known}"),
+    }
+}
+
+impl Members {
+    fn of(archive: &Path) -> Result<Self> {
+        let (mut files, mut links) = (HashMap::new(), Vec::new());
+        for entry in tar::Archive::new(File::open(archive)?).entries_with_seek()? {
+            let entry = entry?;
+            let name = tidy(&entry.path()?);
+            ensure!(files.len() + links.len() < MAX_MEMBERS, "it has over {MAX_MEMBERS} members");
+            match entry.link_name()? {
+                // `docker save` writes a layer that repeats as a link to the first.
+                Some(target) => links.push((tidy(&name.with_file_name("").join(target)), name)),
+                None => drop(files.insert(
+                    name,
+                    Extent { path: archive.into(), start: entry.raw_file_position(), size: entry.size() },
+                )),
+            }
+        }
+        for (target, name) in links {
+            files.extend(files.get(&target).cloned().map(|extent| (name, extent)));
+        }
+        Ok(Self::Archive(files))
+    }
+
+    fn find(&self, name: &Path) -> Result<Extent> {
+        match self {
+            Self::Folder(dir) => Extent::whole(&dir.join(name)).ok(),
+            Self::Archive(files) => files.get(&tidy(name)).cloned(),
+        }
+        .with_context(|| format!("{name:?} is missing"))
+    }
+
+    fn blob(&self, digest: &str) -> Result<Extent> {
+        let digits: Digest = digest.strip_prefix("sha256:").context("only SHA-256 digests are taken")?.parse()?;
+        self.find(format!("blobs/sha256/{digits}").as_ref())
+    }
+
+    fn layout(&self, tag: Option<&str>) -> Result<Source> {
+        let mut index: OciImageIndex = serde_json::from_slice(&self.find("index.json".as_ref())?.document()?)?;
+        let tag_of = |entry: &oci_client::manifest::ImageIndexEntry| entry.annotations.as_ref()?.get(TAG).cloned();
+        // Entries that share a tag, or have none, differ by platform.
+        let mut tags: Vec<_> = index.manifests.iter().map(tag_of).collect();
+        tags.sort();
+        tags.dedup();
+        let chosen = choose(tags.into_iter().map(|tag| (Vec::from_iter(tag.clone()), tag)).collect(), tag)?;
+        index.manifests.retain(|entry| tag_of(entry) == chosen);
+        let found = descend(serde_json::to_vec(&index)?.into(), async |digest| self.blob(digest)?.document());
+        let (manifest, parsed) = found.now_or_never().context("a read of a file has waited")??;
+        let layers = parsed.layers.iter().map(|layer| Ok(self.blob(&layer.digest)?.layer())).collect::<Result<_>>()?;
+        Ok(Source { manifest, config: self.blob(&parsed.config.digest)?.document()?, layers, ..Source::default() })
+    }
+
+    fn saved(&self, tag: Option<&str>) -> Result<Source> {
+        let all: Vec<Saved> = serde_json::from_slice(&self.find("manifest.json".as_ref())?.document()?)?;
+        let image = choose(all.into_iter().map(|it| (it.repo_tags.clone().unwrap_or_default(), it)).collect(), tag)?;
+        let config = self.find(&image.config)?.document()?;
+        let named = image.config.file_stem().and_then(|stem| stem.to_str()?.parse::<Digest>().ok());
+        ensure!(named.is_none_or(|digest| digest == Digest::of(&config)), "{:?} has another digest", image.config);
+        let layers = image.layers.iter().map(|layer| Ok(self.find(layer)?.layer())).collect::<Result<_>>()?;
+        Ok(Source { config, layers, ..Source::default() })
+    }
+}
+
+impl Extent {
+    pub fn whole(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.into(), start: 0, size: path.metadata()?.len() })
+    }
+
+    fn document(&self) -> Result<Bytes> {
+        ensure!(self.size <= MAX_DOCUMENT, "a manifest or configuration is over 1 MiB");
+        let mut bytes = vec![0; self.size as usize];
+        File::open(&self.path)?.read_exact_at(&mut bytes, self.start)?;
+        Ok(bytes.into())
+    }
+
+    pub fn layer(self) -> (u64, LocalBoxStream<'static, Result<Bytes>>) {
+        let size = self.size;
+        let open = async move {
+            let mut file = tokio::fs::File::open(&self.path).await?;
+            file.seek(SeekFrom::Start(self.start)).await?;
+            io::Result::Ok(ReaderStream::with_capacity(file.take(size), 512 << 10))
+        };
+        (size, futures::stream::once(open).try_flatten().err_into().boxed_local())
+    }
+}

@@ -1,0 +1,66 @@
+//! How a client reaches a daemon: the address, TLS and the token.
+
+use std::{env, fs, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+};
+use url::{Host, Url};
+
+use super::{Global, failure::Failure, locations};
+
+pub type Link = InterceptedService<Channel, Bearer>;
+
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+/// Tokens come from the environment alone, since other users can read a command line.
+pub fn token(variable: &str) -> Option<String> {
+    env::var(variable).ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
+pub async fn open(global: &Global, token: Option<String>) -> Result<Link> {
+    let header = token.map(|token| format!("Bearer {token}").parse()).transpose().context("the token is not valid")?;
+    let addr = global.addr.clone().unwrap_or_else(locations::default_addr);
+    let connected = endpoint(&addr, global)?.connect_timeout(Duration::from_secs(10)).connect().await;
+    let channel = connected.map_err(|error| Failure::no_daemon(&addr, anyhow::Error::from(error).root_cause()))?;
+    Ok(InterceptedService::new(channel, Bearer(header)))
+}
+
+fn endpoint(addr: &str, global: &Global) -> Result<Endpoint> {
+    let plain = || Endpoint::from_shared(addr.to_owned());
+    match Url::parse(addr) {
+        _ if addr.starts_with("unix:") => Ok(plain()?),
+        Ok(url) if url.scheme() == "http" => {
+            let is_local = match url.host() {
+                Some(Host::Ipv4(address)) => address.is_loopback(),
+                Some(Host::Ipv6(address)) => address.is_loopback(),
+                name => name == Some(Host::Domain("localhost")),
+            };
+            ensure!(is_local, "{addr} would carry the token in the clear; use https://");
+            Ok(plain()?)
+        }
+        Ok(url) if url.scheme() == "https" => {
+            let read = |ca| fs::read(ca).with_context(|| format!("read {ca:?}"));
+            let tls = match global.ca.as_ref().map(read).transpose()? {
+                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            };
+            Ok(plain()?.tls_config(tls)?)
+        }
+        _ => bail!("the address {addr:?} must start with unix:, https:// or http://"),
+    }
+}
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
+}

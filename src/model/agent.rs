@@ -1,0 +1,29 @@
+//! What is known of an agent beyond its assignment.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Name, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentReport {
+    pub owner: String,
+    pub purpose: String,
+    pub prompt_digest: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Agent {
+    pub org: Name,
+    pub name: Name,
+    pub reviewed: Option<AgentReport>,
+    pub reported: Option<AgentReport>,
+    /// Stays set if the report changes back, since the agent has run as something else meanwhile.
+    pub drifted: bool,
+    pub last_review: Option<(String, Timestamp)>,
+}
+
+impl Agent {
+    pub fn digest(&self) -> Digest {
+        Digest::of_value(&(&self.org, &self.name, &self.reported))
+    }
+}

@@ -1,0 +1,43 @@
+//! The record of an image.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Timestamp;
+
+/// The name and the digest of the built-in image.
+pub const HOST_IMAGE: &str = "host";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageRecord {
+    pub name: String,
+    /// `sha256:` and 64 digits, or [`HOST_IMAGE`].
+    pub digest: String,
+    pub state: ImageState,
+    pub source: String,
+    pub size: u64,
+    pub file_count: u64,
+    pub env: BTreeMap<String, String>,
+    pub imported_at: Timestamp,
+    pub approved_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ImageState {
+    Unapproved,
+    Approved,
+    Retired,
+}
+
+pub struct Package {
+    pub name: String,
+    pub version: String,
+}
+
+pub fn is_image_name(text: &str) -> bool {
+    let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-');
+    (1..=128).contains(&text.len()) && text.bytes().all(is_plain)
+}

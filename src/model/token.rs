@@ -1,0 +1,33 @@
+//! Tokens, and the roles that they carry.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Id, Name, Timestamp};
+
+/// Starts every token, so that the credential guard and other scanners know one.
+pub const TOKEN_PREFIX: &str = "sbxd_";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Role {
+    Runtime,
+    Approver,
+    Operator,
+    Admin,
+}
+
+/// Everything about a token but its secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub id: Id,
+    pub principal: Name,
+    pub role: Role,
+    /// Absent for an admin.
+    pub org: Option<Name>,
+    /// Empty means all.
+    pub agents: Vec<Name>,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub revoked_at: Option<Timestamp>,
+}

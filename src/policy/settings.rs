@@ -1,0 +1,130 @@
+//! The part of the configuration that says who may do what.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use crate::model::{Function, Name};
+
+/// The parts of a dotted configuration key, unquoted.
+pub type Key = Vec<String>;
+
+pub fn key(parts: &[&str]) -> Key {
+    parts.iter().map(ToString::to_string).collect()
+}
+
+/// In rising order of strictness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Mode {
+    Enabled,
+    Confirm,
+    Disabled,
+}
+
+/// The host's own settings, and its organizations'.
+#[derive(Clone, Copy)]
+pub struct Policy<'a> {
+    pub functions: &'a BTreeMap<Function, Mode>,
+    pub commands: &'a CommandRules,
+    pub credentials: &'a Responses,
+    pub orgs: &'a BTreeMap<Name, Org>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Org {
+    /// Absent, it allows the sandbox.
+    pub connections: Option<BTreeSet<Connection>>,
+    pub concurrency: OrgConcurrency,
+    /// Floors, which nothing below can loosen.
+    pub overrides: BTreeMap<Function, Mode>,
+    pub commands: CommandRules,
+    pub credentials: Responses,
+    /// The users in each team.
+    pub teams: BTreeMap<Name, BTreeSet<Name>>,
+    pub restrict: Restrictions,
+    pub agents: BTreeMap<Name, Assignment>,
+}
+
+/// Where functions come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Connection {
+    Sandbox,
+}
+
+/// In place of the host's figures.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OrgConcurrency {
+    pub commands_per_user: Option<usize>,
+    pub commands_per_org: Option<usize>,
+    pub sessions_per_user: Option<usize>,
+    pub sessions_per_org: Option<usize>,
+}
+
+/// The teams that each thing is limited to.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Restrictions {
+    pub functions: BTreeMap<Function, Vec<Name>>,
+    pub profiles: BTreeMap<Name, Vec<Name>>,
+    pub connections: BTreeMap<Connection, Vec<Name>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Assignment {
+    pub profile: Name,
+    /// If there is one, the agent has only these.
+    pub functions: Option<BTreeMap<Function, Mode>>,
+    pub commands: CommandRules,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CommandRules {
+    pub allow: Vec<CommandRule>,
+    pub confirm: Vec<CommandRule>,
+    pub deny: Vec<CommandRule>,
+    /// The variables that an allowed command may be given.
+    pub variables: BTreeSet<String>,
+}
+
+/// The words that a command starts with.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct CommandRule {
+    pub text: String,
+    pub words: Vec<String>,
+}
+
+/// What a recognized credential leads to. An absent one is the host's, or the default.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Responses {
+    /// In a command, its environment, stdin or reason, or in a publish.
+    pub in_requests: Option<Response>,
+    pub in_staged_files: Option<Response>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Response {
+    Allow,
+    Confirm,
+    Refuse,
+}
+
+impl TryFrom<String> for CommandRule {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let words =
+            shlex::split(&text).filter(|words| !words.is_empty() && !text.contains(|c| "*?|&;<>$`".contains(c)));
+        let problem = || format!("{text:?} must be a program and its first arguments, with no pattern or operator");
+        Ok(Self { words: words.ok_or_else(problem)?, text })
+    }
+}

@@ -1,0 +1,56 @@
+//! The records of artifacts. They are written with the call that publishes them.
+
+use sqlx::{AnyConnection, query, query_scalar};
+
+use super::{
+    Store,
+    query::{Sql, json, record, records},
+};
+use crate::model::*;
+
+impl Store {
+    pub async fn artifact(&self, session: &Id, id: &Id) -> Result<Option<Artifact>> {
+        let select = query("SELECT body FROM artifacts WHERE session_id = $1 AND id = $2");
+        select.bind(&**session).bind(&**id).fetch_optional(&self.readers).await?.map(record).transpose()
+    }
+
+    /// Returns one more than the page holds, if another page follows.
+    pub async fn list_artifacts(&self, session: &Id, page: &Page) -> Result<Vec<Artifact>> {
+        let sql = Sql::new("SELECT body FROM artifacts").bind(" WHERE session_id = ", &**session);
+        records(sql.page(page).build().fetch_all(&self.readers).await?)
+    }
+
+    /// The session that last published in a conversation.
+    pub async fn publisher(&self, key: &SessionKey) -> Result<Option<Provenance>> {
+        let select =
+            query("SELECT provenance FROM artifacts WHERE org = $1 AND conversation = $2 ORDER BY id DESC LIMIT 1");
+        let row = select.bind(&*key.org).bind(hex::encode(&*key.conversation)).fetch_optional(&self.readers).await?;
+        row.map(record).transpose()
+    }
+
+    pub async fn artifact_ids(&self) -> Result<Vec<String>> {
+        Ok(query_scalar("SELECT id FROM artifacts").fetch_all(&self.readers).await?)
+    }
+
+    /// Deletes some of the artifacts made before then, and returns them.
+    pub async fn expire_artifacts(&self, made_before: Timestamp) -> Result<Vec<Artifact>> {
+        let delete = query(
+            "DELETE FROM artifacts WHERE id IN (SELECT id FROM artifacts WHERE created_at < $1 LIMIT 500) RETURNING body",
+        );
+        records(delete.bind(made_before.0).fetch_all(&self.writer).await?)
+    }
+}
+
+pub(super) async fn insert(connection: &mut AnyConnection, artifact: &Artifact, owner: &Provenance) -> Result<()> {
+    query("INSERT INTO artifacts VALUES ($1, $2, $3, $4, $5, $6, $7)")
+        .bind(&*artifact.id)
+        .bind(&*owner.session_id)
+        .bind(&*owner.key.org)
+        .bind(hex::encode(&*owner.key.conversation))
+        .bind(artifact.created_at.0)
+        .bind(json(artifact))
+        .bind(json(owner))
+        .execute(connection)
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! The audit log.
+
+use futures::{Stream, StreamExt, TryStreamExt};
+use sqlx::{
+    Any, AnyConnection, Row,
+    any::{AnyArguments, AnyRow},
+    query,
+    query::Query,
+};
+
+use super::{
+    Store,
+    query::{Sql, json, text},
+};
+use crate::{model::*, policy::credentials::mask};
+
+const COLUMNS: &str = "SELECT sequence, at, org, principal, action, subject, details, previous, hash FROM audit";
+/// The details on one page.
+const PAGE_BYTES: usize = 1 << 20;
+
+impl Store {
+    /// For a change that is not itself stored.
+    pub async fn audit(&self, change: Change) -> Result<()> {
+        append(&mut *self.writer.acquire().await?, change).await
+    }
+
+    /// One statement and its entry, together or not at all.
+    pub(super) async fn audited(&self, statement: Query<'_, Any, AnyArguments>, change: Change) -> Result<()> {
+        let mut tx = self.writer.begin().await?;
+        statement.execute(&mut *tx).await?;
+        append(&mut tx, change).await?;
+        Ok(tx.commit().await?)
+    }
+
+    /// The flag says whether another page follows.
+    pub async fn list_audit(
+        &self,
+        org: &Option<Name>,
+        oldest_first: bool,
+        beyond: Option<i64>,
+        size: usize,
+    ) -> Result<(Vec<AuditEntry>, bool)> {
+        let (bound, order) = match oldest_first {
+            true => (" AND sequence > ", " ORDER BY sequence LIMIT "),
+            false => (" AND sequence < ", " ORDER BY sequence DESC LIMIT "),
+        };
+        let sql = Sql::new(COLUMNS).text(" WHERE TRUE").filter(" AND org = ", text(org)).filter(bound, beyond);
+        let mut rows = sql.bind(order, size as i64 + 1).build().fetch(&self.readers);
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        while let Some(row) = rows.try_next().await? {
+            bytes += row.try_get::<&str, _>(6)?.len();
+            if entries.len() == size || (bytes > PAGE_BYTES && !entries.is_empty()) {
+                return Ok((entries, true));
+            }
+            entries.push(entry(&row)?);
+        }
+        Ok((entries, false))
+    }
+
+    /// Every entry in order, as of one moment.
+    pub fn whole_audit(&self) -> impl Stream<Item = Result<AuditEntry>> {
+        Sql::new(COLUMNS).text(" ORDER BY sequence").build().fetch(&self.readers).map(|row| entry(&row?))
+    }
+
+    /// Once the oldest entry is from before `overdue`, removes those from before `due`, and says so in a new one.
+    pub async fn prune_audit(&self, overdue: Timestamp, due: Timestamp) -> Result<()> {
+        let oldest = sqlx::query_scalar("SELECT at FROM audit ORDER BY sequence LIMIT 1");
+        if oldest.fetch_optional(&self.readers).await?.is_none_or(|at: i64| at >= overdue.0) {
+            return Ok(());
+        }
+        let mut tx = self.writer.begin().await?;
+        let last = Sql::new(COLUMNS).bind(" WHERE at < ", due.0).text(" ORDER BY sequence DESC LIMIT 1");
+        let last = entry(&last.build().fetch_one(&mut *tx).await?)?;
+        append(&mut tx, Change::new(None, DAEMON, AUDIT_PRUNED, last.head())).await?;
+        query("DELETE FROM audit WHERE sequence <= $1").bind(last.sequence).execute(&mut *tx).await?;
+        Ok(tx.commit().await?)
+    }
+}
+
+pub(super) async fn append(connection: &mut AnyConnection, mut change: Change) -> Result<()> {
+    // PostgreSQL's text holds no NUL, which a conversation's id may.
+    change.subject = mask(&change.subject).replace('\0', "\\0");
+    change.details = change.details.iter().map(|(key, value)| (mask(key).into(), mask(value).into())).collect();
+    let head = sqlx::query_as("SELECT sequence, hash FROM audit ORDER BY sequence DESC LIMIT 1");
+    let AuditEntry { sequence, at, change, previous, hash } =
+        AuditEntry::after(head.fetch_optional(&mut *connection).await?.unwrap_or_default(), change);
+    let insert = query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)").bind(sequence).bind(at.0);
+    let texts = [change.org, change.principal, change.action, change.subject, json(&change.details), previous, hash];
+    texts.into_iter().fold(insert, Query::bind).execute(connection).await?;
+    Ok(())
+}
+
+fn entry(row: &AnyRow) -> Result<AuditEntry> {
+    let sequence = row.try_get(0)?;
+    let details = serde_json::from_str(row.try_get(6)?)
+        .map_err(|_| Reason::AuditBroken.because(format_args!("entry {sequence} has been edited")))?;
+    let (org, principal, action, subject) = (row.try_get(2)?, row.try_get(3)?, row.try_get(4)?, row.try_get(5)?);
+    let change = Change { org, principal, action, subject, details };
+    Ok(AuditEntry {
+        sequence,
+        at: Timestamp(row.try_get(1)?),
+        change,
+        previous: row.try_get(7)?,
+        hash: row.try_get(8)?,
+    })
+}

@@ -1,0 +1,90 @@
+//! Tokens, agents, images and settings: what operators change. Each change is stored with its audit entry.
+
+use std::collections::BTreeMap;
+
+use sqlx::{query, query_as};
+
+use super::{
+    Store, audit,
+    query::{Sql, json, record, records, text},
+};
+use crate::model::*;
+
+impl Store {
+    pub async fn add_token(&self, token: &Token, secret: Digest, change: Change) -> Result<()> {
+        let insert = query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5)").bind(&*token.id).bind(secret.to_string());
+        self.audited(insert.bind(text(&token.org)).bind(token.expires_at.0).bind(json(token)), change).await
+    }
+
+    pub async fn revoke_token(&self, token: &Token, change: Change) -> Result<()> {
+        let update = query("UPDATE tokens SET ends_at = $1, body = $2 WHERE id = $3");
+        self.audited(update.bind(Timestamp::now().0).bind(json(token)).bind(&*token.id), change).await
+    }
+
+    pub async fn token(&self, id: &Id) -> Result<Option<Token>> {
+        let select = query("SELECT body FROM tokens WHERE id = $1").bind(&**id);
+        select.fetch_optional(&self.readers).await?.map(record).transpose()
+    }
+
+    pub async fn token_for(&self, secret: Digest) -> Result<Option<Token>> {
+        let select = query("SELECT body FROM tokens WHERE digest = $1").bind(secret.to_string());
+        select.fetch_optional(&self.readers).await?.map(record).transpose()
+    }
+
+    /// Returns one more than the page holds, if another page follows.
+    pub async fn list_tokens(&self, org: &Option<Name>, page: &Page) -> Result<Vec<Token>> {
+        let sql = Sql::new("SELECT body FROM tokens WHERE TRUE").filter(" AND org = ", text(org));
+        records(sql.page(page).build().fetch_all(&self.readers).await?)
+    }
+
+    /// Forgets the tokens that ended, and the conversations that were deleted, before then.
+    pub async fn expire_remains(&self, before: Timestamp) -> Result<()> {
+        for delete in ["DELETE FROM tokens WHERE ends_at < $1", "DELETE FROM tombstones WHERE deleted_at < $1"] {
+            query(delete).bind(before.0).execute(&self.writer).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn agents(&self) -> Result<Vec<Agent>> {
+        records(query("SELECT body FROM agents").fetch_all(&self.readers).await?)
+    }
+
+    pub async fn save_agent(&self, agent: &Agent, change: Change) -> Result<()> {
+        let save = query("INSERT INTO agents VALUES ($1, $2, $3) ON CONFLICT (org, name) DO UPDATE SET body = $3");
+        self.audited(save.bind(&*agent.org).bind(&*agent.name).bind(json(agent)), change).await
+    }
+
+    pub async fn images(&self) -> Result<Vec<ImageRecord>> {
+        records(query("SELECT body FROM images").fetch_all(&self.readers).await?)
+    }
+
+    pub async fn save_image(&self, image: &ImageRecord, change: Change) -> Result<()> {
+        let save = query("INSERT INTO images VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET body = $2");
+        self.audited(save.bind(&*image.digest).bind(json(image)), change).await
+    }
+
+    pub async fn delete_image(&self, digest: &str, change: Change) -> Result<()> {
+        self.audited(query("DELETE FROM images WHERE digest = $1").bind(digest), change).await
+    }
+
+    /// The workspaces that use each image.
+    pub async fn image_uses(&self) -> Result<BTreeMap<String, i64>> {
+        let count = query_as("SELECT image, COUNT(*) FROM sessions WHERE storage IS NOT NULL GROUP BY image");
+        Ok(count.fetch_all(&self.readers).await?.into_iter().collect())
+    }
+
+    pub async fn settings(&self) -> Result<BTreeMap<String, String>> {
+        let row = query("SELECT body FROM settings").fetch_optional(&self.readers).await?;
+        Ok(row.map(record).transpose()?.unwrap_or_default())
+    }
+
+    pub async fn save_settings(&self, settings: &BTreeMap<String, String>, changes: Vec<Change>) -> Result<()> {
+        let mut tx = self.writer.begin().await?;
+        let save = query("INSERT INTO settings VALUES (1, $1) ON CONFLICT (id) DO UPDATE SET body = $1");
+        save.bind(json(settings)).execute(&mut *tx).await?;
+        for change in changes {
+            audit::append(&mut tx, change).await?;
+        }
+        Ok(tx.commit().await?)
+    }
+}

@@ -1,0 +1,92 @@
+//! Drift: noticing that an agent is no longer what was reviewed.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Caller, Supervisor, guard};
+use crate::model::*;
+
+const MAX_FIELD_BYTES: usize = 1000;
+const AGENTS_PER_ORG: usize = 10_000;
+
+impl Supervisor {
+    /// Those that the configuration lists and those that have been reported on, by organization and name.
+    pub fn list_agents(&self, caller: &Caller, org: Option<Name>) -> Result<Vec<Agent>> {
+        let (org, config) = (caller.org_filter(org)?, self.config());
+        let listed =
+            config.orgs.iter().flat_map(|(org, its)| its.agents.keys().map(|name| (org.clone(), name.clone())));
+        let mut all: BTreeMap<_, _> =
+            listed.map(|(org, name)| ((org.clone(), name.clone()), Agent { org, name, ..Agent::default() })).collect();
+        all.extend(self.agents.lock().clone());
+        Ok(all.into_values().filter(|agent| org.as_ref().is_none_or(|org| *org == agent.org)).collect())
+    }
+
+    pub async fn review_agent(
+        self: &Arc<Self>,
+        caller: Caller,
+        org: Name,
+        name: Name,
+        digest: Digest,
+    ) -> Result<Agent> {
+        self.detached(async move |this| {
+            let _governing = this.governing.lock().await;
+            let unknown = || Reason::NotFound.because(format_args!("no runtime has reported on \"{name}\""));
+            let agent = this.agent(&org, &name).ok_or_else(unknown)?;
+            if agent.digest() != digest {
+                return Err(Reason::ReviewChanged.because("the agent has been reported otherwise since"));
+            }
+            let last_review = Some((caller.principal.clone(), Timestamp::now()));
+            let agent = Agent { reviewed: agent.reported.clone(), drifted: false, last_review, ..agent };
+            this.save_agent(&caller, "agent.reviewed", agent).await
+        })
+        .await
+    }
+
+    /// The first report is taken as reviewed.
+    pub(super) async fn note_report(
+        &self,
+        caller: &Caller,
+        org: &Name,
+        name: &Name,
+        report: &AgentReport,
+    ) -> Result<()> {
+        let fields = [&*report.owner, &report.purpose, &report.prompt_digest];
+        if fields.iter().any(|field| field.len() > MAX_FIELD_BYTES) {
+            return Err(Error::invalid(format_args!(
+                "each field of an agent's report is at most {MAX_FIELD_BYTES} bytes"
+            )));
+        }
+        guard::check_names("the agent's report", fields)?;
+        let _governing = self.governing.lock().await;
+        let reported = Some(report.clone());
+        let (action, agent) = match self.agent(org, name) {
+            Some(known) if known.reported == reported => return Ok(()),
+            Some(known) => ("agent.drifted", Agent { reported, drifted: true, ..known }),
+            None if self.agents.lock().keys().filter(|(own, _)| own == org).count() >= AGENTS_PER_ORG => {
+                return Err(Error::invalid(format_args!("an organization has at most {AGENTS_PER_ORG} agents")));
+            }
+            None => {
+                let (org, name) = (org.clone(), name.clone());
+                ("agent.reported", Agent { org, name, reviewed: reported.clone(), reported, ..Agent::default() })
+            }
+        };
+        self.save_agent(caller, action, agent).await.map(drop)
+    }
+
+    pub(super) fn has_drifted(&self, org: &Name, name: &Name) -> bool {
+        self.agents.lock().get(&(org.clone(), name.clone())).is_some_and(|agent| agent.drifted)
+    }
+
+    fn agent(&self, org: &Name, name: &Name) -> Option<Agent> {
+        self.agents.lock().get(&(org.clone(), name.clone())).cloned()
+    }
+
+    async fn save_agent(&self, caller: &Caller, action: &str, agent: Agent) -> Result<Agent> {
+        let mut change = Change::new(Some(&agent.org), &caller.principal, action, &agent.name);
+        if let Some(AgentReport { owner, purpose, prompt_digest }) = &agent.reported {
+            change = change.with("owner", owner).with("purpose", purpose).with("prompt_digest", prompt_digest);
+        }
+        self.store.save_agent(&agent, change).await?;
+        self.agents.lock().insert((agent.org.clone(), agent.name.clone()), agent.clone());
+        Ok(agent)
+    }
+}

@@ -1,0 +1,96 @@
+//! Says what policy would do, by asking it as the gate and the egress do.
+
+use strum::IntoEnumIterator;
+
+use super::{Supervisor, guard};
+use crate::{
+    config::Profile,
+    model::*,
+    policy::{Host, Mode, Verdict, key},
+};
+
+pub struct Inquiry {
+    pub org: Name,
+    pub user: Name,
+    pub agent: Name,
+    pub profile: Option<Name>,
+    pub function: Option<Function>,
+    pub command: Option<Command>,
+    pub host: Option<(Host, u16)>,
+}
+
+pub struct Explanation {
+    pub rulings: Vec<Ruling>,
+    pub profile: ProfileSummary,
+    /// Per user, organization and host.
+    pub command_limits: [usize; 3],
+}
+
+pub struct Ruling {
+    pub subject: String,
+    pub effect: Option<Effect>,
+    pub verdict: Verdict,
+    pub line: Option<usize>,
+}
+
+impl Supervisor {
+    pub fn explain(
+        &self,
+        Inquiry { org, user, agent, profile, function, command, host }: Inquiry,
+    ) -> Result<Explanation> {
+        let config = self.config();
+        let (name, profile) = self.profile_for(&org, &agent, profile)?;
+        let image = self.approved_image(&profile.image).unwrap_or_default();
+        let key = SessionKey { org, conversation: "none".parse()? };
+        let session = SessionRecord::new(
+            Provenance { session_id: Id::generate(), key, user, agent },
+            name,
+            Name::default(),
+            image,
+        );
+
+        let functions: Vec<_> = match (function, &command, &host) {
+            (None, None, None) => Function::iter().collect(),
+            _ => function.or(command.as_ref().map(|_| Function::RunCommand)).into_iter().collect(),
+        };
+        let has_credential = command.as_ref().is_some_and(|command| !guard::in_command(command).is_empty());
+        let on_functions = functions.into_iter().map(|function| {
+            let command = command.as_ref().filter(|_| function == Function::RunCommand);
+            let verdict = self.verdict(&session, function, command, has_credential && command.is_some());
+            (function.to_string(), Some(function.effect()), verdict)
+        });
+        let on_host = host.map(|(host, port)| {
+            (format!("{host}:{port}"), None, self.on_host(&session.profile, &profile, &host, port))
+        });
+        let ruling = |(subject, effect, verdict): (_, _, Verdict)| Ruling {
+            subject,
+            effect,
+            line: config.line_of(&verdict.key),
+            verdict,
+        };
+        Ok(Explanation {
+            rulings: on_functions.chain(on_host).map(ruling).collect(),
+            profile: profile.summary(&session.profile, &session.image),
+            command_limits: config.command_limits(&session.key.org),
+        })
+    }
+
+    /// Asks no DNS server, so only a fixed address is held against the private-address guard.
+    fn on_host(&self, name: &Name, profile: &Profile, host: &Host, port: u16) -> Verdict {
+        let by = |mode, list| Verdict::new(mode, key(&["profiles", name, "network", list]));
+        let address = match host {
+            Host::Address(address) => Some(*address),
+            Host::Name(name) => self.config().network.hosts.get(name).copied(),
+        };
+        let denying = profile.network.denying(host, port);
+        let denying = denying.or_else(|| profile.network.denying(&Host::Address(address?), port));
+        match (denying, profile.network.allowing(host, port), address) {
+            (Some(rule), ..) => by(Mode::Disabled, "deny").saying(format_args!("it matches {:?}", rule.text)),
+            (_, None, _) => by(Mode::Disabled, "allow").saying("no rule matches"),
+            (.., Some(address)) if profile.network.check_address(address, port, &[]).is_err() => {
+                by(Mode::Disabled, "allow_private").saying(format_args!("{address} is private"))
+            }
+            (_, Some(rule), _) => by(Mode::Enabled, "allow").saying(format_args!("it matches {:?}", rule.text)),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The credential guard: where it looks in a call, and what it masks in the call's record.
+
+use std::{borrow::Cow, sync::Arc};
+
+use crate::{
+    model::*,
+    policy::credentials::{Found, find, mask},
+};
+
+pub const MAX_REPORTED: usize = 16;
+
+pub fn refusal(Credential { kind, place }: &Credential) -> Error {
+    Reason::CredentialDetected
+        .because(format_args!("{place} holds a credential ({kind})"))
+        .with("kind", kind)
+        .with("place", place)
+}
+
+/// Names are the keys of records, so no setting lets a credential into one.
+pub fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let found = names.into_iter().find_map(|name| find(name.as_bytes()));
+    found.map_or(Ok(()), |found| Err(refusal(&Credential { kind: found.kind.into(), place: what.into() })))
+}
+
+pub fn check_paths(request: &Request, files: &[FileInfo]) -> Result<()> {
+    let asked: Vec<_> = match request {
+        Request::RunCommand(command) => command.stdin_path().into_iter().chain([&command.cwd]).collect(),
+        Request::PublishFiles(paths) => paths.iter().collect(),
+        other => other.path().into_iter().collect(),
+    };
+    let in_files = files.iter().flat_map(|file| file.link_target.iter().chain([&file.path]));
+    check_names("a file name", asked.into_iter().map(|path| &**path).chain(in_files.map(String::as_str)))
+}
+
+pub fn at(found: Found, what: &str) -> Credential {
+    Credential { kind: found.kind.into(), place: format!("line {} of {}", found.line, shorten(&mask(what), 300)) }
+}
+
+pub fn in_command(command: &Command) -> Vec<Credential> {
+    let words = command.program.words().iter().filter_map(|word| Some(at(find(word.as_bytes())?, "the command")));
+    let variables = command.env.iter().filter_map(|(name, value)| {
+        let kind = find(format!("{name}={value}").as_bytes())?.kind.into();
+        Some(Credential { kind, place: format!("the variable {}", shorten(&mask(name), 300)) })
+    });
+    let reason = find(command.reason.as_bytes()).map(|found| at(found, "the reason"));
+    words.chain(variables).chain(reason).take(MAX_REPORTED).collect()
+}
+
+pub fn mask_request(request: &mut Request) {
+    match request {
+        Request::RunCommand(command) => {
+            match &mut command.program {
+                Program::Shell(line) => hide(line),
+                Program::Argv(argv) => argv.iter_mut().for_each(hide),
+            }
+            // Together, since some are known by the name that they are given.
+            let entries = command.env.iter().map(|(name, value)| mask(&format!("{name}={value}")).into_owned());
+            command.env = entries.filter_map(|it| it.split_once('=').map(|(a, b)| (a.into(), b.into()))).collect();
+            hide(&mut command.reason);
+            hide_path(&mut command.cwd);
+            if let Stdin::File(path) = &mut command.stdin {
+                hide_path(path);
+            }
+        }
+        Request::ReadFile(ReadRequest { path, .. }) | Request::ListFiles(ListRequest { path, .. }) => hide_path(path),
+        Request::PublishFiles(paths) => paths.iter_mut().for_each(hide_path),
+        Request::StageFiles | Request::ResetWorkspace | Request::ListArtifacts(_) | Request::ReadArtifact(_) => {}
+    }
+}
+
+/// All that a record gains after its request.
+pub fn mask_record(call: &mut ToolCall, has_new_files: bool) {
+    let is_flagged =
+        |file: &FileInfo| file.link_target.iter().chain([&file.path]).any(|name| find(name.as_bytes()).is_some());
+    if has_new_files && call.files.iter().any(is_flagged) {
+        for file in Arc::make_mut(&mut call.files) {
+            file.link_target.iter_mut().chain([&mut file.path]).for_each(hide);
+        }
+    }
+    let errors = call.published.iter_mut().flat_map(|it| &mut it.error).chain(&mut call.error);
+    errors.flat_map(|error| error.details.values_mut().chain([&mut error.message])).for_each(hide);
+    call.decision.iter_mut().for_each(|decision| hide(&mut decision.reason));
+}
+
+fn hide(text: &mut String) {
+    if let Cow::Owned(masked) = mask(text) {
+        *text = masked;
+    }
+}
+
+fn hide_path(path: &mut WorkspacePath) {
+    *path = mask(path).parse().unwrap_or_default();
+}

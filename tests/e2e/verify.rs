@@ -1,0 +1,85 @@
+//! `sandboxd verify`. Each check fails against a daemon that claims one configuration and acts on another.
+
+use std::collections::BTreeMap;
+
+use tokio::net::UnixListener;
+use tonic::{body::Body, codegen::Service, transport::Endpoint};
+
+use crate::harness::*;
+
+const STRICT: &str = "[profiles.default]
+limits = { file_size = '4KiB', transfer_in = '10KiB', transfer_out = '10KiB' }
+network.deny = ['*.tracker.test']
+[concurrency]
+commands_per_user = 2
+commands_per_org = 3
+";
+
+async fn results(command: std::process::Command) -> (i32, BTreeMap<String, String>) {
+    let printed = run_program(command, "").await;
+    let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
+    let each = printed.json().as_array().unwrap_or_else(|| panic!("{printed:?}")).clone();
+    eprintln!("{}", printed.stdout);
+    (printed.code, each.iter().map(|it| (text(&it["check"]), text(&it["result"]))).collect())
+}
+
+fn with_result(results: &BTreeMap<String, String>, wanted: &str) -> String {
+    results
+        .iter()
+        .filter(|(_, result)| *result == wanted)
+        .map(|(check, _)| check.as_str())
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[tokio::test]
+async fn a_sound_daemon_passes_and_what_cannot_be_tried_is_said() {
+    let daemon = Daemon::start(STRICT).await;
+    let verify = || daemon.command(&["verify", "--json"]);
+    let (code, found) = results(verify()).await;
+    assert_eq!((code, &*with_result(&found, "warn"), with_result(&found, "pass").split(' ').count()), (0, "image", 10));
+    assert_eq!(daemon.words("--json sessions list").await.json(), serde_json::json!([]));
+
+    let (runtime, approver) = (daemon.token("r --role runtime").await, daemon.token("p --role approver").await);
+    let mut alone = verify();
+    alone.env("SANDBOXD_TOKEN", &runtime);
+    let (code, partly) = results(alone).await;
+    assert_eq!((code, &*with_result(&partly, "pass"), &*partly["approval"]), (0, "policy transfer-in", "not_tried"));
+    let mut together = verify();
+    together.env("SANDBOXD_TOKEN", runtime).env("SANDBOXD_APPROVER_TOKEN", approver);
+    assert_eq!(results(together).await, (0, found));
+
+    daemon.reconfigure("profiles.default.image = 'missing'").await.ok();
+    let (code, found) = results(verify()).await;
+    assert_eq!((code, &*with_result(&found, "fail"), &*with_result(&found, "pass")), (1, "image", ""));
+}
+
+#[tokio::test]
+async fn every_check_fails_where_the_daemon_does_not_do_what_it_claims() {
+    let lax = format!(
+        "profiles.default.network.allow = ['*.tracker.test']\nprofiles.default.limits.max_command_timeout = '2h'\n{ENABLED}"
+    );
+    let (strict, lax) = (Daemon::start(STRICT).await, Daemon::start(&lax).await);
+    let channel = |daemon: &Daemon| Endpoint::from_shared(daemon.addr()).unwrap().connect_lazy();
+    let (claims, acts) = (channel(&strict), channel(&lax));
+    let proxy = axum::Router::new().fallback(async move |request: axum::extract::Request| {
+        let is_misrouted =
+            ["ExplainPolicy", "DeleteConversation"].iter().any(|rpc| request.uri().path().ends_with(rpc));
+        let mut daemon = if is_misrouted { claims } else { acts };
+        std::future::poll_fn(|context| daemon.poll_ready(context)).await.unwrap();
+        daemon.call(request.map(Body::new)).await.unwrap()
+    });
+    let listener = UnixListener::bind(lax.path("proxy")).unwrap();
+    let connections = tokio_stream::wrappers::UnixListenerStream::new(listener);
+    tokio::spawn(tonic::transport::Server::builder().add_routes(proxy.into()).serve_with_incoming(connections));
+
+    // Sessions that are never deleted keep their commands, so each check has a user of its own.
+    let checks =
+        "approval file-size network org-concurrency policy teardown timeout transfer-in transfer-out user-concurrency";
+    for check in checks.split(' ') {
+        let mut verify = lax.command(&["verify", "--json", "--addr", "unix:proxy", "--user", check]);
+        verify.args(checks.split(' ').filter(|other| *other != check).map(|other| format!("--skip={other}")));
+        let (code, found) = results(verify).await;
+        assert_eq!((code, &*with_result(&found, "fail")), (1, check));
+    }
+}
