@@ -21,8 +21,8 @@ const BUILT_IN: [(&str, &str); 2] =
     [("minimal", include_str!("../../../images/minimal.toml")), ("data", include_str!("../../../images/data.toml"))];
 
 /// mmdebstrap copies the host's name and resolver in, and leaves apt pointed at the mirror that it used. `$1` is the root.
-const FORGET_THE_HOST: &str = r#"cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/apt.conf.d/*mmdebstrap* \
-    etc/apt/sources.list.d/* && echo "deb http://deb.debian.org/debian $SUITE main" >etc/apt/sources.list"#;
+const FORGET_THE_HOST: &str = r#"cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/sources.list.d/* &&
+    echo "deb http://deb.debian.org/debian $SUITE main" >etc/apt/sources.list"#;
 
 #[derive(Args)]
 pub struct Build {
