@@ -78,9 +78,13 @@ pub fn command(command: Option<proto::Command>, has_stdin: bool) -> Result<Comma
         (line, argv) if line.is_empty() => Program::Argv(argv),
         _ => return Err(Error::invalid("a command has a shell line or an argv, not both")),
     };
-    let stdin = match optional(&command.stdin_path)? {
-        Some(_) if has_stdin => return Err(Error::invalid("a command has stdin or a stdin_path, not both")),
-        path => path.map_or(Stdin::Null, Stdin::File),
+    let (path, terminal) = (optional(&command.stdin_path)?, command.terminal.map(terminal_size).transpose()?);
+    let stdin = match (has_stdin, path, command.open_stdin, terminal) {
+        (_, None, false, None) => Stdin::Null,
+        (false, Some(path), false, None) => Stdin::File(path),
+        (false, None, true, None) => Stdin::Open,
+        (false, None, _, Some(size)) => Stdin::Terminal(size),
+        _ => return Err(Error::invalid("a command has one of stdin, stdin_path, and open_stdin or a terminal")),
     };
     Ok(Command {
         program,
@@ -89,7 +93,25 @@ pub fn command(command: Option<proto::Command>, has_stdin: bool) -> Result<Comma
         timeout: span(command.timeout)?,
         stdin,
         reason: command.reason,
+        as_root: command.as_root,
+        list_changes: command.list_changes,
     })
+}
+
+pub fn terminal_size(size: proto::TerminalSize) -> Result<TerminalSize> {
+    Ok(TerminalSize {
+        rows: positive(size.rows, "a terminal's height")?,
+        columns: positive(size.columns, "a terminal's width")?,
+    })
+}
+
+pub fn positive(number: u32, what: &str) -> Result<u16> {
+    u16::try_from(number).ok().filter(|&it| it > 0).ok_or_else(|| Error::invalid(format_args!("{what} is 1 to 65535")))
+}
+
+/// Where an empty path is not to mean the whole workspace.
+pub fn path(text: &str) -> Result<WorkspacePath> {
+    optional(text)?.ok_or_else(|| Error::invalid("a path is missing"))
 }
 
 pub fn listing(request: &proto::ListFilesRequest) -> Result<ListRequest> {

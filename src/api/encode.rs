@@ -39,7 +39,8 @@ same_variants! {
     Outcome => Outcome: Exited Signaled TimedOut OutOfMemory Succeeded Cancelled Rejected ApprovalExpired ReviewChanged
         Interrupted Failed;
     Limit => Limit: Timeout Memory Cpu Processes Disk Output Connections;
-    DenialReason => DenialReason: NotAllowed Denied PrivateAddress SniMismatch HostMismatch Malformed TooManyConnections;
+    DenialReason => DenialReason: NotAllowed Denied PrivateAddress SniMismatch HostMismatch Malformed TooManyConnections
+        UntrustedServer;
     FileKind => FileKind: File Directory Symlink Other Missing;
     FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview Credential;
     Role => Role: Runtime Approver Operator Admin;
@@ -115,6 +116,13 @@ impl From<&ProfileSummary> for proto::Profile {
             allow: profile.allow.clone(),
             deny: profile.deny.clone(),
             allow_private: profile.allow_private.clone(),
+            writable_root: profile.writable_root,
+            secrets: profile
+                .secrets
+                .iter()
+                .cloned()
+                .map(|SecretSummary { name, hosts, header }| proto::Secret { name, hosts, header })
+                .collect(),
         }
     }
 }
@@ -175,6 +183,7 @@ pub fn call_from(call: &ToolCall, first: usize) -> proto::ToolCall {
             .map(|Credential { kind, place }| proto::Credential { kind, place })
             .collect(),
         published: all(&call.published),
+        arguments: call.request.arguments().into_iter().map(|(name, value)| (name.into(), value)).collect(),
     }
 }
 
@@ -192,14 +201,21 @@ impl From<&Command> for proto::Command {
             timeout: command.timeout.and_then(span),
             stdin_path: text(command.stdin_path()),
             reason: command.reason.clone(),
+            as_root: command.as_root,
+            list_changes: command.list_changes,
             ..Self::default()
         };
         match command.program.clone() {
             Program::Shell(line) => message.shell = line,
             Program::Argv(argv) => message.argv = argv,
         }
-        if let Stdin::Bytes { size, sha256 } = command.stdin {
-            (message.stdin_size, message.stdin_sha256) = (size, sha256.to_string());
+        match command.stdin {
+            Stdin::Bytes { size, sha256 } => (message.stdin_size, message.stdin_sha256) = (size, sha256.to_string()),
+            Stdin::Open => message.open_stdin = true,
+            Stdin::Terminal(it) => {
+                message.terminal = Some(proto::TerminalSize { rows: it.rows.into(), columns: it.columns.into() })
+            }
+            Stdin::Null | Stdin::File(_) => {}
         }
         message
     }
@@ -230,6 +246,12 @@ impl From<&CommandResult> for proto::CommandResult {
             limits_hit: result.limits_hit.iter().map(|&limit| limit.into()).collect(),
             denials: result.denials.iter().cloned().map(denial).collect(),
             left_running: all(&result.left_running),
+            changes: result.changes.clone().map(|Changes { created, changed, removed, incomplete }| proto::Changes {
+                created,
+                changed,
+                removed,
+                incomplete,
+            }),
         }
     }
 }

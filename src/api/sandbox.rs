@@ -8,7 +8,10 @@ use tonic::{Request, Streaming};
 
 use super::{Api, Items, Reply, auth::enter, decode, encode, reply, stream};
 use crate::{
-    model::{self, Digest, Error, Outcome, ReadRequest, SessionFilter, SessionState, Timestamp},
+    model::{
+        self, Digest, Error, ForwardRequest, MoveRequest, Outcome, ReadRequest, RemoveRequest, SessionFilter,
+        SessionState, Timestamp,
+    },
     proto::{self, *},
     supervisor::{Event, Opening, Piece, Reconciliation},
 };
@@ -22,6 +25,7 @@ impl sandbox_server::Sandbox for Api {
     type ReadFileStream = Items<ReadFileResponse>;
     type ReadArtifactStream = Items<ReadFileResponse>;
     type RunCommandStream = Items<CallEvent>;
+    type ForwardPortStream = Items<ForwardPortResponse>;
 
     async fn open_session(&self, request: Request<OpenSessionRequest>) -> Reply<Session> {
         let (caller, request) = enter(request)?;
@@ -97,6 +101,20 @@ impl sandbox_server::Sandbox for Api {
         })
     }
 
+    async fn move_file(&self, request: Request<MoveFileRequest>) -> Reply<MoveFileResponse> {
+        let (caller, MoveFileRequest { session, request_id, path, destination, overwrite }) = enter(request)?;
+        let target = decode::target(caller, session, &request_id)?;
+        let asked = MoveRequest { path: decode::path(&path)?, destination: decode::path(&destination)?, overwrite };
+        reply(MoveFileResponse { call: Some((&*self.0.move_file(target, asked).await?).into()) })
+    }
+
+    async fn remove_file(&self, request: Request<RemoveFileRequest>) -> Reply<RemoveFileResponse> {
+        let (caller, RemoveFileRequest { session, request_id, path, recursive }) = enter(request)?;
+        let target = decode::target(caller, session, &request_id)?;
+        let asked = RemoveRequest { path: decode::path(&path)?, recursive };
+        reply(RemoveFileResponse { call: Some((&*self.0.remove_file(target, asked).await?).into()) })
+    }
+
     async fn run_command(&self, request: Request<RunCommandRequest>) -> Reply<Self::RunCommandStream> {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
@@ -110,6 +128,37 @@ impl sandbox_server::Sandbox for Api {
             };
             iter([event.map(Into::into)].into_iter().chain(failure.map(Err)))
         }))
+    }
+
+    async fn write_stdin(&self, request: Request<WriteStdinRequest>) -> Reply<WriteStdinResponse> {
+        let (caller, WriteStdinRequest { id, offset, data, eof }) = enter(request)?;
+        reply(WriteStdinResponse { offset: self.0.write_stdin(&caller, &id.parse()?, offset, &data, eof).await? })
+    }
+
+    async fn signal_command(&self, request: Request<SignalCommandRequest>) -> Reply<SignalCommandResponse> {
+        let (caller, request) = enter(request)?;
+        self.0.signal_command(&caller, &request.id.parse()?, request.signal).await?;
+        reply(SignalCommandResponse {})
+    }
+
+    async fn resize_terminal(&self, request: Request<ResizeTerminalRequest>) -> Reply<ResizeTerminalResponse> {
+        let (caller, request) = enter(request)?;
+        self.0
+            .resize_terminal(&caller, &request.id.parse()?, decode::terminal_size(request.size.unwrap_or_default())?)
+            .await?;
+        reply(ResizeTerminalResponse {})
+    }
+
+    async fn forward_port(&self, request: Request<Streaming<ForwardPortRequest>>) -> Reply<Self::ForwardPortStream> {
+        let (caller, mut messages) = enter(request)?;
+        let ForwardPortRequest { session, request_id, port, duration, open_only, data } = next(&mut messages).await?;
+        let target = decode::target(caller, session, &request_id)?;
+        let asked = ForwardRequest { port: decode::positive(port, "a port")?, duration: decode::span(duration)? };
+        let rest = messages.map_ok(|message| message.data).map_err(|status| Error::invalid(status.message()));
+        let (call, answers) =
+            self.0.forward_port(target, asked, (!open_only).then(|| iter([Ok(data)]).chain(rest))).await?;
+        let first = ForwardPortResponse { call: Some((&*call).into()), ..Default::default() };
+        stream(iter([Ok(first)]).chain(iter(answers).flatten().map_ok(|data| ForwardPortResponse { call: None, data })))
     }
 
     async fn publish_files(&self, request: Request<PublishFilesRequest>) -> Reply<PublishFilesResponse> {

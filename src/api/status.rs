@@ -37,12 +37,14 @@ fn code(reason: Reason) -> Code {
         UnknownRpc => Code::Unimplemented,
         AuditBroken => Code::DataLoss,
         NotFound | SessionNotFound | CallNotFound | FileNotFound | CommandNotFound => Code::NotFound,
-        RequestIdReused => Code::AlreadyExists,
+        RequestIdReused | FileExists => Code::AlreadyExists,
         PermissionDenied | AgentNotAllowed | CredentialDetected | FunctionDisabled | Rejected | FileAccessDenied => {
             Code::PermissionDenied
         }
         SessionMismatch | SessionRetired | ConversationDeleted | WorkspaceReset | AlreadyDecided | IsADirectory
-        | NotADirectory | NotARegularFile | ApprovalExpired | ImageNotApproved => Code::FailedPrecondition,
+        | NotADirectory | NotARegularFile | ApprovalExpired | ImageNotApproved | CommandEnded | PortClosed => {
+            Code::FailedPrecondition
+        }
         ReviewChanged | FileChanged | Interrupted | Cancelled | PartialPublish => Code::Aborted,
         ConcurrencyLimit | TransferLimit | DiskLimit => Code::ResourceExhausted,
         ProviderError | Draining => Code::Unavailable,

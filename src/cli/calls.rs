@@ -11,9 +11,10 @@ use clap::{Args, Subcommand};
 use super::{
     Global,
     client::{Client, pages},
+    command::{Source, follow},
     json, print, report, review,
 };
-use crate::proto::{call_event::Event, *};
+use crate::proto::*;
 
 #[derive(Subcommand)]
 pub enum Calls {
@@ -40,6 +41,13 @@ pub enum Calls {
     },
     /// End a call, and kill all that it started
     Cancel { id: String },
+    /// Signal all that a command has started
+    Signal {
+        id: String,
+        /// Such as INT, SIGTERM or 9
+        #[arg(value_parser = signal)]
+        signal: u32,
+    },
     /// Print a command's output, following it until it ends
     Output { id: String },
 }
@@ -79,6 +87,10 @@ impl Calls {
         let call = match self {
             Self::List(filter) => return filter.list(&client, global.json).await,
             Self::Output { id } => return output(&client, id, global.json).await,
+            Self::Signal { id, signal } => {
+                let answer = client.sandbox().signal_command(SignalCommandRequest { id, signal }).await?.into_inner();
+                return print::outcome(global.json, &answer, "signalled");
+            }
             Self::Show { id } => {
                 let call = client.call(&id).await?;
                 return print::outcome(global.json, &call, review::describe(&client, &call).await?);
@@ -152,16 +164,10 @@ impl Filter {
 }
 
 async fn output(client: &Client, id: String, as_json: bool) -> Result<()> {
-    let request = WatchToolCallRequest { id, ..Default::default() };
-    let mut events = client.calls().watch_tool_call(request).await?.into_inner();
     // The reader may be an approver, whose terminal is not the workload's to command.
     let mut sink =
         Sink { collect: as_json, escape: io::stdout().is_terminal() || io::stderr().is_terminal(), ..Sink::default() };
-    while let Some(event) = events.message().await? {
-        if let Some(Event::Output(output)) = event.event {
-            sink.write(&output)?;
-        }
-    }
+    follow(client, Source::Call(id), &mut sink, |_| {}).await?;
     let [stdout, stderr] = sink.collected();
     if as_json { print::json(&serde_json::json!({ "stdout": stdout, "stderr": stderr })) } else { Ok(()) }
 }
@@ -206,4 +212,9 @@ impl Sink {
 pub fn moment(text: &str) -> Result<SystemTime, String> {
     let age = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
     age.or_else(|| humantime::parse_rfc3339_weak(text).ok()).ok_or_else(|| "use a time in RFC 3339, or an age".into())
+}
+
+fn signal(text: &str) -> Result<u32, &'static str> {
+    let named = format!("SIG{}", text.to_uppercase().trim_start_matches("SIG")).parse::<nix::sys::signal::Signal>();
+    named.map(|signal| signal as u32).or_else(|_| text.parse()).map_err(|_| "use a signal's name or number")
 }

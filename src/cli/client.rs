@@ -76,6 +76,10 @@ impl Client {
     }
 
     pub async fn open(&self, whose: &Conversation) -> Result<Workspace> {
+        Ok(self.workspace(self.open_session(whose).await?))
+    }
+
+    pub async fn open_session(&self, whose: &Conversation) -> Result<Session> {
         let request = OpenSessionRequest {
             org: whose.org.clone().unwrap_or_default(),
             conversation: whose.conversation.clone().unwrap_or_else(|| "standalone".into()),
@@ -85,7 +89,7 @@ impl Client {
             scope: whose.scope.clone().unwrap_or_default(),
             agent_report: None,
         };
-        Ok(self.workspace(self.sandbox().open_session(request).await?.into_inner()))
+        Ok(self.sandbox().open_session(request).await?.into_inner())
     }
 
     pub fn workspace(&self, Session { org, conversation, generation, .. }: Session) -> Workspace {

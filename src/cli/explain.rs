@@ -6,8 +6,8 @@ use clap::{Args, Subcommand};
 use super::{
     Global,
     client::{Client, Org},
+    command::variable,
     json, print,
-    run::variable,
 };
 use crate::proto::*;
 

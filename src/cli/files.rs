@@ -12,7 +12,10 @@ use super::{
     json, print, report,
     upload::Stage,
 };
-use crate::proto::File;
+use crate::{
+    model::escape,
+    proto::{File, MoveFileRequest, RemoveFileRequest},
+};
 
 #[derive(Subcommand)]
 pub enum Files {
@@ -41,6 +44,26 @@ pub enum Files {
         #[arg(long, short = 'R')]
         recursive: bool,
     },
+    /// Move or rename a file or folder
+    Mv {
+        #[command(flatten)]
+        whose: Conversation,
+        path: String,
+        /// The new path; one that ends in / is a folder to put it in
+        dest: String,
+        /// Replace what is there
+        #[arg(long, short)]
+        force: bool,
+    },
+    /// Remove a file or an empty folder
+    Rm {
+        #[command(flatten)]
+        whose: Conversation,
+        path: String,
+        /// Remove a folder with all that it holds
+        #[arg(long, short)]
+        recursive: bool,
+    },
 }
 
 impl Files {
@@ -64,6 +87,25 @@ impl Files {
                 let files = client.open(&whose).await?.fetch(&Fetch { path, dest }).await?;
                 if to_stdout { Ok(()) } else { summarize(global.json, "fetched", &files) }
             }
+            Self::Mv { whose, path, mut dest, force } => {
+                if dest.ends_with('/') {
+                    dest += path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+                }
+                let (session, request_id) = (client.open(&whose).await?.session, new_request_id());
+                let request = MoveFileRequest { session, request_id, path, destination: dest, overwrite: force };
+                let call = client.finished(client.sandbox().move_file(request).await?.into_inner().call).await?;
+                print::outcome(global.json, &call, format_args!("moved {}", escape(&call.path)))
+            }
+            Self::Rm { whose, path, recursive } => {
+                let request = RemoveFileRequest {
+                    session: client.open(&whose).await?.session,
+                    request_id: new_request_id(),
+                    path,
+                    recursive,
+                };
+                let call = client.finished(client.sandbox().remove_file(request).await?.into_inner().call).await?;
+                print::outcome(global.json, &call, format_args!("removed {}", escape(&call.path)))
+            }
             Self::Ls { whose, path, recursive } => {
                 let files = client.open(&whose).await?.list(&path, recursive).await?;
                 print::listing(global.json, &files, ["KIND", "MODE", "SIZE", "MODIFIED", "PATH"], |file| {
@@ -79,7 +121,7 @@ pub fn summarize(as_json: bool, verb: &str, files: &[File]) -> Result<()> {
     let size = print::size(files.iter().map(|file| file.size).sum());
     match files {
         _ if as_json => print::json(&json::list(files)),
-        [only] => print::line(format_args!("{verb} {} ({size}) {}", crate::model::escape(&only.path), only.sha256)),
+        [only] => print::line(format_args!("{verb} {} ({size}) {}", escape(&only.path), only.sha256)),
         _ => print::line(format_args!("{verb} {} files and folders ({size})", files.len())),
     }
 }

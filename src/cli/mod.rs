@@ -5,6 +5,7 @@ mod artifacts;
 mod audit;
 mod calls;
 mod client;
+mod command;
 mod config;
 mod daemon;
 mod doctor;
@@ -13,6 +14,7 @@ mod drain;
 mod explain;
 mod failure;
 mod files;
+mod forward;
 mod generate;
 mod images;
 mod json;
@@ -24,11 +26,12 @@ mod review;
 mod run;
 mod serve;
 mod sessions;
+mod shell;
 mod tokens;
 mod upload;
 mod verify;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
@@ -65,7 +68,11 @@ enum Command {
     Serve(serve::Serve),
     /// Run a command in a conversation's workspace
     Run(run::Run),
-    /// Copy and list workspace files
+    /// Open a terminal in a conversation's workspace
+    Shell(shell::Shell),
+    /// Reach a server in a workspace from this machine
+    Forward(forward::Forward),
+    /// Copy, list, move and remove workspace files
     #[command(subcommand)]
     Files(files::Files),
     /// List, inspect and decide tool calls
@@ -117,18 +124,15 @@ pub fn main() -> ExitCode {
             .map_or_else(|error| failure::report(&error, false, false), |()| ExitCode::SUCCESS);
     }
     let Cli { global, command } = Cli::parse();
-    let (json, is_run) = (global.json, matches!(command, Command::Run(_)));
+    let (json, is_run) = (global.json, matches!(command, Command::Run(_) | Command::Shell(_)));
     execute(global, command).unwrap_or_else(|error| failure::report(&error, json, is_run))
 }
 
 fn execute(global: Global, command: Command) -> Result<ExitCode> {
     let is_daemon =
         matches!(&command, Command::Serve(_) | Command::Doctor | Command::Run(run::Run { standalone: true, .. }));
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, and the other provider needs a larger toolchain"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    // For the libraries that look for one. It fails only if there is one already.
+    let _ = Arc::unwrap_or_clone(crate::egress::cryptography()).install_default();
     let mut runtime = match is_daemon {
         true => {
             daemon::prepare_process()?;
@@ -140,6 +144,8 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Run(run) => return run.execute(&global).await,
+            Command::Shell(shell) => return shell.execute(&global).await,
+            Command::Forward(forward) => forward.execute(&global).await,
             Command::Doctor => return doctor::execute(&global).await,
             Command::Verify(verify) => return verify.execute(&global).await,
             Command::Publish(publish) => publish.execute(&global).await,

@@ -42,6 +42,10 @@ impl Sheet {
         self.add("Network", if profile.allow.is_empty() { "none".into() } else { profile.allow.join(", ") });
         self.add("  except", profile.deny.join(", "));
         self.add("  private", profile.allow_private.join(", "));
+        self.add("Root", if profile.writable_root { "writable" } else { "" });
+        for Secret { name, hosts, header } in &profile.secrets {
+            self.add("Secret", format!("{name}, in {header} to {}", hosts.join(", ")));
+        }
     }
 
     pub fn text(self) -> String {
@@ -66,6 +70,8 @@ pub fn describe(call: &ToolCall) -> String {
     call.credentials.iter().for_each(|it| sheet.add("Credential", format!("{} in {}", it.kind, it.place)));
     call.published.iter().filter_map(publication).for_each(|it| sheet.add("Publish", it));
     sheet.add("Path", &call.path);
+    let arguments: std::collections::BTreeMap<_, _> = call.arguments.iter().collect();
+    arguments.into_iter().for_each(|(name, value)| sheet.add("Argument", format!("{name} = {value}")));
     if let Some(command) = &call.command {
         let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
         add_command(&mut sheet, command, default_timeout);
@@ -106,7 +112,11 @@ fn add_command(sheet: &mut Sheet, command: &Command, default_timeout: Option<pro
     }
     let env: std::collections::BTreeMap<_, _> = command.env.iter().collect();
     env.into_iter().for_each(|(name, value)| sheet.add("Variable", format!("{name}={value}")));
+    sheet.add("User", if command.as_root { "root, within the sandbox" } else { "" });
     sheet.add("Stdin", &command.stdin_path);
+    if command.open_stdin || command.terminal.is_some() {
+        sheet.add("Stdin", "open: approving this approves whatever is typed later");
+    }
     if !command.stdin_sha256.is_empty() {
         sheet.add("Stdin", format!("{}, SHA-256 {}", size(command.stdin_size), command.stdin_sha256));
     }
@@ -152,6 +162,7 @@ pub fn status(call: &ToolCall) -> String {
 pub fn gist(call: &ToolCall) -> String {
     match &call.command {
         Some(command) => shorten(&command_line(command), 60).into_owned(),
+        None if let Some(port) = call.arguments.get("port") => format!("port {port}"),
         None if call.path.is_empty() && call.file_count > 0 => format!("{} files", call.file_count),
         None => shorten(&call.path, 60).into_owned(),
     }
@@ -168,5 +179,10 @@ pub fn remarks(result: &CommandResult) -> Vec<String> {
         .left_running
         .iter()
         .map(|it| format!("left running until {}: {} {}", time(it.deadline), it.pid, it.command));
-    limits.chain(denials).chain(left).collect()
+    let changes = result.changes.iter().flat_map(|it| {
+        let kinds = [("created", &it.created), ("changed", &it.changed), ("removed", &it.removed)];
+        let each = kinds.into_iter().flat_map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {path}")));
+        each.chain(it.incomplete.then(|| "the list of changes is incomplete".into()))
+    });
+    limits.chain(denials).chain(left).chain(changes).collect()
 }

@@ -5,7 +5,6 @@ use std::{
     io::{self, Read},
     path::{Path, PathBuf},
     process::ExitCode,
-    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,20 +15,19 @@ use super::{
     Global,
     calls::Sink,
     client::{Client, Conversation, Workspace, new_request_id},
+    command::{How, Source, exit_code, follow},
     daemon,
     download::Fetch,
-    failure::{Failure, TIMED_OUT},
+    failure::Failure,
     json, print, report, review, serve,
     upload::Stage,
 };
 use crate::{
     config::Config,
     model::{Digest, escape},
-    proto::{call_event::Event, *},
+    proto::*,
 };
 
-/// How long a daemon that has gone is waited for, once it has the call.
-const RECONNECT_FOR: Duration = Duration::from_secs(30);
 const MAX_STDIN: u64 = 3 << 20;
 
 #[derive(Args)]
@@ -43,21 +41,14 @@ pub struct Run {
     /// Copy a file or folder out afterwards
     #[arg(long, value_name = "PATH[:DEST]")]
     fetch: Vec<Fetch>,
-    /// Bounds the command and all that it starts [default: the profile's]
-    #[arg(long, value_parser = humantime::parse_duration)]
-    timeout: Option<Duration>,
-    /// The directory to run in [default: /workspace]
+    #[command(flatten)]
+    how: How,
+    /// List the workspace files that it creates, changes or removes
     #[arg(long)]
-    cwd: Option<String>,
-    /// Set a variable
-    #[arg(long, short, value_name = "NAME=VALUE", value_parser = variable)]
-    env: Vec<(String, String)>,
+    changes: bool,
     /// A local file to give as stdin, up to 3 MiB; - is our own stdin
     #[arg(long, value_name = "FILE")]
     stdin: Option<PathBuf>,
-    /// Why, for the approver
-    #[arg(long)]
-    reason: Option<String>,
     /// Makes repeating this safe: the command runs once
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
@@ -125,7 +116,13 @@ impl Run {
             workspace.stage(self.stage.clone(), request_id).await?;
         }
         let mut sink = Sink { collect: as_json, ..Sink::default() };
-        let call = self.follow(client, request, &mut sink, id).await?;
+        let on_state = |call: &ToolCall| {
+            *id = Some(call.id.clone());
+            if call.state() == CallState::Pending && !self.standalone {
+                print::waiting(call);
+            }
+        };
+        let call = follow(client, Source::Request(request.into()), &mut sink, on_state).await?;
 
         let mut failure = call.error.clone().map(Failure::from);
         let Some(result) = &call.result else { bail!(failure.context("the call has no result")?) };
@@ -151,73 +148,13 @@ impl Run {
     }
 
     fn request(&self, workspace: &Workspace) -> Result<RunCommandRequest> {
-        let (shell, argv) = match self.command.as_slice() {
-            [line] => (line.clone(), Vec::new()),
-            argv => (String::new(), argv.to_vec()),
-        };
-        let command = Command {
-            shell,
-            argv,
-            cwd: self.cwd.clone().unwrap_or_default(),
-            env: self.env.iter().cloned().collect(),
-            timeout: self.timeout.map(TryInto::try_into).transpose()?,
-            reason: self.reason.clone().unwrap_or_default(),
-            ..Default::default()
-        };
         Ok(RunCommandRequest {
             session: workspace.session.clone(),
             request_id: self.request_id.clone().unwrap_or_else(new_request_id),
-            command: Some(command),
+            command: Some(Command { list_changes: self.changes, ..self.how.command(&self.command)? }),
             stdin: self.stdin.as_deref().map(read_stdin).transpose()?,
             ..Default::default()
         })
-    }
-
-    /// Returns the finished call. The request id makes it safe to send the request again when the stream breaks.
-    async fn follow(
-        &self,
-        client: &Client,
-        mut request: RunCommandRequest,
-        sink: &mut Sink,
-        id: &mut Option<String>,
-    ) -> Result<ToolCall> {
-        let mut lost_at = None;
-        loop {
-            [request.stdout_offset, request.stderr_offset] = sink.offsets;
-            let attempt = async {
-                let mut events = client.sandbox().run_command(request.clone()).await?.into_inner();
-                while let Some(event) = events.message().await?.and_then(|event| event.event) {
-                    lost_at = None;
-                    match event {
-                        Event::Output(output) => sink.write(&output)?,
-                        Event::Call(call) if call.state() == CallState::Finished => return Ok(*call),
-                        Event::Call(call) if call.state() == CallState::Pending && !self.standalone => {
-                            print::waiting(&call);
-                            *id = Some(call.id);
-                        }
-                        Event::Call(call) => *id = Some(call.id),
-                    }
-                }
-                bail!("the stream ended before the call did")
-            };
-            match attempt.await {
-                Err(error) if id.is_some() && Failure::of(&error).recoverable => {
-                    if lost_at.get_or_insert_with(Instant::now).elapsed() > RECONNECT_FOR {
-                        return Err(error);
-                    }
-                    tokio::time::sleep(Duration::from_millis(200)).await;
-                }
-                other => return other,
-            }
-        }
-    }
-}
-
-fn exit_code(call: &ToolCall, result: &CommandResult) -> u8 {
-    match (call.outcome(), result.signal) {
-        (Outcome::TimedOut, _) => TIMED_OUT,
-        (_, Some(signal)) => 128 + signal as u8,
-        _ => result.exit_code() as u8,
     }
 }
 
@@ -243,8 +180,4 @@ fn read_stdin(path: &Path) -> Result<bytes::Bytes> {
     source.take(MAX_STDIN + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_STDIN, "stdin is over 3 MiB; stage it and redirect from the file");
     Ok(bytes.into())
-}
-
-pub fn variable(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("use NAME=VALUE")
 }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Config, Profile, Server};
+use super::{Config, Profile, RootMode, Server};
 use crate::{
-    model::{Digest, is_image_name},
+    model::{Digest, HOST_IMAGE, is_image_name},
     policy::{CommandRules, Key, Org, key},
 };
 
 /// The setting that is wrong, and what it should be.
-type Checked = Result<(), (Key, String)>;
+pub type Checked = Result<(), (Key, String)>;
 
 const YEAR: Duration = Duration::from_hours(366 * 24);
 
@@ -23,6 +23,11 @@ impl Config {
         }
         check_rules(&self.commands, &[])?;
         self.server.check()?;
+        if let Some(proxy) = &self.network.proxy {
+            let parsed = proxy.address.parse::<http::uri::Authority>();
+            let is_plain = parsed.is_ok_and(|it| it.port().is_some()) && !proxy.address.contains('@');
+            require(is_plain, &["network", "proxy", "address"], "must be HOST:PORT, with no scheme or password")?;
+        }
         let (c, a) = (&self.concurrency, &self.approvals);
         let counts = [
             (["concurrency", "commands_per_user"], c.commands_per_user),
@@ -104,6 +109,21 @@ impl Profile {
         let is_digest = self.image.strip_prefix("sha256:").is_some_and(|digits| digits.parse::<Digest>().is_ok());
         let problem = "must be the name of an imported image, its whole digest, or \"host\"";
         require(is_digest || is_image_name(&self.image), &["profiles", name, "image"], problem)?;
+        let is_possible = self.root == RootMode::ReadOnly || self.image != HOST_IMAGE;
+        require(is_possible, &["profiles", name, "root"], "can be writable only in an imported image")?;
+        for (variable, secret) in &*self.secrets {
+            let require =
+                |holds, field, problem| require(holds, &["profiles", name, "secrets", variable, field], problem);
+            let is_word = variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            require(is_word && !variable.is_empty(), "", "must be named with letters, digits and _")?;
+            let are_names = !secret.hosts.is_empty() && !secret.hosts.iter().any(|rule| rule.is_about_addresses());
+            require(are_names, "hosts", "must list host names, and no addresses")?;
+            require(
+                http::HeaderName::try_from(&secret.header).is_ok(),
+                "header",
+                "must be the name of an HTTP header",
+            )?;
+        }
         let l = &self.limits;
         let rules = [
             ("max_command_timeout", is_span(l.max_command_timeout), "must be above zero and at most a year"),

@@ -1,6 +1,7 @@
 //! The configuration file, parsed into checked types.
 
 mod check;
+mod files;
 mod source;
 
 use std::{
@@ -13,11 +14,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 
 use crate::{
     model::{Function, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
-    policy::{Allowlist, CommandRules, HostName, Mode, Org, Policy, Responses, Rule},
+    policy::{Allowlist, CommandRules, Hidden, HostName, Mode, Org, Policy, Responses, Rule, Secret},
 };
 
 /// Every setting at its default, with a comment on each.
@@ -27,7 +29,7 @@ pub const TEMPLATE: &str = include_str!("template.toml");
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub profiles: BTreeMap<Name, Profile>,
-    pub network: Network,
+    pub network: Arc<Network>,
     pub concurrency: Concurrency,
     pub approvals: Approvals,
     pub lifecycle: Lifecycle,
@@ -61,19 +63,42 @@ pub struct Profile {
     pub root: RootMode,
     pub limits: Limits,
     pub network: Arc<Allowlist>,
+    /// By the name of the variable that holds the placeholder.
+    pub secrets: Arc<BTreeMap<String, Secret>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RootMode {
     ReadOnly,
+    Writable,
 }
 
+/// How the daemon itself reaches what sandboxes are allowed.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
     /// Fixed answers, tried before DNS.
-    pub hosts: Arc<BTreeMap<HostName, IpAddr>>,
+    pub hosts: BTreeMap<HostName, IpAddr>,
+    pub proxy: Option<Proxy>,
+    /// Authorities to trust besides the system's.
+    pub ca_file: Option<PathBuf>,
+    #[serde(skip)]
+    pub authorities: Vec<CertificateDer<'static>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Proxy {
+    /// `HOST:PORT`.
+    pub address: String,
+    /// Holds `USER:PASSWORD`.
+    pub credentials_file: Option<PathBuf>,
+    #[serde(skip)]
+    pub credentials: Hidden,
+    /// What is dialled directly.
+    #[serde(default)]
+    pub bypass: Vec<Rule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -134,7 +159,9 @@ impl Config {
         let Some(path) = path else { return Self::parse("") };
         let text = fs::read_to_string(path).with_context(|| format!("read {}", path.display()))?;
         let config = Self::parse(&text).with_context(|| path.display().to_string())?;
-        Ok(Self { path: Some(std::path::absolute(path)?), ..config })
+        let mut config = Self { path: Some(std::path::absolute(path)?), ..config };
+        let read = config.read_files().map_err(|(key, problem)| source::complain(&text, &key, &problem));
+        read.with_context(|| path.display().to_string()).map(|()| config)
     }
 
     pub fn parse(text: &str) -> Result<Self> {
@@ -201,13 +228,21 @@ impl Profile {
             allow: texts(&self.network.allow),
             deny: texts(&self.network.deny),
             allow_private: self.network.allow_private.iter().map(ToString::to_string).collect(),
+            writable_root: self.root == RootMode::Writable,
+            secrets: self.secrets.iter().map(|(name, secret)| secret.summary(name)).collect(),
         }
     }
 }
 
 impl Default for Profile {
     fn default() -> Self {
-        Self { image: HOST_IMAGE.into(), root: RootMode::ReadOnly, limits: Limits::default(), network: Arc::default() }
+        Self {
+            image: HOST_IMAGE.into(),
+            root: RootMode::ReadOnly,
+            limits: Limits::default(),
+            network: Arc::default(),
+            secrets: Arc::default(),
+        }
     }
 }
 
@@ -281,6 +316,9 @@ mod tests {
             ("[orgs.a]\n\nrestrict.functions.run_command = [\"nobody\"]", "line 3"),
             ("[commands]\nallow = [\"ls *\"]", "line 2"),
             ("[commands]\nvariables = [\"LD_PRELOAD\"]", "line 2"),
+            ("[profiles.a]\nroot = \"writable\"", "line 2"),
+            ("[profiles.a.secrets.T]\nfile = \"t\"\nheader = \"X\"\nhosts = []", "line 4"),
+            ("[network.proxy]\naddress = \"http://p:1\"", "line 2"),
             ("[server]\nlisten = \"0.0.0.0:7443\"", "line 2"),
             ("\u{feff}[concurrency]\r\n\r\nsessions_per_host = 0\r\n", "line 3"),
         ] {

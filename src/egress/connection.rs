@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     task::JoinSet,
     time::sleep,
@@ -11,9 +11,9 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    Gateway, Refused,
+    Gateway, Refused, authority,
     dial::dial,
-    http,
+    http::{self, Rewrite},
     sniff::{Opening, classify},
 };
 use crate::{
@@ -82,7 +82,7 @@ fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSe
 async fn carry(
     gateway: &Arc<Gateway>,
     client: &mut TcpStream,
-    mut server: TcpStream,
+    (mut server, for_proxy): (TcpStream, Option<Rewrite>),
     host: &Host,
     port: u16,
 ) -> Result<(), Failure> {
@@ -92,9 +92,28 @@ async fn carry(
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let malformed = || Refused::new(host, port, DenialReason::Malformed);
+    // A proxy would take any request that reached it unchecked for the daemon's own.
+    if for_proxy.is_some() {
+        return http::carry(gateway, rewound(client, Vec::new())?, server, malformed(), for_proxy).await;
+    }
     let (opening, held) = read_opening(client, &mut server).await?;
+    let policy = (gateway.policy)();
+    let gets_secrets = || policy.secrets.values().any(|secret| secret.is_for(host, port));
     match opening {
-        Opening::Http => return http::carry(gateway, held, client, server, malformed()).await,
+        Opening::Http => return http::carry(gateway, rewound(client, held)?, server, malformed(), None).await,
+        Opening::Tls(Some(name)) if name.parse().as_ref() == Ok(host) && gets_secrets() => {
+            let name = host.to_string();
+            let server = authority::verify(server, &name, &policy.network).await.map_err(|error| {
+                match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                    Some(rustls::Error::InvalidCertificate(_)) => {
+                        Refused::new(host, port, DenialReason::UntrustedServer).into()
+                    }
+                    _ => Failure::Io(error),
+                }
+            })?;
+            let client = gateway.authority.acceptor(&name)?.accept(rewound(client, held)?).await?;
+            return http::carry(gateway, client, server, malformed(), Some(Rewrite::Secrets(host.clone()))).await;
+        }
         Opening::Tls(Some(name)) => gateway.check_claim(&name, port, DenialReason::SniMismatch)?,
         Opening::Tls(None) | Opening::Opaque => {}
         Opening::PartialTls | Opening::BrokenTls | Opening::Unsure => return Err(malformed().into()),
@@ -135,6 +154,13 @@ async fn read_opening(client: &mut TcpStream, server: &mut TcpStream) -> io::Res
         opening = Opening::Unsure;
     }
     Ok((opening, bytes.split_off(forwarded)))
+}
+
+/// The client again from its first byte, on a socket that the result owns.
+fn rewound(client: &TcpStream, held: Vec<u8>) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
+    let client = std::net::TcpStream::from(std::os::fd::AsFd::as_fd(client).try_clone_to_owned()?);
+    let (reader, writer) = TcpStream::from_std(client)?.into_split();
+    Ok(tokio::io::join(io::Cursor::new(held).chain(reader), writer))
 }
 
 fn set_reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {

@@ -2,47 +2,73 @@
 
 use std::{
     io,
-    net::{IpAddr, ToSocketAddrs},
+    net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
-use tokio::{net::TcpStream, task::spawn_blocking, time::timeout};
+use tokio::{
+    net::{TcpStream, ToSocketAddrs, lookup_host},
+    task::spawn_blocking,
+    time::timeout,
+};
 
-use super::{Policy, Refused, connection::Failure};
-use crate::policy::Host;
+use super::{Policy, Refused, connection::Failure, http::Rewrite, proxy};
+use crate::{config::Proxy, policy::Host};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Behind a proxy there may be no DNS at all.
+const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS: usize = 8;
 
-pub async fn dial(policy: &Policy, host: &Host, port: u16) -> Result<TcpStream, Failure> {
+/// With a rewrite, the stream leads to a proxy that takes only HTTP requests.
+pub async fn dial(policy: &Policy, host: &Host, port: u16) -> Result<(TcpStream, Option<Rewrite>), Failure> {
+    let own = spawn_blocking(own_addresses).await.map_err(io::Error::other)??;
+    let guard =
+        |address| policy.allowlist.check_address(address, port, &own).map_err(|why| Refused::new(host, port, why));
     let fixed = match host {
-        Host::Address(address) => Ok(*address),
-        Host::Name(name) => policy.hosts.get(name).copied().ok_or_else(|| name.clone()),
+        Host::Address(address) => Some(*address),
+        Host::Name(name) => policy.network.hosts.get(name).copied(),
     };
-    let look_up = move || -> io::Result<_> {
+    let look_up = async {
         let addresses = match fixed {
-            Ok(address) => vec![address],
-            Err(name) => (name.as_str(), port).to_socket_addrs()?.map(|found| found.ip()).collect(),
+            Some(address) => vec![address],
+            None => lookup_host((host.to_string(), port)).await?.map(|found| found.ip()).collect(),
         };
-        Ok((addresses, own_addresses()?))
+        io::Result::Ok(addresses)
     };
-    let (addresses, own) = spawn_blocking(look_up).await.map_err(io::Error::other)??;
-
+    let applies = |proxy: &&Proxy| !proxy.bypass.iter().any(|rule| rule.closes(host, port));
+    if let Some(proxy) = policy.network.proxy.as_ref().filter(applies) {
+        // The proxy chooses among a name's addresses, so every one that is known here must pass.
+        let known = timeout(PROXIED_LOOKUP_TIMEOUT, look_up).await.ok().and_then(Result::ok);
+        known.into_iter().flatten().try_for_each(guard)?;
+        let target =
+            fixed.map_or_else(|| format!("{host}:{port}"), |address| SocketAddr::from((address, port)).to_string());
+        return Ok(through(proxy, target, port).await?);
+    }
     let (mut refusal, mut failure) = (None, None);
-    for address in addresses.into_iter().take(MAX_ATTEMPTS) {
-        if let Err(reason) = policy.allowlist.check_address(address, port, &own) {
-            refusal = Some(Refused::new(host, port, reason).into());
-            continue;
-        }
-        match timeout(CONNECT_TIMEOUT, TcpStream::connect((address, port)))
-            .await
-            .unwrap_or_else(|late| Err(late.into()))
-        {
-            Ok(stream) => return Ok(stream),
-            Err(error) => failure = Some(error.into()),
+    for address in look_up.await?.into_iter().take(MAX_ATTEMPTS) {
+        match guard(address) {
+            Err(refused) => refusal = Some(refused.into()),
+            Ok(()) => match connect((address, port)).await {
+                Ok(stream) => return Ok((stream, None)),
+                Err(error) => failure = Some(error.into()),
+            },
         }
     }
     Err(failure.or(refusal).unwrap_or_else(|| io::Error::other("the name has no address").into()))
+}
+
+async fn through(proxy: &Proxy, target: String, port: u16) -> io::Result<(TcpStream, Option<Rewrite>)> {
+    let mut stream = connect(&proxy.address).await?;
+    if port == proxy::PLAIN_HTTP {
+        return Ok((stream, Some(Rewrite::ForProxy { target, authorization: proxy::authorization(proxy) })));
+    }
+    timeout(CONNECT_TIMEOUT, proxy::tunnel(&mut stream, proxy, &target)).await??;
+    Ok((stream, None))
+}
+
+async fn connect(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
+    timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await?
 }
 
 fn own_addresses() -> io::Result<Vec<IpAddr>> {

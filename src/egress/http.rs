@@ -1,48 +1,58 @@
-//! Carries plain HTTP one request at a time, so that the Host of each is checked, not only the first.
+//! Carries HTTP one request at a time, so that the Host of each is checked, not only the first.
 
 use std::{io, pin::pin, sync::Arc};
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, header, uri::Authority};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header, uri::Authority};
 use http_body_util::{Either, Full};
 use hyper::{body::Incoming, client::conn::http1::SendRequest, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
-use tokio::{io::AsyncReadExt, net::TcpStream, sync::Mutex};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::Mutex,
+};
 
 use super::{
     Gateway, Refused,
     connection::{Failure, RELAY_BUFFER},
 };
-use crate::model::DenialReason;
+use crate::{model::DenialReason, policy::Host};
 
 type Body = Either<Incoming, Full<Bytes>>;
+
+/// What is done to each request that passes.
+pub enum Rewrite {
+    /// The server has proved to be this host, over TLS.
+    Secrets(Host),
+    /// The server is a proxy, which is to pass it on to this `HOST:PORT` and no other.
+    ForProxy { target: String, authorization: Option<String> },
+}
 
 /// One connection's way to its server.
 struct Relay {
     gateway: Arc<Gateway>,
     port: u16,
+    rewrite: Option<Rewrite>,
     server: Mutex<SendRequest<Incoming>>,
     /// Both sides of an upgrade that the server has agreed to, as for a WebSocket.
     upgrade: Mutex<Option<(OnUpgrade, OnUpgrade)>>,
 }
 
-/// `held` is what has been read from the client so far, and `malformed` the denial for what is not HTTP after all.
+/// `malformed` is the denial for what is not HTTP after all.
 pub async fn carry(
     gateway: &Arc<Gateway>,
-    held: Vec<u8>,
-    client: &TcpStream,
-    server: TcpStream,
+    client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    server: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     malformed: Refused,
+    rewrite: Option<Rewrite>,
 ) -> Result<(), Failure> {
     let mut to_server = hyper::client::conn::http1::Builder::new();
     let handshake = to_server.preserve_header_case(true).max_buf_size(RELAY_BUFFER).handshake(TokioIo::new(server));
     let (sender, to_server) = handshake.await.map_err(io::Error::other)?;
-    let relay = Relay { gateway: gateway.clone(), port: malformed.port, server: sender.into(), upgrade: None.into() };
+    let relay =
+        Relay { gateway: gateway.clone(), port: malformed.port, rewrite, server: sender.into(), upgrade: None.into() };
 
-    // An upgraded connection must own its socket.
-    let client = std::net::TcpStream::from(std::os::fd::AsFd::as_fd(client).try_clone_to_owned()?);
-    let (reader, writer) = TcpStream::from_std(client)?.into_split();
-    let client = TokioIo::new(tokio::io::join(io::Cursor::new(held).chain(reader), writer));
+    let client = TokioIo::new(client);
     let mut from_client = hyper::server::conn::http1::Builder::new();
     from_client.preserve_header_case(true).auto_date_header(false).half_close(true).max_buf_size(RELAY_BUFFER);
     let mut from_client =
@@ -73,7 +83,7 @@ pub async fn carry(
 
 impl Relay {
     async fn forward(&self, mut request: Request<Incoming>) -> hyper::Result<Response<Body>> {
-        if let Err(refused) = self.check(&request) {
+        if let Err(refused) = self.check(&request).and_then(|()| self.rewrite(&mut request)) {
             let text = format!("sandboxd: {:?} is not on this sandbox's network allowlist\n", refused.host);
             self.gateway.denials.record(refused);
             let mut response = Response::new(Either::Right(text.into()));
@@ -103,7 +113,43 @@ impl Relay {
         headers.chain(target).try_for_each(|claim| {
             let parsed = Authority::try_from(claim).ok().filter(|_| !claim.contains(&b'@'));
             let host = parsed.map_or_else(|| claim.escape_ascii().to_string(), |authority| authority.host().into());
+            // Where many sites share a server, the Host decides which of them gets the secret.
+            if matches!(&self.rewrite, Some(Rewrite::Secrets(own)) if host.parse().as_ref() != Ok(own)) {
+                return Err(Refused { host, port: self.port, reason: DenialReason::HostMismatch });
+            }
             self.gateway.check_claim(&host, self.port, DenialReason::HostMismatch)
         })
+    }
+
+    fn rewrite(&self, request: &mut Request<Incoming>) -> Result<(), Refused> {
+        match &self.rewrite {
+            // TRACE asks for the request back, and one with no Host goes to whichever site is the server's default.
+            Some(Rewrite::Secrets(host))
+                if request.method() != Method::TRACE && request.headers().contains_key(header::HOST) =>
+            {
+                let secrets = (self.gateway.policy)().secrets;
+                for (name, secret) in secrets.iter().filter(|(_, secret)| secret.is_for(host, self.port)) {
+                    let Some(value) = request.headers_mut().get_mut(&secret.header) else { continue };
+                    if let Some(swapped) = value.to_str().ok().and_then(|text| secret.swap(name, text)?.try_into().ok())
+                    {
+                        *value = swapped;
+                    }
+                }
+            }
+            Some(Rewrite::ForProxy { target, authorization }) => {
+                let path = request.uri().path_and_query().map(|it| it.as_str()).filter(|path| path.starts_with('/'));
+                let uri = path
+                    .filter(|_| request.method() != Method::CONNECT)
+                    .and_then(|path| format!("http://{target}{path}").parse().ok());
+                *request.uri_mut() =
+                    uri.ok_or(Refused { host: target.clone(), port: self.port, reason: DenialReason::Malformed })?;
+                match authorization.as_deref().and_then(|value| HeaderValue::try_from(value).ok()) {
+                    Some(value) => request.headers_mut().insert(header::PROXY_AUTHORIZATION, value),
+                    None => request.headers_mut().remove(header::PROXY_AUTHORIZATION),
+                };
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }

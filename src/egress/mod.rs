@@ -1,22 +1,26 @@
 //! Carries a sandbox's traffic. Its namespace has only loopback, so what is not carried here goes nowhere.
 
+mod authority;
 mod connection;
 mod denials;
 mod dial;
 mod dns;
 mod http;
+mod proxy;
 mod sniff;
 
-use std::{collections::BTreeMap, io, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, io, sync::Arc};
 
+pub use authority::{Authority, cryptography};
 pub use denials::DenialLog;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::{
+    config::Network,
     model::DenialReason,
-    policy::{Allowlist, Host, HostName},
+    policy::{Allowlist, Host, Secret},
     sandbox::NetworkSockets,
 };
 
@@ -29,13 +33,15 @@ pub struct Egress {
 /// What a sandbox may reach.
 pub struct Policy {
     pub allowlist: Arc<Allowlist>,
-    pub hosts: Arc<BTreeMap<HostName, IpAddr>>,
+    pub secrets: Arc<BTreeMap<String, Secret>>,
+    pub network: Arc<Network>,
     pub max_connections: usize,
 }
 
 /// The state that a sandbox's DNS server and connections share.
 struct Gateway {
     policy: Box<dyn Fn() -> Policy + Send + Sync>,
+    authority: Arc<Authority>,
     names: Mutex<dns::Names>,
     denials: denials::Denials,
 }
@@ -49,12 +55,20 @@ struct Refused {
 
 impl Egress {
     /// Asks `policy` anew for each decision.
-    pub fn serve(sockets: NetworkSockets, policy: impl Fn() -> Policy + Send + Sync + 'static) -> io::Result<Self> {
+    pub fn serve(
+        sockets: NetworkSockets,
+        authority: Arc<Authority>,
+        policy: impl Fn() -> Policy + Send + Sync + 'static,
+    ) -> io::Result<Self> {
         sockets.dns.set_nonblocking(true)?;
         sockets.listener.set_nonblocking(true)?;
         let (dns, listener) = (sockets.dns.try_into()?, sockets.listener.try_into()?);
-        let gateway =
-            Arc::new(Gateway { policy: Box::new(policy), names: Mutex::default(), denials: Default::default() });
+        let gateway = Arc::new(Gateway {
+            policy: Box::new(policy),
+            authority,
+            names: Mutex::default(),
+            denials: Default::default(),
+        });
         let shared = gateway.clone();
         let serving = async move {
             tokio::join!(dns::serve(&shared, dns), connection::accept(&shared, listener));

@@ -14,11 +14,14 @@ pub use import::{Bounds, Import, decompress};
 
 use crate::{
     model::{HOST_IMAGE, ImageRecord},
-    sandbox::Root,
+    sandbox::{Root, TRUST_BUNDLE},
 };
 
 /// Relative to the state directory.
 const DIR: &str = "images";
+/// Where distributions keep their authorities.
+const BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
 /// The images in a state directory.
 pub struct Library {
@@ -60,6 +63,14 @@ impl Library {
     pub fn strays(&self, known: &[ImageRecord]) -> std::io::Result<Vec<PathBuf>> {
         let all = std::fs::read_dir(self.state_dir.join(DIR))?.flatten().map(|entry| entry.path());
         Ok(all.filter(|path| !known.iter().any(|image| self.path(&image.digest) == *path)).collect())
+    }
+}
+
+impl Image {
+    /// Writes the bundle that its sandboxes trust where there are secrets: its own authorities, and this one.
+    pub fn trust(&self, authority: &str) -> std::io::Result<()> {
+        let own = BUNDLES.iter().find_map(|path| self.read(path, 4 << 20)).unwrap_or_default();
+        std::fs::write(self.path.join(TRUST_BUNDLE.trim_start_matches('/')), [authority.as_bytes(), &own].concat())
     }
 }
 

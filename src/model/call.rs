@@ -60,6 +60,9 @@ pub enum Request {
     PublishFiles(Vec<WorkspacePath>),
     ListArtifacts(Page),
     ReadArtifact(Id),
+    MoveFile(MoveRequest),
+    RemoveFile(RemoveRequest),
+    ForwardPort(ForwardRequest),
 }
 
 /// A credential that was recognized. It never holds the value.
@@ -190,7 +193,11 @@ impl Request {
 
     pub fn function(&self) -> Function {
         match self {
+            Self::RunCommand(command) if command.is_interactive() => Function::RunInteractive,
             Self::RunCommand(_) => Function::RunCommand,
+            Self::MoveFile(_) => Function::MoveFile,
+            Self::RemoveFile(_) => Function::RemoveFile,
+            Self::ForwardPort(_) => Function::ForwardPort,
             Self::StageFiles => Function::StageFiles,
             Self::ReadFile(_) => Function::ReadFile,
             Self::ListFiles(_) => Function::ListFiles,
@@ -210,8 +217,34 @@ impl Request {
 
     pub fn path(&self) -> Option<&WorkspacePath> {
         match self {
-            Self::ReadFile(ReadRequest { path, .. }) | Self::ListFiles(ListRequest { path, .. }) => Some(path),
+            Self::ReadFile(ReadRequest { path, .. })
+            | Self::ListFiles(ListRequest { path, .. })
+            | Self::MoveFile(MoveRequest { path, .. })
+            | Self::RemoveFile(RemoveRequest { path, .. }) => Some(path),
             _ => None,
+        }
+    }
+
+    /// What was asked besides a command or a path, as text.
+    pub fn arguments(&self) -> Vec<(&'static str, String)> {
+        match self {
+            Self::MoveFile(it) => {
+                vec![("destination", it.destination.to_string()), ("overwrite", it.overwrite.to_string())]
+            }
+            Self::RemoveFile(it) => vec![("recursive", it.recursive.to_string())],
+            Self::ForwardPort(it) => {
+                let duration = it.duration.map(|span| ("duration", humantime::format_duration(span).to_string()));
+                [("port", it.port.to_string())].into_iter().chain(duration).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// How long it asks to run for.
+    pub fn timeout(&self) -> Option<std::time::Duration> {
+        match self {
+            Self::ForwardPort(forward) => forward.duration,
+            other => other.command()?.timeout,
         }
     }
 }

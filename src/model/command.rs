@@ -21,6 +21,8 @@ pub struct Command {
     pub timeout: Option<Duration>,
     pub stdin: Stdin,
     pub reason: String,
+    pub as_root: bool,
+    pub list_changes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +42,25 @@ pub enum Stdin {
         sha256: Digest,
     },
     File(WorkspacePath),
+    /// A pipe that the caller writes to while the command runs.
+    Open,
+    /// Likewise, and it takes the output too.
+    Terminal(TerminalSize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// How the workspace differs from before a command.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Changes {
+    pub created: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+    pub incomplete: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +74,7 @@ pub struct CommandResult {
     pub limits_hit: Vec<Limit>,
     pub denials: Vec<Denial>,
     pub left_running: Vec<ProcessInfo>,
+    pub changes: Option<Changes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,7 +109,11 @@ impl Command {
     /// In the workspace, with every default.
     pub fn new(program: Program) -> Self {
         let (cwd, env, reason) = Default::default();
-        Self { program, cwd, env, timeout: None, stdin: Stdin::Null, reason }
+        Self { program, cwd, env, timeout: None, stdin: Stdin::Null, reason, as_root: false, list_changes: false }
+    }
+
+    pub fn is_interactive(&self) -> bool {
+        matches!(self.stdin, Stdin::Open | Stdin::Terminal(_))
     }
 
     pub fn stdin_path(&self) -> Option<&WorkspacePath> {

@@ -46,6 +46,9 @@ pub enum Reason {
     Cancelled,
     Interrupted,
     CommandNotFound,
+    CommandEnded,
+    PortClosed,
+    FileExists,
     ConcurrencyLimit,
     TransferLimit,
     DiskLimit,
@@ -114,6 +117,9 @@ impl Reason {
             Self::Cancelled => "Send it again if it is still wanted.",
             Self::Interrupted => "Check what it had done before sending it again.",
             Self::CommandNotFound => "Check the program's name, and that it is installed and executable.",
+            Self::CommandEnded => "Read the call to see how it ended.",
+            Self::PortClosed => "Start a server on that port of the sandbox's loopback, with a long timeout.",
+            Self::FileExists => "Choose another destination, or set `overwrite`.",
             Self::ConcurrencyLimit => "Retry when other work has finished.",
             Self::TransferLimit => "Transfer less, or ask an operator to raise the limit.",
             Self::DiskLimit => "Remove files from the workspace, then send it again.",
@@ -166,6 +172,8 @@ impl Error {
             _ if self.recoverable() && !self.started => Retry::SameId,
             // Only copies that were made can be released later.
             PartialPublish if self.retry_after.is_some() => Retry::SameId,
+            PortClosed => Retry::SameId,
+            CommandEnded => Retry::Never,
             PermissionDenied | UnknownRpc | NotFound | AgentNotAllowed | CredentialDetected | AuditBroken => {
                 Retry::Never
             }

@@ -67,6 +67,19 @@ pub struct ListRequest {
     pub after: Vec<u8>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MoveRequest {
+    pub path: WorkspacePath,
+    pub destination: WorkspacePath,
+    pub overwrite: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemoveRequest {
+    pub path: WorkspacePath,
+    pub recursive: bool,
+}
+
 impl ReadRequest {
     /// What it covers of a file of this size.
     pub fn range(&self, size: u64) -> std::ops::Range<u64> {

@@ -15,8 +15,12 @@ pub enum Function {
     ListArtifacts,
     ReadArtifact,
     StageFiles,
+    MoveFile,
+    RemoveFile,
     ResetWorkspace,
     RunCommand,
+    RunInteractive,
+    ForwardPort,
     PublishFiles,
 }
 
@@ -40,11 +44,18 @@ impl Function {
     pub fn effect(self) -> Effect {
         match self {
             Self::ListFiles | Self::ReadFile | Self::ListArtifacts | Self::ReadArtifact => Effect::Read,
-            Self::StageFiles => Effect::Draft,
+            Self::StageFiles | Self::MoveFile | Self::RemoveFile => Effect::Draft,
             Self::ResetWorkspace => Effect::Update,
-            Self::RunCommand => Effect::Execute,
+            Self::RunCommand | Self::RunInteractive | Self::ForwardPort => Effect::Execute,
             Self::PublishFiles => Effect::Send,
         }
+    }
+
+    /// Its own entry in a table of restrictions. Without one, `run_interactive` is no way round `run_command`'s.
+    pub fn restriction<T>(self, table: &std::collections::BTreeMap<Self, T>) -> Option<(&Self, &T)> {
+        table
+            .get_key_value(&self)
+            .or_else(|| table.get_key_value(&Self::RunCommand).filter(|_| self == Self::RunInteractive))
     }
 
     /// The others work on a session that is suspended, retired or deleted, and leave it so.

@@ -1,4 +1,4 @@
-//! What the network refused, and why.
+//! What the network refuses, adds and lets in.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,4 +22,22 @@ pub enum DenialReason {
     HostMismatch,
     Malformed,
     TooManyConnections,
+    UntrustedServer,
+}
+
+/// Starts what a workspace sees in place of a secret.
+pub const PLACEHOLDER_PREFIX: &str = "sandboxd-placeholder-";
+
+/// Everything about a secret but its value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecretSummary {
+    pub name: String,
+    pub hosts: Vec<String>,
+    pub header: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForwardRequest {
+    pub port: u16,
+    pub duration: Option<std::time::Duration>,
 }

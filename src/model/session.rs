@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Error, Id, Limits, Name, Provenance, Reason, SessionKey, Size, Timestamp};
+use super::{Change, Error, Id, Limits, Name, Provenance, Reason, SecretSummary, SessionKey, Size, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionRecord {
@@ -15,6 +15,8 @@ pub struct SessionRecord {
     pub profile: Name,
     /// The digest of the image that it started with.
     pub image: String,
+    /// Whether its sandbox last started with a writable root.
+    pub writable_root: bool,
     pub scope: Name,
     pub state: SessionState,
     pub generation: u32,
@@ -85,6 +87,8 @@ pub struct ProfileSummary {
     pub allow: Vec<String>,
     pub deny: Vec<String>,
     pub allow_private: Vec<String>,
+    pub writable_root: bool,
+    pub secrets: Vec<SecretSummary>,
 }
 
 /// A layer of isolation and the level at which it is in force.
@@ -110,6 +114,7 @@ impl SessionRecord {
             profile,
             image,
             scope,
+            writable_root: false,
             state: SessionState::Suspended,
             generation: 1,
             last_reset: None,

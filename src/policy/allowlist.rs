@@ -58,12 +58,11 @@ impl Allowlist {
     }
 
     pub fn allowing(&self, host: &Host, port: u16) -> Option<&Rule> {
-        let has_port = |rule: &Rule| rule.port.map_or(WEB_PORTS.contains(&port), |own| own == port);
-        self.allow.iter().find(|rule| has_port(rule) && rule.covers(host))
+        self.allow.iter().find(|rule| rule.opens(host, port))
     }
 
     pub fn denying(&self, host: &Host, port: u16) -> Option<&Rule> {
-        self.deny.iter().find(|rule| rule.port.is_none_or(|own| own == port) && rule.covers(host))
+        self.deny.iter().find(|rule| rule.closes(host, port))
     }
 
     /// Whether a name may be looked up: it must be allowed on some port.
@@ -93,6 +92,20 @@ impl Allowlist {
 }
 
 impl Rule {
+    /// Read narrowly: without a port, it is about the web's.
+    pub fn opens(&self, host: &Host, port: u16) -> bool {
+        self.port.map_or(WEB_PORTS.contains(&port), |own| own == port) && self.covers(host)
+    }
+
+    /// Read widely: without a port, it is about every port.
+    pub fn closes(&self, host: &Host, port: u16) -> bool {
+        self.port.is_none_or(|own| own == port) && self.covers(host)
+    }
+
+    pub fn is_about_addresses(&self) -> bool {
+        matches!(self.patterns[..], [Pattern::Range(_)])
+    }
+
     fn covers(&self, host: &Host) -> bool {
         self.patterns.iter().any(|pattern| match (pattern, host) {
             (Pattern::Name(own), Host::Name(name)) => own == name,
@@ -146,7 +159,7 @@ fn preset(name: &str) -> Result<&'static str, String> {
 
 fn allow_rules<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rule>, D::Error> {
     let rules = Vec::<Rule>::deserialize(input)?;
-    match rules.iter().find(|rule| rule.port.is_none() && matches!(rule.patterns[..], [Pattern::Range(_)])) {
+    match rules.iter().find(|rule| rule.port.is_none() && rule.is_about_addresses()) {
         Some(rule) => Err(D::Error::custom(format!("an allowed address needs a port, as in \"{}:443\"", rule.text))),
         None => Ok(rules),
     }

@@ -97,10 +97,12 @@ fn matches(bytes: &[u8], mut from: usize) -> impl Iterator<Item = Match> {
     })
 }
 
-/// A format string, or a server in the sandbox itself.
+/// A format string, a placeholder, or a server in the sandbox itself.
 fn is_harmless_url(password: &[u8], authority: &[u8]) -> bool {
     let own: [&[u8]; 4] = [b"localhost", b"127.0.0.1", b"0.0.0.0", b"[::1]"];
-    password == b"%s" || own.iter().any(|host| matches!(authority.strip_prefix(*host), Some([] | [b':', ..])))
+    password == b"%s"
+        || password.starts_with(crate::model::PLACEHOLDER_PREFIX.as_bytes())
+        || own.iter().any(|host| matches!(authority.strip_prefix(*host), Some([] | [b':', ..])))
 }
 
 fn lines(bytes: &[u8]) -> u64 {

@@ -6,10 +6,12 @@ pub mod credentials;
 mod host;
 mod mode;
 mod rules;
+mod secret;
 mod settings;
 mod shell;
 
 pub use allowlist::{Allowlist, Rule};
 pub use host::{Host, HostName};
 pub use mode::{Asker, Question, Verdict};
+pub use secret::{Hidden, Secret, placeholder};
 pub use settings::{CommandRules, Key, Mode, Org, Policy, Responses, key};

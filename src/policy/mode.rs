@@ -88,15 +88,19 @@ impl Policy<'_> {
             Some(None) => Verdict::new(Mode::Disabled, in_agent(&["functions"])).saying("it is not in the table"),
             None => line.allow(self.for_everyone(function), Some(&host_rules)),
         };
-        let overridden = org.and_then(|org| org.overrides.get(&function));
-        let overridden = overridden.map(|&mode| Verdict::new(mode, in_org(&["overrides", &name])));
-        let teams = org.and_then(|org| outside(org, org.restrict.functions.get(&function), asker.user));
+        let overridden = org.and_then(|org| function.restriction(&org.overrides));
+        let overridden = overridden.map(|(of, &mode)| Verdict::new(mode, in_org(&["overrides", &of.to_string()])));
+        let teams = org.and_then(|org| {
+            let (of, teams) = function.restriction(&org.restrict.functions)?;
+            let verdict = Verdict::new(Mode::Disabled, in_org(&["restrict", "functions", &of.to_string()]));
+            Some(verdict.saying(outside(org, Some(teams), asker.user)?))
+        });
         let effect = function.effect();
 
         let others = [
             // An override that changes nothing is not worth naming.
             overridden.map(|verdict| line.allow(verdict, org_rules.as_ref())).filter(|it| it.mode != Mode::Enabled),
-            teams.map(|why| Verdict::new(Mode::Disabled, in_org(&["restrict", "functions", &name])).saying(why)),
+            teams,
             Some(line.allow(assigned, agent_rules.as_ref())),
         ];
         let floors = [
@@ -116,8 +120,8 @@ impl Policy<'_> {
     }
 
     fn for_everyone(&self, function: Function) -> Verdict {
-        match self.functions.get(&function) {
-            Some(&mode) => Verdict::new(mode, key(&["functions", &function.to_string()])),
+        match function.restriction(self.functions).filter(|(of, mode)| **of == function || **mode == Mode::Disabled) {
+            Some((of, &mode)) => Verdict::new(mode, key(&["functions", &of.to_string()])),
             None => Verdict::new(default_mode(function.effect()), key(&["default"])),
         }
     }
@@ -149,7 +153,7 @@ impl Policy<'_> {
         refuse(&["restrict", "profiles", profile], outside(org, org.restrict.profiles.get(profile), user)?)
     }
 
-    fn response(&self, org: &Name, function: Function) -> Verdict {
+    pub fn response(&self, org: &Name, function: Function) -> Verdict {
         let (name, pick, default): (_, fn(&Responses) -> _, _) = match function {
             Function::StageFiles => ("in_staged_files", |set| set.in_staged_files, Response::Confirm),
             _ => ("in_requests", |set| set.in_requests, Response::Refuse),

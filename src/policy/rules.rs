@@ -70,6 +70,7 @@ impl<'a> Line<'a> {
     fn obstacle(&self, command: &Command, rules: &CommandRules) -> Option<String> {
         let script = self.script(command);
         let irregular = script.irregularity.or((command.stdin != Stdin::Null).then_some("it has stdin"));
+        let irregular = irregular.or(command.as_root.then_some("it runs as root"));
         let unlisted = command.env.keys().chain(&script.variables).find(|name| !rules.variables.contains(*name));
         let in_shell = matches!(command.program, Program::Shell(_));
         let refusal = |invocation: &Invocation| {

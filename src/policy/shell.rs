@@ -249,8 +249,10 @@ fn is_modest(line: &str) -> bool {
         b')' | b'}' | b']' => Some(-1),
         _ => None,
     });
-    let deepest =
-        brackets.scan(0, |depth: &mut usize, step| Some(*depth = depth.saturating_add_signed(step)).map(|()| *depth));
+    let deepest = brackets.scan(0, |depth: &mut usize, step| {
+        *depth = depth.saturating_add_signed(step);
+        Some(*depth)
+    });
     let openings =
         count(&["if", "for", "while", "until", "coproc", "function"]) + line.matches(['(', '{', '[', '!']).count();
     line.len() <= MAX_BYTES

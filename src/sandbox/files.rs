@@ -16,7 +16,7 @@ use super::{
     channel::{Channel, take},
     protocol::{FileError, FileRequest, Listing, Order, Stat},
 };
-use crate::model::{Error, FileInfo, ListRequest, Reason, Result};
+use crate::model::{Changes, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result};
 
 /// The longest that one request may take: copying the largest file to a slow disk.
 const PATIENCE: Duration = Duration::from_mins(10);
@@ -72,6 +72,35 @@ impl Files {
         Ok(self.ask(&file.path, &FileRequest::Put { file: file.clone(), offset }, &[source.as_fd()])?.0)
     }
 
+    pub fn rename(&self, request: &MoveRequest) -> Result<Stat> {
+        let both = format!("{} to {}", request.path, request.destination);
+        Ok(self.ask(&both, &FileRequest::Move(request.clone()), &[])?.0)
+    }
+
+    pub fn remove(&self, request: &RemoveRequest) -> Result<()> {
+        Ok(self.ask(&request.path, &FileRequest::Remove(request.clone()), &[])?.0)
+    }
+
+    /// A description of the workspace, which only a server reads.
+    pub fn snapshot(&self) -> Result<OwnedFd> {
+        let file = rustix::fs::memfd_create("snapshot", rustix::fs::MemfdFlags::CLOEXEC).map_err(Error::provider)?;
+        self.ask::<()>("the workspace", &FileRequest::Snapshot, &[file.as_fd()]).map(|_| file)
+    }
+
+    pub fn changes_since(&self, snapshot: &OwnedFd) -> Result<Changes> {
+        Ok(self.ask("the workspace", &FileRequest::Compare, &[snapshot.as_fd()])?.0)
+    }
+
+    /// Both sides of a new terminal, the controlling one first.
+    pub fn terminal(&self) -> Result<[OwnedFd; 2]> {
+        take(&mut self.ask::<()>("a terminal", &FileRequest::Terminal, &[])?.1).map_err(Error::provider)
+    }
+
+    /// TCP sockets whose loopback is the sandbox's: for IPv4, then for IPv6 if there is one.
+    pub fn sockets(&self) -> Result<Vec<OwnedFd>> {
+        Ok(self.ask::<()>("a socket", &FileRequest::Sockets, &[])?.1)
+    }
+
     fn ask<T: DeserializeOwned>(&self, path: &str, ask: &FileRequest, fds: &[BorrowedFd]) -> Result<(T, Vec<OwnedFd>)> {
         let answer = self.channel.send(ask, fds).and_then(|()| self.channel.receive::<Result<T, FileError>>());
         let (answer, fds) = answer.context("the sandbox stopped serving files")?;
@@ -95,8 +124,10 @@ impl Drop for Files {
 }
 
 pub(super) fn file_error(path: &str, error: FileError) -> Error {
-    let FileError::Os(errno) = error else {
-        return Reason::NotARegularFile.because(format_args!("{path} is not a regular file"));
+    let errno = match error {
+        FileError::Os(errno) => errno,
+        FileError::NotRegular => return Reason::NotARegularFile.because(format_args!("{path} is not a regular file")),
+        FileError::Exists => return Reason::FileExists.because(format_args!("{path}: the destination exists")),
     };
     let message = format!("{path}: {}", io::Error::from_raw_os_error(errno));
     let reason = match errno {
@@ -104,7 +135,7 @@ pub(super) fn file_error(path: &str, error: FileError) -> Error {
         libc::EACCES | libc::EPERM | libc::EROFS | libc::ELOOP | libc::EXDEV | libc::EOPNOTSUPP | libc::EBUSY => {
             Reason::FileAccessDenied
         }
-        libc::EISDIR => Reason::IsADirectory,
+        libc::EISDIR | libc::ENOTEMPTY => Reason::IsADirectory,
         libc::ENOTDIR | libc::EEXIST => Reason::NotADirectory,
         libc::ENAMETOOLONG | libc::EINVAL => Reason::InvalidArgument,
         libc::ENOSPC | libc::EDQUOT => return Error::limit(Reason::DiskLimit, "disk", message),

@@ -19,6 +19,7 @@ use super::{
     fault::{Blame, Fault, Mechanism, Unfit},
     instance::{Footprint, Sandbox},
     launcher::Launcher,
+    overlay::Layers,
     protocol::{DISK_MOUNT, ROOT_MOUNT, Ready, Root, Setup, USER},
 };
 use crate::model::{Layer, Limits, Storage};
@@ -34,6 +35,7 @@ pub struct Host {
     launcher: Launcher,
     cgroups: Tree,
     formatter: Formatter,
+    state_dir: PathBuf,
     rootless: bool,
     launched: AtomicU64,
     layers: Vec<Layer>,
@@ -41,6 +43,8 @@ pub struct Host {
 
 pub struct Spec {
     pub root: Root,
+    /// Needs a disk, which a rootless host does not have.
+    pub writable_root: bool,
     pub limits: Limits,
     /// The disk's image, which a rootless host does not use.
     pub disk: PathBuf,
@@ -80,12 +84,14 @@ impl Host {
             launcher: Launcher::new(state_dir.to_owned(), cgroups.dirs()),
             cgroups,
             formatter: Formatter::new(scratch.to_owned()),
+            state_dir: state_dir.to_owned(),
             rootless: !geteuid().is_root(),
             launched: AtomicU64::new(0),
             layers: Vec::new(),
         };
         let disk = tempfile::TempPath::try_from_path(scratch.join("trial-disk")).blame(Mechanism::Disk)?;
-        let spec = Spec { root, limits: Limits::default(), disk: disk.to_path_buf(), format_disk: true };
+        let spec =
+            Spec { root, writable_root: false, limits: Limits::default(), disk: disk.to_path_buf(), format_disk: true };
         let (trial, _) = host.launch(&spec)?;
         host.layers = host.describe(trial.landlock_abi());
         Ok(host)
@@ -119,17 +125,19 @@ impl Host {
         footprint.adopt_init(pidfd);
         let process = PathBuf::from(format!("/proc/{pid}"));
         let owner = map_ids(&process, disk.as_ref().map(|disk| disk.number)).blame(Namespaces)?;
-        let mount = disk.map(|disk| mount_for(&process, &disk)).transpose()?;
+        let mounts =
+            disk.zip(owner).map(|(disk, owner)| self.mounts_for(&process, &disk, owner - USER, spec)).transpose()?;
 
         let memory = spec.limits.memory.0;
         let setup = Setup {
             root: spec.root.clone(),
+            writable_root: spec.writable_root,
             // Files in memory count against its limit, and must leave room for the command that removes them.
             memory_disk: self.rootless.then(|| spec.limits.disk.0.min(memory / 2)),
             shm_size: memory / 4,
             cgroup_views: work.views(),
         };
-        let fds: Vec<_> = mount.iter().chain(&doors).map(AsFd::as_fd).collect();
+        let fds: Vec<_> = mounts.iter().flatten().chain(&doors).map(AsFd::as_fd).collect();
         let answer = channel.send(&setup, &fds).and_then(|()| channel.receive::<Ready>());
         let (ready, mut fds) = answer.context("set init up").blame(Namespaces)?;
         let confinement = ready?;
@@ -147,6 +155,23 @@ impl Host {
             self.formatter.create(&spec.disk, spec.limits.disk.0).blame(Mechanism::Mkfs)?;
         }
         disk::attach(&spec.disk).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)
+    }
+
+    /// The disk and, for a writable root, the overlay.
+    fn mounts_for(
+        &self,
+        process: &Path,
+        disk: &disk::Attached,
+        root_id: u32,
+        spec: &Spec,
+    ) -> Result<Vec<OwnedFd>, LaunchError> {
+        let user_namespace = &File::open(process.join("ns/user")).blame(Mechanism::Namespaces)?;
+        let disk = disk.mount(user_namespace).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)?;
+        if !spec.writable_root {
+            return Ok(vec![disk]);
+        }
+        let layers = Layers { state_dir: &self.state_dir, image: &spec.root.dir, disk, user_namespace, root_id };
+        Ok(layers.mount().blame(Mechanism::Mounts)?)
     }
 
     fn describe(&self, landlock_abi: u8) -> Vec<Layer> {
@@ -183,9 +208,4 @@ fn map_ids(process: &Path, range: Option<u32>) -> anyhow::Result<Option<u32>> {
         write(map, &format!("0 {first} {UIDS_PER_SESSION}"))?;
     }
     Ok(Some(first + USER))
-}
-
-fn mount_for(process: &Path, disk: &disk::Attached) -> Result<OwnedFd, LaunchError> {
-    let namespace = File::open(process.join("ns/user")).blame(Mechanism::Namespaces)?;
-    disk.mount(&namespace).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)
 }

@@ -21,7 +21,10 @@ use rustix::{
     process::Signal,
 };
 use serde::de::DeserializeOwned;
-use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
+use tokio::{
+    io::AsyncReadExt,
+    net::unix::pipe::{Receiver, Sender},
+};
 
 pub use super::protocol::Ended;
 use super::{
@@ -38,9 +41,21 @@ use crate::{
 /// A command that has been handed to init.
 pub struct Process {
     pub group: Arc<Group>,
+    /// For open stdin, or a terminal.
+    pub stdin: Option<Sender>,
     pub stdout: Receiver,
     pub stderr: Receiver,
     pub status: Status,
+}
+
+/// Where a command's stdin comes from.
+pub enum Input {
+    /// /dev/null, unless the command names a file.
+    None,
+    Bytes(Vec<u8>),
+    Pipe,
+    /// The two sides that `Files::terminal` gives. It takes the output too.
+    Terminal([OwnedFd; 2]),
 }
 
 /// What init and its child report about a command.
@@ -68,22 +83,31 @@ pub struct GroupPool {
 pub type Usage = Counters;
 
 impl Sandbox {
-    /// `stdin` is ignored if `exec` names a file.
-    pub fn spawn(&self, exec: &Exec, stdin: Option<&[u8]>) -> anyhow::Result<Process> {
+    pub fn spawn(&self, exec: &Exec, input: Input) -> anyhow::Result<Process> {
         let request = sealed_file(&postcard::to_stdvec(exec)?)?;
-        let stdin = stdin.map_or_else(|| File::open("/dev/null"), sealed_file)?;
         let (failure, failure_end) = pipe()?;
         let (ended, ended_end) = pipe()?;
-        let (stdout, stdout_end) = pipe()?;
-        let (stderr, stderr_end) = pipe()?;
-        for end in [&stdout_end, &stderr_end] {
-            // Only a pipe's owner can reopen it as /dev/stdout.
-            fchown(end, self.owner, self.owner).context("hand a pipe over")?;
-        }
-        let ends = [&failure_end, &ended_end].map(AsFd::as_fd);
-        let fds = [request.as_fd(), ends[0], ends[1], stdin.as_fd(), stdout_end.as_fd(), stderr_end.as_fd()];
-        let group = Arc::new(self.order(&Order::Run, &fds)?);
-        Ok(Process { group, stdout, stderr, status: Status { failure, ended } })
+        // Only a pipe's owner can reopen it as /dev/stdout.
+        let hand_over = |end: OwnedFd| fchown(&end, self.owner, self.owner).context("hand a pipe over").map(|()| end);
+        let ((mut stdout, stdout_end), (stderr, stderr_end)) = (pipe()?, pipe()?);
+        let mut output_ends = [hand_over(stdout_end)?, hand_over(stderr_end)?];
+        let (stdin, stdin_end) = match input {
+            Input::None => (None, File::open("/dev/null")?.into()),
+            Input::Bytes(bytes) => (None, sealed_file(&bytes)?.into()),
+            Input::Pipe => {
+                let (writer, reader) = tokio::net::unix::pipe::pipe()?;
+                (Some(writer), hand_over(reader.into_blocking_fd()?)?)
+            }
+            Input::Terminal([controller, device]) => {
+                rustix::io::ioctl_fionbio(&controller, true)?;
+                stdout = Receiver::from_owned_fd_unchecked(controller.try_clone()?)?;
+                output_ends = [device.try_clone()?, device.try_clone()?];
+                (Some(Sender::from_owned_fd_unchecked(controller)?), device)
+            }
+        };
+        let ends = [&failure_end, &ended_end, &stdin_end].into_iter().chain(&output_ends).map(AsFd::as_fd);
+        let group = Arc::new(self.order(&Order::Run, &[request.as_fd()].into_iter().chain(ends).collect::<Vec<_>>())?);
+        Ok(Process { group, stdin, stdout, stderr, status: Status { failure, ended } })
     }
 }
 
@@ -145,6 +169,10 @@ impl Group {
 
     pub fn is_empty(&self) -> bool {
         self.cgroup.is_empty()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.cgroup.signal(signal);
     }
 
     pub fn usage(&self) -> Usage {

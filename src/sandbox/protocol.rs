@@ -5,12 +5,14 @@ use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
-use crate::model::{Exit, FileInfo, ListRequest, Program};
+use crate::model::{Exit, FileInfo, ListRequest, MoveRequest, Program, RemoveRequest};
 
 /// The uid and gid of `sandbox`, the user that commands run as.
 pub const USER: u32 = 1000;
 pub const HOME: &str = "/home/sandbox";
 pub const HOST_NAME: &str = "sandbox";
+/// The image's authorities, and the egress's.
+pub const TRUST_BUNDLE: &str = "/dev/trust.pem";
 /// The sandbox's own address, and that of its DNS server.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -36,11 +38,13 @@ pub struct Launch;
 
 pub type Launched = Result<i32, Fault>;
 
-/// To init, once its ids are mapped. It comes with the files that join `work`, as many that join `init`, and the disk.
+/// To init, once its ids are mapped. It comes with the disk and the overlay, where there are such, then the files that
+/// join `work`, and as many that join `init`.
 /// The answer is a `Ready`, with the DNS socket and the listener.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub root: Root,
+    pub writable_root: bool,
     /// The size of a tmpfs that takes the disk's place.
     pub memory_disk: Option<u64>,
     pub shm_size: u64,
@@ -70,6 +74,9 @@ pub struct Exec {
     pub cwd: String,
     pub env: BTreeMap<String, String>,
     pub stdin_path: Option<String>,
+    /// Stdin is a terminal, which is to control the command.
+    pub on_terminal: bool,
+    pub as_root: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,12 +105,25 @@ pub enum FileRequest {
     List(ListRequest),
     /// Comes with the file that holds its data at `offset`. Answered by a `Stat`.
     Put { file: FileInfo, offset: u64 },
+    /// Answered by a `Stat` of the destination.
+    Move(MoveRequest),
+    /// Answered by nothing.
+    Remove(RemoveRequest),
+    /// Comes with an empty file, in which to describe the workspace. Answered by nothing.
+    Snapshot,
+    /// Comes with a snapshot. Answered by `Changes`.
+    Compare,
+    /// Answered by nothing, with both sides of a new terminal, the controlling one first.
+    Terminal,
+    /// Answered by nothing, with a TCP socket of the sandbox's network for IPv4 and, if it has that, one for IPv6.
+    Sockets,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum FileError {
     Os(i32),
     NotRegular,
+    Exists,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use sqlx::{
     query::Query,
 };
 
-use crate::model::{Error, Name, Page, Result};
+use crate::model::{Error, Page, Result};
 
 pub struct Sql {
     text: String,
@@ -40,7 +40,7 @@ impl Sql {
     }
 
     /// Appends `text` and a list of placeholders, unless there are no values.
-    pub fn one_of(self, text: &'static str, values: &[Name]) -> Self {
+    pub fn one_of(self, text: &'static str, values: &[impl std::ops::Deref<Target = str>]) -> Self {
         let Some((first, rest)) = values.split_first() else { return self };
         rest.iter().fold(self.text(text).bind(" IN (", &**first), |sql, value| sql.bind(", ", &**value)).text(")")
     }

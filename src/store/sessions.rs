@@ -118,8 +118,17 @@ impl Store {
         rows.iter().map(staged).collect()
     }
 
-    pub async fn save_staged_files(&self, session: &Id, files: &BTreeMap<String, StagedFile>) -> Result<()> {
+    pub async fn save_staged_files(
+        &self,
+        session: &Id,
+        gone: &[String],
+        files: &BTreeMap<String, StagedFile>,
+    ) -> Result<()> {
         let mut tx = self.writer.begin().await?;
+        for batch in gone.chunks(BATCH) {
+            let delete = Sql::new("DELETE FROM staged_files").bind(" WHERE session_id = ", &**session);
+            delete.one_of(" AND path", batch).build().execute(&mut *tx).await?;
+        }
         for batch in files.iter().collect::<Vec<_>>().chunks(BATCH) {
             let mut sql = Sql::new("INSERT INTO staged_files VALUES ");
             for (row, (path, file)) in batch.iter().enumerate() {

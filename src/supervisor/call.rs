@@ -1,7 +1,7 @@
 //! A call in memory, and the one way in which its record changes: stored first, then shown.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Supervisor, guard, publishing, reading::Opened, stopping};
+use super::{Supervisor, guard, interactive::Controls, publishing, reading::Opened, stopping};
 use crate::{model::*, sandbox::Group, store::Along};
 
 pub struct Call {
@@ -20,6 +20,10 @@ pub struct Call {
     /// What `list_files` found, with no name masked, for the request that waits for it.
     pub listed: OnceLock<Arc<Vec<FileInfo>>>,
     pub output: watch::Sender<[OutputExtent; 2]>,
+    /// How far each stream's log will have got once the write in progress is done.
+    pub output_claimed: [AtomicU64; 2],
+    /// Present from the command's start until all its processes are gone.
+    pub controls: watch::Sender<Option<Arc<Controls>>>,
     writing: tokio::sync::Mutex<()>,
     why_stopped: OnceLock<Error>,
     stopped: CancellationToken,
@@ -43,6 +47,8 @@ impl Call {
             record: watch::Sender::new(Arc::new(record)),
             exact: OnceLock::new(),
             listed: OnceLock::new(),
+            output_claimed: Default::default(),
+            controls: watch::Sender::new(None),
             writing: Default::default(),
             why_stopped: OnceLock::new(),
             stopped: CancellationToken::new(),
@@ -81,10 +87,14 @@ impl Call {
 
     /// Waits until the call has done its work or needs a decision. If it has failed, that is the error.
     pub async fn settled(&self) -> Result<Arc<ToolCall>> {
+        self.reached(&[CallState::Pending, CallState::Finished]).await
+    }
+
+    pub async fn reached(&self, states: &[CallState]) -> Result<Arc<ToolCall>> {
         let mut record = self.record.subscribe();
         tokio::select! {
             biased;
-            _ = record.wait_for(|call| matches!(call.state, CallState::Pending | CallState::Finished)) => {}
+            _ = record.wait_for(|call| states.contains(&call.state)) => {}
             () = self.over.cancelled() => return Err(stopping()),
         }
         let call = self.current();

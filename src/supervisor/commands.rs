@@ -1,6 +1,6 @@
 //! Runs a command to its end, and then watches over what it left running.
 
-use std::{collections::BTreeMap, io::Write, sync::Arc, time::Duration};
+use std::{io::Write, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::Stream as AsyncStream;
@@ -14,27 +14,22 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Event, Supervisor, Target,
     call::Call,
+    environment::exec_for,
     gate::{Admitted, Job, Submission},
-    guard, output,
+    guard,
+    interactive::{Controls, resize},
+    output,
     review::MAX_PROCESSES,
     session::Live,
 };
 use crate::{
     model::*,
     policy::credentials,
-    sandbox::{Ended, Exec, Group, Process, Status, Usage},
+    sandbox::{Ended, Exec, Group, Input, Process, Status, Usage},
 };
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin";
-const DEFAULT_ENV: [(&str, &str); 5] = [
-    ("PATH", DEFAULT_PATH),
-    ("HOME", "/home/sandbox"),
-    ("USER", "sandbox"),
-    ("LOGNAME", "sandbox"),
-    ("LANG", "C.UTF-8"),
-];
 
 /// Why a command was ended before it ended by itself.
 enum Cut {
@@ -72,11 +67,16 @@ impl Supervisor {
     pub(super) async fn run(&self, job: &Job, admitted: Admitted, command: &Command) -> Result<()> {
         let Job { session, call } = job;
         let (live, Admitted { staged, slot, .. }) = (admitted.live()?, admitted);
-        let limits = self.profile(&session.record())?.limits;
-        let (exec, stdin) = (exec_for(&live, command), self.stdin_of(job, command, &limits).await?);
+        let profile = self.profile(&session.record())?;
+        if command.as_root && !session.record().writable_root {
+            return Err(Error::invalid("this sandbox started before its root was made writable; reset the workspace"));
+        }
+        let (exec, limits) = (exec_for(&live, &profile, command), profile.limits);
+        let input = self.input_of(job, &live, command, &limits).await?;
+        let before = if command.list_changes { live.with_files(|files| files.snapshot()).await.ok() } else { None };
 
         let denials = live.egress.log_denials();
-        let Process { group, mut stdout, mut stderr, mut status } = live.sandbox.spawn(&exec, stdin.as_deref())?;
+        let Process { group, stdin, mut stdout, mut stderr, mut status } = live.sandbox.spawn(&exec, input)?;
         let (began, allowed) = (Instant::now(), command.timeout.unwrap_or(limits.command_timeout));
         let deadline = Timestamp::now() + allowed;
         *call.processes.lock() = Some((group.clone(), deadline));
@@ -85,11 +85,16 @@ impl Supervisor {
         let exited = CancellationToken::new();
         let keep = |pipe, stream| {
             let path = self.dir.output(&session.id, &call.id, stream);
-            output::keep(pipe, output::Writer::new(path, call, stream, limits.output.0), &exited)
+            output::keep(pipe, output::Writer::new(path, call, stream, limits.output.0), &exited, exec.on_terminal)
         };
         let oversee = async {
             let _exited = exited.drop_guard_ref();
-            let ending = oversee(call, &group, &mut status, &exec, began + allowed, staged).await;
+            let controls = Controls::new(session, &group, stdin, exec.on_terminal, &exited);
+            let on_start = || {
+                drop(staged);
+                call.controls.send_replace(Some(controls));
+            };
+            let ending = oversee(call, &group, &mut status, &exec, began + allowed, on_start).await;
             (ending, began.elapsed())
         };
         let ((ending, wall_time), kept_out, kept_err) =
@@ -107,6 +112,7 @@ impl Supervisor {
             limits_hit: Vec::new(),
             denials: denials.take(),
             left_running: left_running(&group, deadline).await?,
+            changes: if command.list_changes { Some(changes(&live, before).await) } else { None },
         };
         result.limits_hit = limits_hit(&result, &usage, ended.as_ref(), cut.as_ref());
         let outcome = kept_out.and(kept_err).and_then(|()| outcome(&result, cut));
@@ -125,51 +131,41 @@ impl Supervisor {
             outlast(call, &group, began + allowed, [stdout, stderr]).await;
             session.files_changed.send_replace(());
         }
-        call.processes.lock().take();
         Ok(())
     }
 
-    async fn stdin_of(&self, job: &Job, command: &Command, limits: &Limits) -> Result<Option<Vec<u8>>> {
-        let Stdin::Bytes { size, sha256 } = command.stdin else { return Ok(None) };
+    async fn input_of(&self, job: &Job, live: &Arc<Live>, command: &Command, limits: &Limits) -> Result<Input> {
+        let (size, sha256) = match command.stdin {
+            Stdin::Null | Stdin::File(_) => return Ok(Input::None),
+            Stdin::Open => return Ok(Input::Pipe),
+            Stdin::Terminal(size) => {
+                let sides = live.with_files(|files| files.terminal()).await?;
+                return resize(&sides[0], size).map(|()| Input::Terminal(sides));
+            }
+            Stdin::Bytes { size, sha256 } => (size, sha256),
+        };
         let bytes = tokio::fs::read(self.dir.input(&job.call.id)).await.map_err(Error::provider)?;
         if Digest::of(&bytes) != sha256 {
             return Err(Error::provider("the stored stdin is damaged"));
         }
         job.session.spend_in(size, limits)?;
-        Ok(Some(bytes))
-    }
-}
-
-/// The `PATH` of a command in an image with this environment.
-pub fn search_path(env: &BTreeMap<String, String>) -> &str {
-    env.get("PATH").map_or(DEFAULT_PATH, String::as_str)
-}
-
-fn exec_for(live: &Live, command: &Command) -> Exec {
-    // `nproc` and numerical libraries would otherwise count every core of the host.
-    let threads = ("OMP_NUM_THREADS".to_owned(), live.limits.cpus.ceil().to_string());
-    let defaults = DEFAULT_ENV.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain([threads]);
-    Exec {
-        program: command.program.clone(),
-        cwd: command.cwd.to_string(),
-        env: defaults.chain(live.env.clone()).chain(command.env.clone()).collect(),
-        stdin_path: command.stdin_path().map(ToString::to_string),
+        Ok(Input::Bytes(bytes))
     }
 }
 
 /// Waits for the first process to end, and ends the whole command if it is stopped or late first.
-/// `until_started` is dropped once the program has been executed.
+/// `on_start` is called once the program has been executed.
 async fn oversee(
     call: &Call,
     group: &Arc<Group>,
     status: &mut Status,
     exec: &Exec,
     deadline: Instant,
-    until_started: impl Sized,
+    on_start: impl FnOnce(),
 ) -> Result<(Option<Ended>, Option<Cut>)> {
     let by_itself = async {
         let started = status.started(exec).await;
-        drop(until_started);
+        on_start();
         let ended = status.ended().await;
         started.map(|()| ended)
     };
@@ -211,6 +207,18 @@ async fn left_running(group: &Arc<Group>, deadline: Timestamp) -> Result<Vec<Pro
     }
     let group = group.clone();
     Ok(spawn_blocking(move || group.processes(MAX_PROCESSES, deadline)).await?)
+}
+
+async fn changes(live: &Arc<Live>, before: Option<OwnedFd>) -> Changes {
+    let compared = async {
+        live.with_files({
+            let before = before?;
+            move |files| files.changes_since(&before)
+        })
+        .await
+        .ok()
+    };
+    compared.await.unwrap_or(Changes { incomplete: true, ..Changes::default() })
 }
 
 fn limits_hit(result: &CommandResult, usage: &Usage, ended: Option<&Ended>, cut: Option<&Cut>) -> Vec<Limit> {

@@ -169,7 +169,10 @@ impl Supervisor {
         self.tasks.spawn(async move {
             let Job { session, call } = &job;
             let _over = call.over.clone().drop_guard();
-            if let Err(error) = this.pass(&job).await {
+            let passed = this.pass(&job).await;
+            call.processes.lock().take();
+            call.controls.send_replace(None);
+            if let Err(error) = passed {
                 this.give_up(call, error).await;
             }
             if call.current().is_finished() && !call.current().can_be_continued() {
@@ -209,6 +212,9 @@ impl Supervisor {
             Request::StageFiles => self.stage(job, admitted).await,
             Request::ReadFile(request) => self.open_for_reading(job, admitted, request).await,
             Request::ListFiles(request) => self.list(job, admitted, request).await,
+            Request::MoveFile(request) => self.rename(job, admitted, request).await,
+            Request::RemoveFile(request) => self.remove(job, admitted, request).await,
+            Request::ForwardPort(request) => self.hold_open(job, admitted, request).await,
             Request::PublishFiles(_) => self.release(job, admitted).await,
             Request::ListArtifacts(page) => self.find_artifacts(job, page).await,
             Request::ReadArtifact(id) => self.find_artifact(job, id).await,

@@ -26,6 +26,7 @@ pub fn check_paths(request: &Request, files: &[FileInfo]) -> Result<()> {
     let asked: Vec<_> = match request {
         Request::RunCommand(command) => command.stdin_path().into_iter().chain([&command.cwd]).collect(),
         Request::PublishFiles(paths) => paths.iter().collect(),
+        Request::MoveFile(MoveRequest { path, destination, .. }) => vec![path, destination],
         other => other.path().into_iter().collect(),
     };
     let in_files = files.iter().flat_map(|file| file.link_target.iter().chain([&file.path]));
@@ -63,8 +64,14 @@ pub fn mask_request(request: &mut Request) {
             }
         }
         Request::ReadFile(ReadRequest { path, .. }) | Request::ListFiles(ListRequest { path, .. }) => hide_path(path),
+        Request::RemoveFile(RemoveRequest { path, .. }) => hide_path(path),
+        Request::MoveFile(MoveRequest { path, destination, .. }) => [path, destination].into_iter().for_each(hide_path),
         Request::PublishFiles(paths) => paths.iter_mut().for_each(hide_path),
-        Request::StageFiles | Request::ResetWorkspace | Request::ListArtifacts(_) | Request::ReadArtifact(_) => {}
+        Request::StageFiles
+        | Request::ResetWorkspace
+        | Request::ListArtifacts(_)
+        | Request::ReadArtifact(_)
+        | Request::ForwardPort(_) => {}
     }
 }
 
@@ -79,6 +86,8 @@ pub fn mask_record(call: &mut ToolCall, has_new_files: bool) {
     }
     let errors = call.published.iter_mut().flat_map(|it| &mut it.error).chain(&mut call.error);
     errors.flat_map(|error| error.details.values_mut().chain([&mut error.message])).for_each(hide);
+    let changes = call.result.iter_mut().flat_map(|result| &mut result.changes);
+    changes.flat_map(|it| [&mut it.created, &mut it.changed, &mut it.removed]).flatten().for_each(hide);
     call.decision.iter_mut().for_each(|decision| hide(&mut decision.reason));
 }
 

@@ -88,6 +88,7 @@ impl Supervisor {
             }
             let path = this.library.path(&record.digest);
             spawn_blocking(move || remove(&path).and_then(|()| Ok(std::fs::rename(dir.keep(), path)?))).await??;
+            this.library.image(&record).trust(&this.authority.pem()).map_err(Error::provider)?;
             this.save_image(&caller, "image.imported", record).await
         })
         .await

@@ -20,6 +20,7 @@ use super::{
     stopping,
 };
 use crate::{
+    config::RootMode,
     egress::{self, Egress},
     model::*,
     sandbox::{LaunchError, Spec},
@@ -145,7 +146,15 @@ impl Supervisor {
         }
         let (image, limits, began) = (self.image(&session.record().image)?, profile.limits, Instant::now());
         fs::create_dir_all(self.dir.outputs(&session.id)).map_err(Error::provider)?;
-        let spec = Spec { root: image.root, limits: limits.clone(), disk: self.dir.disk(&session.id), format_disk };
+        let writable_root = profile.root == RootMode::Writable;
+        session.edit(|record| record.writable_root = writable_root);
+        let spec = Spec {
+            root: image.root,
+            writable_root,
+            limits: limits.clone(),
+            disk: self.dir.disk(&session.id),
+            format_disk,
+        };
         let host = self.host.clone();
         let (sandbox, sockets) = match spawn_blocking(move || host.launch(&spec)).await? {
             Ok(launched) => launched,
@@ -161,13 +170,22 @@ impl Supervisor {
             let profile = config.profiles.get(&record.profile);
             egress::Policy {
                 allowlist: profile.map(|profile| profile.network.clone()).unwrap_or_default(),
-                hosts: config.network.hosts.clone(),
+                secrets: profile.map(|profile| profile.secrets.clone()).unwrap_or_default(),
+                network: config.network.clone(),
                 max_connections: profile.map_or(0, |profile| profile.limits.connections as usize),
             }
         };
         let span = tracing::info_span!(parent: None, "egress", session = %session.id);
-        let egress = span.in_scope(|| Egress::serve(sockets, policy)).map_err(Error::provider)?;
-        Ok(Some(Arc::new(Live { sandbox, egress, limits, env: image.env, stopped: CancellationToken::new() })))
+        let egress =
+            span.in_scope(|| Egress::serve(sockets, self.authority.clone(), policy)).map_err(Error::provider)?;
+        Ok(Some(Arc::new(Live {
+            sandbox,
+            egress,
+            limits,
+            env: image.env,
+            forwarded: Arc::default(),
+            stopped: CancellationToken::new(),
+        })))
     }
 
     /// Moves a session with no calls to `state`, keeping its files and as little else as it can.

@@ -7,15 +7,19 @@ mod audit;
 mod call;
 mod caller;
 mod commands;
+mod environment;
 mod explain;
+mod forwarding;
 mod freezing;
 mod gate;
 mod guard;
 mod images;
 mod importing;
+mod interactive;
 mod janitor;
 mod lifecycle;
 mod metrics;
+mod moving;
 mod operation;
 mod output;
 mod publishing;
@@ -56,7 +60,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use upload::Part;
 
 use self::{call::Call, metrics::Metrics, quota::Quota, session::Session, state_dir::StateDir};
-use crate::{config::Config, images::Library, model::*, sandbox::Host, store::Store};
+use crate::{config::Config, egress::Authority, images::Library, model::*, sandbox::Host, store::Store};
 
 /// Changes that a watcher of pending calls may fall behind by.
 const PENDING_BACKLOG: usize = 1024;
@@ -65,6 +69,7 @@ pub struct Supervisor {
     config: Arc<RwLock<Arc<Config>>>,
     store: Store,
     library: Library,
+    authority: Arc<Authority>,
     /// As stored.
     images: Mutex<Vec<ImageRecord>>,
     /// Written to change an image, and read from choosing one until a session's record says that it uses it.
@@ -114,6 +119,7 @@ impl Supervisor {
             archives: Mutex::default(),
             store,
             library,
+            authority: Arc::new(Authority::generate()?),
             sessions: Mutex::default(),
             loading: Default::default(),
             calls: Mutex::default(),
@@ -127,6 +133,10 @@ impl Supervisor {
             dir,
         });
         supervisor.adopt(supervisor.config(), DAEMON).await?;
+        for record in supervisor.images.lock().iter() {
+            // An image that is damaged says so when a session needs it.
+            let _ = supervisor.library.image(record).trust(&supervisor.authority.pem());
+        }
         supervisor.recover().await?;
         supervisor.tasks.spawn(supervisor.clone().keep_house());
         Ok(supervisor)

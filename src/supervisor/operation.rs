@@ -9,7 +9,11 @@ use std::{
 use tokio::sync::watch;
 
 use super::{Caller, Supervisor};
-use crate::{config::Config, model::*, policy::credentials::mask};
+use crate::{
+    config::{Config, RootMode},
+    model::*,
+    policy::credentials::mask,
+};
 
 /// Of the keys that change at once, and of each value.
 const MAX_REPORTED: usize = 1000;
@@ -36,6 +40,10 @@ impl Supervisor {
 
     /// Puts a configuration in force, once the audit log says how it differs from the last.
     pub(super) async fn adopt(&self, config: Arc<Config>, principal: &str) -> Result<BTreeMap<String, String>> {
+        let writable = config.profiles.iter().find(|(_, profile)| profile.root == RootMode::Writable);
+        if let Some((name, _)) = writable.filter(|_| self.host.storage() != Storage::Disk) {
+            return Err(Error::invalid(format_args!("profiles.{name}.root can be writable only under a root daemon")));
+        }
         let old = self.store.settings().await?;
         let new: BTreeMap<_, _> =
             config.settings().into_iter().map(|(key, value)| (key, mask(&value).into_owned())).collect();
@@ -61,7 +69,7 @@ impl Supervisor {
         }
         *self.config.write() = config;
         // A pending call's review shows its profile.
-        self.sessions.lock().values().for_each(|session| _ = session.files_changed.send_replace(()));
+        self.sessions.lock().values().for_each(|session| session.files_changed.send_replace(()));
         Ok(changes)
     }
 

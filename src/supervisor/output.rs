@@ -21,6 +21,8 @@ const CHUNK: usize = 256 << 10;
 /// A session keeps the output of its latest commands, up to this many times one stream's limit, or the floor.
 const KEPT_STREAMS: u64 = 16;
 const KEPT_FLOOR: u64 = 64 << 20;
+/// More than a terminal holds. It tells only of the part that is ready to be read.
+const TERMINAL_BUFFER: usize = 128 << 10;
 const BLOCK: u64 = 4096;
 
 pub struct Chunk {
@@ -40,7 +42,12 @@ pub struct Writer<'a> {
 }
 
 /// Copies a pipe to its log until `exited`, and then what is in the pipe at that moment.
-pub async fn keep(pipe: &mut Receiver, mut log: Writer<'_>, exited: &CancellationToken) -> Result<()> {
+pub async fn keep(
+    pipe: &mut Receiver,
+    mut log: Writer<'_>,
+    exited: &CancellationToken,
+    is_terminal: bool,
+) -> Result<()> {
     // If the log fails, the pipe is still emptied, so that the command does not hang.
     let mut kept = Ok(());
     while let Some(Ok(())) = exited.run_until_cancelled(pipe.readable()).await {
@@ -53,8 +60,10 @@ pub async fn keep(pipe: &mut Receiver, mut log: Writer<'_>, exited: &Cancellatio
         }
     }
     // Past tokio, which may not have heard yet that there is something to read.
-    let mut rest = vec![0; waiting(pipe)];
-    let length = rustix::io::read(&*pipe, &mut rest[..]).unwrap_or(0);
+    let (mut rest, mut length) = (vec![0; if is_terminal { TERMINAL_BUFFER } else { waiting(pipe) }], 0);
+    while let Ok(more @ 1..) = rustix::io::read(&*pipe, &mut rest[length..]) {
+        length += more;
+    }
     rest.truncate(length);
     if kept.is_ok() && length > 0 { log.append(rest).await } else { kept }
 }
@@ -70,6 +79,7 @@ impl<'a> Writer<'a> {
 
     async fn append(&mut self, data: Vec<u8>) -> Result<()> {
         let (path, file, mut extent) = (self.path.clone(), self.file.take(), self.extent);
+        self.call.output_claimed[self.stream as usize].store(extent.written + data.len() as u64, Ordering::SeqCst);
         let write = move || {
             let file = file.map_or_else(|| File::create(path), Ok)?;
             let mut rest = &data[..];
@@ -95,12 +105,12 @@ fn place_of(offset: u64, length: u64, limit: u64) -> Range<u64> {
     start..limit.min(start + length)
 }
 
-/// The next bytes of the stream that a reader at `offset` can have. The ring holds still only once `finished`.
-fn next_kept(offset: u64, OutputExtent { written, limit }: OutputExtent, finished: bool) -> Range<u64> {
+/// The next bytes of the stream that a reader at `offset` can have.
+fn next_kept(offset: u64, OutputExtent { written, limit }: OutputExtent, with_ring: bool) -> Range<u64> {
     let head = limit / 2;
     match offset < head {
         true => offset..written.min(head),
-        false if finished => offset.max(written.saturating_sub(limit - head))..written,
+        false if with_ring => offset.max(written.saturating_sub(limit - head))..written,
         false => offset..offset,
     }
 }
@@ -108,12 +118,13 @@ fn next_kept(offset: u64, OutputExtent { written, limit }: OutputExtent, finishe
 /// The next chunk for a reader at `offset`, if there is one.
 pub async fn read(
     path: PathBuf,
+    call: &Call,
     stream: Stream,
     offset: u64,
     extent: OutputExtent,
-    finished: bool,
+    with_ring: bool,
 ) -> Result<Option<Chunk>> {
-    let kept = next_kept(offset, extent, finished);
+    let kept = next_kept(offset, extent, with_ring);
     if kept.is_empty() {
         return Ok(None);
     }
@@ -123,7 +134,13 @@ pub async fn read(
         File::open(path)?.read_exact_at(&mut data, place.start).map(|()| data)
     };
     let (start, data) = match spawn_blocking(read).await? {
-        Ok(data) => (kept.start, data),
+        Ok(mut data) => {
+            // The ring may have turned during the read.
+            let written = call.output_claimed[stream as usize].load(Ordering::SeqCst).max(extent.written);
+            let intact = next_kept(kept.start, OutputExtent { written, ..extent }, true).start;
+            data.drain(..data.len().min((intact - kept.start) as usize));
+            (intact, data)
+        }
         // Pruned, or erased with its session.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => {
             (extent.written, Vec::new())

@@ -130,7 +130,7 @@ impl Supervisor {
     /// The function `list_files`. The page is part of the record, so that a repeat gives the same one.
     pub(super) async fn list(&self, job: &Job, admitted: Admitted, request: &ListRequest) -> Result<()> {
         let (live, request) = (admitted.into_live()?, request.clone());
-        let listing = spawn_blocking(move || live.sandbox.files()?.list(request)).await??;
+        let listing = live.with_files(|files| files.list(request)).await?;
         self.finish(&job.call, |call| {
             call.set_files(listing.files);
             let _ = job.call.listed.set(call.files.clone());
@@ -164,11 +164,7 @@ impl Supervisor {
 
 async fn open(live: Arc<Live>, path: &WorkspacePath) -> Result<Opened> {
     let path = path.clone();
-    spawn_blocking(move || {
-        let file = live.sandbox.files()?.open(&path)?;
-        Ok(Opened { live, file })
-    })
-    .await?
+    Ok(Opened { file: live.with_files(move |files| files.open(&path)).await?, live })
 }
 
 async fn copy(file: File, range: std::ops::Range<u64>, sender: &mpsc::Sender<Result<Piece>>) -> Result<Digest> {

@@ -104,9 +104,10 @@ impl Supervisor {
                 }
 
                 let before = offsets;
+                let with_ring = record.is_finished() || record.request.command().is_some_and(Command::is_interactive);
                 for (at, stream) in Stream::BOTH.into_iter().enumerate() {
                     let path = this.dir.output(&record.session_id, &record.id, stream);
-                    if let Some(chunk) = output::read(path, stream, offsets[at], extents[at], record.is_finished()).await? {
+                    if let Some(chunk) = output::read(path, &call, stream, offsets[at], extents[at], with_ring).await? {
                         offsets[at] = chunk.offset + chunk.data.len() as u64;
                         yield Event::Output(chunk);
                     }

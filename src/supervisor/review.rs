@@ -42,6 +42,7 @@ impl Supervisor {
         // After a reload a running sandbox still has the limits that the kernel was given.
         if let Some(Limits { memory, cpus, processes, .. }) = live.as_ref().map(|live| live.limits.clone()) {
             profile.limits = Limits { memory, cpus, processes, ..profile.limits };
+            profile.writable_root = record.writable_root;
         }
         self.load_staged(session, &mut staged).await?;
         let (live, session) = (live.clone(), session.clone());
@@ -54,6 +55,7 @@ impl Supervisor {
                 Some((command, live)) => {
                     (survey(&live, &mut staged, command, record.last_command_at)?, background(&session))
                 }
+                None if matches!(call.request, Request::ForwardPort(_)) => (Vec::new(), background(&session)),
                 None => (call.files.iter().map(bind).collect(), Vec::new()),
             };
             let mut bound: Vec<_> = files.iter().filter(|file| file.has(FileMark::Binding)).collect();

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     egress::Egress,
     model::*,
-    sandbox::{Sandbox, Stamp},
+    sandbox::{Files, Sandbox, Stamp},
 };
 
 pub struct Session {
@@ -60,6 +60,8 @@ pub struct Live {
     /// The limits that the kernel was given.
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
+    /// Each connection that is being forwarded holds a clone.
+    pub forwarded: Arc<()>,
     pub stopped: CancellationToken,
 }
 
@@ -70,6 +72,17 @@ pub struct Staged {
     pub files: BTreeMap<String, StagedFile>,
     /// The digest that a file is known to have for as long as it keeps this stamp.
     pub digests: BTreeMap<String, (Stamp, Digest)>,
+}
+
+impl Live {
+    /// Gives `work` a process that has a command's rights, off the runtime's threads.
+    pub async fn with_files<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Files) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let live = self.clone();
+        tokio::task::spawn_blocking(move || work(&live.sandbox.files()?)).await?
+    }
 }
 
 impl Staged {

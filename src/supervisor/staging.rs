@@ -12,7 +12,7 @@ use super::{
 use crate::{model::*, sandbox::Stat};
 
 /// Every review covers them all.
-const STAGED_PER_SESSION: usize = 250_000;
+pub const STAGED_PER_SESSION: usize = 250_000;
 
 impl Supervisor {
     pub(super) async fn stage(&self, Job { session, call }: &Job, admitted: Admitted) -> Result<()> {
@@ -48,7 +48,7 @@ impl Supervisor {
         for Stat { info, stamp } in tracked.filter(|_| is_quiet) {
             info.sha256.inspect(|digest| staged.remember(&info.path, *stamp, *digest));
         }
-        let saved = self.store.save_staged_files(&session.id, &changes).await;
+        let saved = self.store.save_staged_files(&session.id, &[], &changes).await;
         staged.files.extend(changes);
         session.files_changed.send_replace(());
 

@@ -1,7 +1,8 @@
 //! Gathers what policy needs to know about a call, and turns its verdict into an answer.
 
-use super::{Supervisor, commands::search_path, gate::Job, guard, session::Session};
+use super::{Supervisor, environment::search_path, gate::Job, guard, session::Session};
 use crate::{
+    config::RootMode,
     model::*,
     policy::{Asker, Mode, Question, Verdict},
 };
@@ -17,8 +18,12 @@ impl Supervisor {
     ) -> Result<Verdict> {
         let (record, function) = (session.record(), request.function());
         if function.uses_workspace() { session.check_usable() } else { session.check_exists() }?;
-        let longest = self.profile(&record)?.limits.max_command_timeout;
-        if request.command().is_some_and(|command| command.timeout > Some(longest)) {
+        let profile = self.profile(&record)?;
+        if request.command().is_some_and(|command| command.as_root) && profile.root != RootMode::Writable {
+            return Err(Error::invalid("only a profile with root = \"writable\" runs commands as root"));
+        }
+        let longest = profile.limits.max_command_timeout;
+        if request.timeout() > Some(longest) {
             let message = format!("the timeout is over {}", humantime::format_duration(longest));
             return Err(Error::limit(Reason::InvalidArgument, "max_command_timeout", message));
         }
@@ -51,7 +56,9 @@ impl Supervisor {
     ) -> Verdict {
         let asker = asker(session);
         let is_in_image = |program: &str| {
-            self.image(&session.image).is_ok_and(|image| image.holds_program(program, search_path(&image.env)))
+            !session.writable_root
+                && self.profile(session).is_ok_and(|profile| profile.root == RootMode::ReadOnly)
+                && self.image(&session.image).is_ok_and(|image| image.holds_program(program, search_path(&image.env)))
         };
         let has_drifted = self.has_drifted(asker.org, asker.agent);
         let question = Question { asker, function, command, has_credential, has_drifted, is_in_image: &is_in_image };

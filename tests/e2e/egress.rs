@@ -1,9 +1,5 @@
 //! Nothing leaves except to allowed hosts. Each test has a network of its own, so a broken guard reaches nothing.
 
-use std::process::Stdio;
-
-use tokio::io::{AsyncBufReadExt, BufReader};
-
 use crate::harness::*;
 
 /// HTTP, HTTPS, an echo that greets first, and a second echo that no rule allows. Prints their ports.
@@ -48,12 +44,8 @@ impl Network {
         leave_the_network();
         let dir = tempfile::tempdir().unwrap();
         let certificate = make_certificate(dir.path(), "api.test").await;
-        let mut python = tokio::process::Command::new("python3");
-        let python = python.args(["-c", SERVERS]).current_dir(dir.path()).stdout(Stdio::piped()).kill_on_drop(true);
-        let mut servers = python.spawn().unwrap();
-        let line = BufReader::new(servers.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-        let ports: Vec<u32> = line.split(' ').map(|port| port.parse().unwrap()).collect();
-        let [http, https, echo, _] = ports[..] else { panic!("{line}") };
+        let (servers, ports) = python_servers(dir.path(), SERVERS).await;
+        let [http, https, echo, _] = ports[..] else { panic!("{ports:?}") };
         let config = format!(
             r#"[profiles.default]
             limits = {{ {limits} }}

@@ -17,7 +17,8 @@ use crate::harness::*;
 
 /// Who may call what, stated apart from the daemon's own table: (r)untime, a(p)prover, (o)perator, (a)dmin.
 const EXPECTED: &[(&str, &str)] = &[
-    ("r", "OpenSession StageFiles ReadFile ListFiles RunCommand PublishFiles"),
+    ("r", "OpenSession StageFiles ReadFile ListFiles MoveFile RemoveFile PublishFiles"),
+    ("r", "RunCommand WriteStdin SignalCommand ResizeTerminal ForwardPort"),
     (
         "ro",
         "GetSession ListSessions ListArtifacts ReadArtifact ResetWorkspace DeleteConversation Reconcile CancelToolCall",

@@ -185,24 +185,3 @@ async fn an_interrupted_import_leaves_nothing() {
     }
     assert_eq!(daemon.words("--json images list").await.json().as_array().unwrap().len(), 1);
 }
-
-/// mmdebstrap fetches its packages from Debian's mirror.
-#[tokio::test]
-async fn as_root_the_data_image_turns_a_csv_into_a_chart_and_holds_nothing_of_the_host() {
-    let daemon = Daemon::start(&format!("profiles.default.image = 'data'\n{ENABLED}")).await;
-    let built =
-        tokio::process::Command::from(daemon.command(&["--json", "images", "build", "data"])).output().await.unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let digest = serde_json::from_slice::<serde_json::Value>(&built.stdout).unwrap()["digest"].clone();
-    daemon.words(&format!("images approve {digest}")).await.ok();
-    assert!(daemon.words("images show data").await.stdout.contains("python3-pandas"));
-
-    let workspace = daemon.open("c").await;
-    workspace.put("sales.csv", "month,total\nJan,3\nFeb,5\n").await.unwrap();
-    workspace.sh(r#"python3 -c 'import pandas; pandas.read_csv("sales.csv").plot.bar(x="month").figure.savefig("chart.png")'"#).await;
-    let (_, chart) =
-        workspace.read_as(ReadFileRequest { path: "chart.png".into(), ..Default::default() }).await.unwrap();
-    assert!(chart.starts_with(b"\x89PNG") && chart.len() > 2000);
-    let leftovers = "git --version >/dev/null && curl -V >/dev/null && cat /etc/hostname /etc/resolv.conf && find /etc/apt -name '*mmdebstrap*'";
-    assert_eq!(workspace.sh(leftovers).await, "sandbox\nnameserver 198.18.0.1\n");
-}

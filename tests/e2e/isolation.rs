@@ -4,8 +4,34 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use crate::harness::*;
 
+/// Makes each probe a test of the built-in image, and `every_probe` runs them all against any other daemon.
+macro_rules! probes {
+    ($($probe:ident),+ $(,)?) => {
+        mod read_only {
+            $(#[tokio::test]
+            async fn $probe() {
+                super::$probe(&super::Daemon::start(super::ENABLED).await).await;
+            })+
+        }
+
+        pub async fn every_probe(daemon: &Daemon) {
+            $($probe(daemon).await;)+
+        }
+    };
+}
+
+probes!(
+    seccomp_refuses_calls_that_need_no_privilege,
+    each_session_has_seven_namespaces_of_its_own,
+    the_files_of_the_host_and_of_other_sessions_are_out_of_sight,
+    a_command_starts_with_no_capability_and_nothing_of_the_hosts,
+    commands_reach_each_other_but_not_init,
+    seen_from_the_host_a_command_is_an_unprivileged_user_in_a_cgroup_beneath_the_daemons,
+    landlock_refuses_a_device_that_needs_no_capability,
+);
+
 /// Prints the errno of each raw system call, given as `number, arguments...`.
-fn errnos(calls: &[String]) -> String {
+pub fn errnos(calls: &[String]) -> String {
     format!(
         "python3 -c 'import ctypes as c, errno\nl = c.CDLL(None, use_errno=True)\nfor call in [{}]:\n  \
          r = l.syscall(*[a if isinstance(a, bytes) else c.c_long(a) for a in call])\n  \
@@ -14,9 +40,7 @@ fn errnos(calls: &[String]) -> String {
     )
 }
 
-#[tokio::test]
-async fn each_session_has_seven_namespaces_of_its_own() {
-    let daemon = Daemon::start(ENABLED).await;
+async fn each_session_has_seven_namespaces_of_its_own(daemon: &Daemon) {
     let (a, b) = (daemon.open("a").await, daemon.open("b").await);
     for kind in ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"] {
         let line = format!("readlink /proc/self/ns/{kind}");
@@ -29,9 +53,7 @@ async fn each_session_has_seven_namespaces_of_its_own() {
     assert_eq!(a.sh("grep -c '\\.\\.' /proc/self/cgroup; ip -o link show up | wc -l").await, "0\n1\n");
 }
 
-#[tokio::test]
-async fn the_files_of_the_host_and_of_other_sessions_are_out_of_sight() {
-    let daemon = Daemon::start(ENABLED).await;
+async fn the_files_of_the_host_and_of_other_sessions_are_out_of_sight(daemon: &Daemon) {
     let canary = daemon.path("canary");
     fs::write(&canary, "canary").unwrap();
     fs::set_permissions(daemon.dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
@@ -69,10 +91,16 @@ async fn landlock_refuses_what_the_mounts_and_modes_allow() {
     assert!(layers.iter().any(|layer| layer.name == "landlock" && layer.level.starts_with("ABI ")));
 }
 
-#[tokio::test]
-async fn seccomp_refuses_calls_that_need_no_privilege() {
-    use libc::*;
-    let daemon = Daemon::start(ENABLED).await;
+async fn landlock_refuses_a_device_that_needs_no_capability(daemon: &Daemon) {
+    assert!(daemon.open("c").await.run("mknod /tmp/whiteout c 0 0").await.stderr.contains("Permission denied"));
+}
+
+async fn seccomp_refuses_calls_that_need_no_privilege(daemon: &Daemon) {
+    use libc::{
+        AF_NETLINK, AF_PACKET, AT_FDCWD, CLONE_FILES, CLONE_FS, CLONE_NEWUSER, NETLINK_NETFILTER, NETLINK_ROUTE,
+        RLIMIT_NOFILE, SOCK_RAW, SYS_bpf, SYS_clone, SYS_clone3, SYS_finit_module, SYS_getpid, SYS_io_uring_setup,
+        SYS_ioctl, SYS_keyctl, SYS_open_tree, SYS_prlimit64, SYS_socket, SYS_unshare, TIOCSTI,
+    };
     let cases = [
         (format!("{SYS_getpid}"), "ok"),
         (format!("{SYS_socket}, {AF_NETLINK}, {SOCK_RAW}, {NETLINK_ROUTE}"), "ok"),
@@ -95,9 +123,7 @@ async fn seccomp_refuses_calls_that_need_no_privilege() {
     assert_eq!(daemon.open("c").await.sh(&errnos(&calls)).await.lines().collect::<Vec<_>>(), want);
 }
 
-#[tokio::test]
-async fn a_command_starts_with_no_capability_and_nothing_of_the_hosts() {
-    let daemon = Daemon::start(ENABLED).await;
+async fn a_command_starts_with_no_capability_and_nothing_of_the_hosts(daemon: &Daemon) {
     let workspace = daemon.open("c").await;
     let argv = |words: &[&str]| Command { argv: words.iter().map(ToString::to_string).collect(), ..Default::default() };
     let status = workspace.start(argv(&["cat", "/proc/self/status"])).await.end().await.stdout;
@@ -110,9 +136,7 @@ async fn a_command_starts_with_no_capability_and_nothing_of_the_hosts() {
     assert!(!workspace.sh("env; cat /proc/*/environ 2>/dev/null; true").await.contains("canary-variable"));
 }
 
-#[tokio::test]
-async fn commands_reach_each_other_but_not_init() {
-    let daemon = Daemon::start(ENABLED).await;
+async fn commands_reach_each_other_but_not_init(daemon: &Daemon) {
     let workspace = daemon.open("c").await;
     let server = workspace.sh("sleep 600 & echo $!").await;
     workspace.sh(&format!("cat /proc/{0}/environ >/dev/null && kill {0}", server.trim())).await;
@@ -123,9 +147,7 @@ async fn commands_reach_each_other_but_not_init() {
     assert_eq!(workspace.sh("ls /proc/1/fd 2>/dev/null; echo alive").await, "alive\n");
 }
 
-#[tokio::test]
-async fn seen_from_the_host_a_command_is_an_unprivileged_user_in_a_cgroup_beneath_the_daemons() {
-    let daemon = Daemon::start(ENABLED).await;
+async fn seen_from_the_host_a_command_is_an_unprivileged_user_in_a_cgroup_beneath_the_daemons(daemon: &Daemon) {
     let _running = [daemon.open("a").await.occupy().await, daemon.open("b").await.occupy().await];
     let sleepers =
         || daemon.descendants().into_iter().filter(|&pid| status_field(pid, "Name") == "sleep").collect::<Vec<_>>();

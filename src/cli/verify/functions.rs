@@ -65,6 +65,31 @@ async fn call(trial: &Trial, workspace: &Workspace, function: Function) -> Resul
             let request = ReadArtifactRequest { session, id: new_request_id(), ..Default::default() };
             sandbox.read_artifact(request).await?.into_inner().message().await?.and_then(|first| first.call)
         }
+        Function::MoveFile => {
+            let request =
+                MoveFileRequest { session, path: "absent".into(), destination: "moved".into(), ..Default::default() };
+            sandbox.move_file(request).await?.into_inner().call
+        }
+        Function::RemoveFile => {
+            sandbox
+                .remove_file(RemoveFileRequest { session, path: "absent".into(), ..Default::default() })
+                .await?
+                .into_inner()
+                .call
+        }
+        Function::RunInteractive => Some(
+            trial.send(workspace, Command { shell: "true".into(), open_stdin: true, ..Default::default() }).await?.call,
+        ),
+        Function::ForwardPort => {
+            let request = ForwardPortRequest { session, port: 80, open_only: true, ..Default::default() };
+            sandbox
+                .forward_port(futures::stream::iter([request]))
+                .await?
+                .into_inner()
+                .message()
+                .await?
+                .and_then(|first| first.call)
+        }
         Function::StageFiles => trial.upload(workspace, vec![1]).await?,
         Function::ResetWorkspace => {
             sandbox.reset_workspace(ResetWorkspaceRequest { session, ..Default::default() }).await?.into_inner().call

@@ -68,8 +68,12 @@ impl Trial {
 
     /// Returns at the call's first state, and decides nothing.
     pub async fn ask(&self, workspace: &Workspace, line: &str, timeout: Option<Duration>) -> Result<Attempt> {
-        let (timeout, reason) = (timeout.map(TryInto::try_into).transpose()?, "sandboxd verify".into());
-        let command = Some(Command { shell: line.into(), timeout, reason, ..Default::default() });
+        let timeout = timeout.map(TryInto::try_into).transpose()?;
+        self.send(workspace, Command { shell: line.into(), timeout, ..Default::default() }).await
+    }
+
+    pub async fn send(&self, workspace: &Workspace, command: Command) -> Result<Attempt> {
+        let command = Some(Command { reason: "sandboxd verify".into(), ..command });
         let request = RunCommandRequest { session: workspace.session.clone(), command, ..Default::default() };
         let events = self.client.sandbox().run_command(request).await?.into_inner();
         let mut attempt = Attempt { events, call: ToolCall::default() };

@@ -38,6 +38,9 @@ fn try_exec(request: File, stdio: [OwnedFd; 3], doors: &[OwnedFd]) -> Result<Inf
         Program::Shell(line) => vec!["/bin/sh", "-c", line],
         Program::Argv(argv) => argv.iter().map(String::as_str).collect(),
     };
+    if exec.on_terminal {
+        rustix::process::ioctl_tiocsctty(&stdin).map_err(|error| StartFailure::Enter(error.raw_os_error()))?;
+    }
     let (program, arguments) = argv.split_first().ok_or(StartFailure::Exec(libc::EINVAL))?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&exec.env).stdin(stdin).stdout(stdout).stderr(stderr);
@@ -48,8 +51,8 @@ fn enter(mut request: File, doors: &[OwnedFd]) -> io::Result<Exec> {
     enter_cgroup(doors)?;
     rustix::process::setsid()?;
     SigSet::empty().thread_set_mask()?;
-    confine::become_user()?;
     let mut bytes = Vec::new();
     request.read_to_end(&mut bytes)?;
-    postcard::from_bytes(&bytes).map_err(io::Error::other)
+    let exec: Exec = postcard::from_bytes(&bytes).map_err(io::Error::other)?;
+    if exec.as_root { confine::check_root_is_allowed() } else { confine::become_user() }.map(|()| exec)
 }

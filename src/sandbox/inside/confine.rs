@@ -11,12 +11,29 @@ use landlock::{
 use nix::unistd::{Gid, Uid, getuid, setgroups, setresgid, setresuid};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
+
 use super::rootfs::SCRATCH;
 use crate::sandbox::protocol::USER;
 
 /// Linux 5.19. The first ABI could not allow a rename from one directory to another.
 const OLDEST_LANDLOCK: ABI = ABI::V2;
 const NEWEST_LANDLOCK: ABI = ABI::V10;
+
+/// What a package manager needs, in a writable root. They hold over the session's own files and processes alone.
+const ROOT_CAPABILITIES: [Capability; 7] = {
+    use Capability::*;
+    [CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_KILL, CAP_SETGID, CAP_SETUID]
+};
+
+/// Only where the root is writable is the bounding set not empty.
+fn has_capabilities_for_root() -> bool {
+    caps::has_cap(None, CapSet::Bounding, Capability::CAP_CHOWN).unwrap_or(false)
+}
+
+pub fn check_root_is_allowed() -> io::Result<()> {
+    if has_capabilities_for_root() { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EPERM)) }
+}
 
 /// Under a rootless daemon the namespace has one id, and init already is the sandbox's user.
 fn is_rootless() -> bool {
@@ -34,6 +51,9 @@ pub fn leave_the_daemons_user() -> Result<()> {
 
 /// For good. With root's ids go the last capabilities.
 pub fn become_user() -> io::Result<()> {
+    if has_capabilities_for_root() {
+        caps::clear(None, CapSet::Bounding).map_err(io::Error::other)?;
+    }
     set_ids(USER, USER)
 }
 
@@ -58,24 +78,32 @@ pub fn set_resource_limits() -> Result<()> {
 }
 
 /// Init keeps only what it needs to give its children their user.
-pub fn drop_capabilities() -> Result<()> {
-    caps::clear(None, CapSet::Bounding)?;
-    let kept = match is_rootless() {
-        true => CapsHashSet::new(),
-        false => [Capability::CAP_SETUID, Capability::CAP_SETGID].into(),
+pub fn drop_capabilities(writable_root: bool) -> Result<()> {
+    let for_root = if writable_root { &ROOT_CAPABILITIES[..] } else { &[] };
+    // By number, since the kernel may have some that the crate does not name.
+    for number in (0..64).filter(|number| !for_root.iter().any(|kept| kept.index() == *number)) {
+        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
+            Err(rustix::io::Errno::INVAL) => break,
+            other => other?,
+        }
+    }
+    let kept = match (is_rootless(), writable_root) {
+        (true, _) => CapsHashSet::new(),
+        (_, false) => [Capability::CAP_SETUID, Capability::CAP_SETGID].into(),
+        (_, true) => for_root.iter().copied().chain([Capability::CAP_SETPCAP]).collect(),
     };
     caps::set(None, CapSet::Effective, &kept)?;
     Ok(caps::set(None, CapSet::Permitted, &kept)?)
 }
 
 /// Whatever the mounts allow, confines writing to the scratch directories, and executing to those and the image.
-/// Also sets `no_new_privs`. Returns the ABI in force.
-pub fn apply_landlock() -> Result<u8> {
+/// A writable root is all scratch. Also sets `no_new_privs`. Returns the ABI in force.
+pub fn apply_landlock(writable_root: bool) -> Result<u8> {
     let everything = AccessFs::from_all(NEWEST_LANDLOCK);
     let existing_files = AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
     let scratch = everything & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let mut rules: Vec<(PathBuf, _)> = vec![
-        ("/".into(), AccessFs::ReadFile | AccessFs::ReadDir),
+        ("/".into(), if writable_root { scratch } else { AccessFs::ReadFile | AccessFs::ReadDir }),
         ("/dev".into(), existing_files),
         ("/dev/shm".into(), scratch & !AccessFs::Execute),
         ("/proc".into(), existing_files),

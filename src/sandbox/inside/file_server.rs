@@ -1,4 +1,4 @@
-//! Opens and writes files on the daemon's behalf, with exactly a command's rights.
+//! Opens and writes files, terminals and sockets on the daemon's behalf, with exactly a command's rights.
 
 use std::{
     ffi::OsStr,
@@ -14,9 +14,11 @@ use std::{
 use rustix::{
     fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags},
     io::Errno,
+    net::{AddressFamily, SocketFlags, SocketType, socket_with},
+    pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
 };
 
-use super::{confine, enter_cgroup, listing};
+use super::{changes, confine, enter_cgroup, listing, moving};
 use crate::{
     model::{FileInfo, FileKind, Timestamp},
     sandbox::{
@@ -25,7 +27,7 @@ use crate::{
     },
 };
 
-type Result<T> = std::result::Result<T, FileError>;
+pub type Result<T> = std::result::Result<T, FileError>;
 
 /// Returns when the daemon closes the channel.
 pub fn serve(daemon: &Channel, doors: &[OwnedFd]) -> io::Result<()> {
@@ -45,6 +47,14 @@ pub fn serve(daemon: &Channel, doors: &[OwnedFd]) -> io::Result<()> {
                 let found: Vec<_> = paths.iter().map(|path| stat_link(path, disk).ok()).collect();
                 daemon.send(&Result::Ok(found), &[])
             }
+            FileRequest::Move(request) => {
+                daemon.send(&moving::rename(&request).and_then(|()| stat_link(&request.destination, disk)), &[])
+            }
+            FileRequest::Remove(request) => daemon.send(&moving::remove(&request), &[]),
+            FileRequest::Snapshot => daemon.send(&take(&mut fds).map(|[file]| changes::snapshot(file.into()))?, &[]),
+            FileRequest::Compare => daemon.send(&take(&mut fds).map(|[file]| changes::compare(file.into()))?, &[]),
+            FileRequest::Terminal => hand_over(daemon, terminal()),
+            FileRequest::Sockets => hand_over(daemon, sockets()),
             FileRequest::List(request) => daemon.send(&listing::list(request), &[]),
             FileRequest::Put { file, offset } => {
                 let [source] = take(&mut fds)?;
@@ -52,6 +62,26 @@ pub fn serve(daemon: &Channel, doors: &[OwnedFd]) -> io::Result<()> {
             }
         }?;
     }
+}
+
+fn hand_over(daemon: &Channel, made: Result<Vec<OwnedFd>>) -> io::Result<()> {
+    match made {
+        Ok(fds) => daemon.send(&Result::Ok(()), &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
+        Err(error) => daemon.send(&Result::<()>::Err(error), &[]),
+    }
+}
+
+fn terminal() -> Result<Vec<OwnedFd>> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let controller = openpt(flags)?;
+    unlockpt(&controller)?;
+    let device = ioctl_tiocgptpeer(&controller, flags)?;
+    Ok(vec![controller, device])
+}
+
+fn sockets() -> Result<Vec<OwnedFd>> {
+    let make = |family| socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
+    Ok([make(AddressFamily::INET)?].into_iter().chain(make(AddressFamily::INET6)).collect())
 }
 
 /// Finds a file without opening it, which for a FIFO or a device would have effects. Refuses /proc, which would
@@ -155,7 +185,7 @@ fn place(dir: &File, name: &OsStr, create: impl Fn(&OsStr) -> rustix::io::Result
     })
 }
 
-fn make_directories(path: &Path) -> Result<File> {
+pub fn make_directories(path: &Path) -> Result<File> {
     match (resolve(path, OFlags::DIRECTORY), path.parent(), path.file_name()) {
         (Err(FileError::Os(libc::ENOENT)), Some(parent), Some(name)) => {
             match rustix::fs::mkdirat(make_directories(parent)?, name, 0o755.into()) {

@@ -47,10 +47,11 @@ fn set_up(setup: Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(C
     use Mechanism::*;
     let disk = setup.memory_disk.is_none().then(|| take(&mut fds)).transpose().blame(Disk)?.map(|[disk]| disk);
 
+    let overlay = setup.writable_root.then(|| take(&mut fds)).transpose().blame(Disk)?.map(|[overlay]| overlay);
     leave_the_launcher().blame(Namespaces)?;
     root_cgroup_namespace(&fds).blame(Cgroups)?;
     // The state directory is closed to everyone but the daemon's user, which we still are.
-    rootfs::attach_from_host(&setup, disk).blame(Mounts)?;
+    rootfs::attach_from_host(&setup, disk, overlay).blame(Mounts)?;
     confine::leave_the_daemons_user().blame(Namespaces)?;
     rootfs::mount_scratch(&setup).blame(Mounts)?;
     rootfs::mount_proc().blame(Proc)?;
@@ -59,8 +60,8 @@ fn set_up(setup: Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(C
     rootfs::seal_proc().blame(Proc)?;
 
     confine::set_resource_limits().blame(Capabilities)?;
-    confine::drop_capabilities().blame(Capabilities)?;
-    let landlock_abi = confine::apply_landlock().blame(Landlock)?;
+    confine::drop_capabilities(setup.writable_root).blame(Capabilities)?;
+    let landlock_abi = confine::apply_landlock(setup.writable_root).blame(Landlock)?;
     refusals.install().blame(Seccomp)?;
     Ok((Confinement { landlock_abi }, sockets))
 }

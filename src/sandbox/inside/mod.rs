@@ -1,12 +1,14 @@
 //! The code that runs outside the daemon's process: the launcher, each session's init, and init's children.
 //! All of it is single-threaded.
 
+mod changes;
 mod command;
 mod confine;
 mod file_server;
 mod init;
 pub mod launcher;
 mod listing;
+mod moving;
 mod netlink;
 mod network;
 mod rootfs;

@@ -45,7 +45,7 @@ const SEALED: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_RDONLY.union(MountAttrFlags::MOUNT_ATTR_NOSUID).union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
 /// Mounts all that comes from the host, and leaves the working directory at the new root.
-pub fn attach_from_host(setup: &Setup, disk: Option<OwnedFd>) -> Result<()> {
+pub fn attach_from_host(setup: &Setup, disk: Option<OwnedFd>, overlay: Option<OwnedFd>) -> Result<()> {
     let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
     nix::mount::mount(None::<&str>, "/", None::<&str>, private, None::<&str>).context("make the mounts private")?;
     match (disk, setup.memory_disk) {
@@ -57,7 +57,10 @@ pub fn attach_from_host(setup: &Setup, disk: Option<OwnedFd>) -> Result<()> {
         }
     }
 
-    bind(&setup.root.dir, ROOT_MOUNT, SEALED)?;
+    match overlay {
+        Some(overlay) => attach_writable(&overlay, &setup.root.dir)?,
+        None => bind(&setup.root.dir, ROOT_MOUNT, SEALED)?,
+    }
     std::env::set_current_dir(ROOT_MOUNT)?;
     let cpus = PathBuf::from("/sys/devices/system/cpu");
     for dir in setup.root.binds.iter().chain(cpus.exists().then_some(&cpus)) {
@@ -70,6 +73,15 @@ pub fn attach_from_host(setup: &Setup, disk: Option<OwnedFd>) -> Result<()> {
         bind(&device, in_root(&device), SEALED - MountAttrFlags::MOUNT_ATTR_NODEV)?;
     }
     Ok(())
+}
+
+/// Every parent of a mount point becomes one itself. The workload's root can then put no link in the way of the next
+/// start, whose init follows these paths from outside.
+fn attach_writable(overlay: &OwnedFd, image: &Path) -> Result<()> {
+    let root = Path::new(ROOT_MOUNT);
+    attach(overlay, root)?;
+    ["dev", "sys"].into_iter().try_for_each(|dir| bind(image.join(dir), root.join(dir), SEALED))?;
+    ["home", "var"].into_iter().try_for_each(|dir| bind(root.join(dir), root.join(dir), MountAttrFlags::empty()))
 }
 
 /// Mounts what belongs to this session alone.
@@ -88,7 +100,9 @@ pub fn mount_scratch(setup: &Setup) -> Result<()> {
     for dir in &setup.root.masks {
         mount("tmpfs", in_root(dir), PLAIN | MsFlags::MS_RDONLY, "mode=755")?;
     }
-    mount("tmpfs", "dev/shm", PLAIN, &format!("size={},nr_inodes=16384,mode=1777", setup.shm_size))?;
+    // Landlock keeps programs out of it, unless the whole root may hold them.
+    let flags = if setup.writable_root { PLAIN | MsFlags::MS_NOEXEC } else { PLAIN };
+    mount("tmpfs", "dev/shm", flags, &format!("size={},nr_inodes=16384,mode=1777", setup.shm_size))?;
     mount("devpts", "dev/pts", MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, "newinstance,ptmxmode=666,mode=620,max=128")
 }
 

@@ -1,11 +1,13 @@
 //! Starts daemons, and talks to them.
 
 mod daemon;
+mod host;
 mod workspace;
 
 use std::time::{Duration, Instant};
 
 pub use daemon::*;
+pub use host::*;
 pub use sandboxd::proto::*;
 use tonic::Status;
 use tonic_types::{RpcStatusExt, StatusExt};

@@ -179,6 +179,22 @@ impl Workspace {
         running.call.state()
     }
 
+    pub async fn rename(&self, path: &str, destination: &str, overwrite: bool) -> Result<ToolCall, Status> {
+        let (session, path, destination) = (self.session(), path.into(), destination.into());
+        let request = MoveFileRequest { session, path, destination, overwrite, ..Default::default() };
+        Ok(self.api.sandbox().move_file(request).await?.into_inner().call.unwrap())
+    }
+
+    pub async fn remove(&self, path: &str, recursive: bool) -> Result<ToolCall, Status> {
+        let request = RemoveFileRequest { session: self.session(), path: path.into(), recursive, ..Default::default() };
+        Ok(self.api.sandbox().remove_file(request).await?.into_inner().call.unwrap())
+    }
+
+    /// The stdout of a line that must exit with 0 as the sandbox's root.
+    pub async fn sudo(&self, line: &str) -> String {
+        self.start(Command { as_root: true, ..shell(line) }).await.end().await.ok(line)
+    }
+
     pub async fn delete(&self, purge: bool) -> bool {
         let SessionRef { org, conversation, .. } = self.at.clone();
         let request = DeleteConversationRequest { org, conversation, purge };

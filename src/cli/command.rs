@@ -1,0 +1,120 @@
+//! What `run` and `shell` share: describing a command, and following it to its end.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::{
+    calls::Sink,
+    client::Client,
+    failure::{Failure, TIMED_OUT},
+};
+use crate::proto::{call_event::Event, *};
+
+/// How long a daemon that has gone is waited for, once it has the call.
+const RECONNECT_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub struct How {
+    /// Bounds the command and all that it starts [default: the profile's]
+    #[arg(long, value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+    /// The directory to run in [default: /workspace]
+    #[arg(long)]
+    cwd: Option<String>,
+    /// Set a variable
+    #[arg(long, short, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Why, for the approver
+    #[arg(long)]
+    reason: Option<String>,
+    /// Run as the sandbox's root, in a profile whose root is writable
+    #[arg(long)]
+    root: bool,
+}
+
+/// Either can be sent again when the stream breaks.
+pub enum Source {
+    Request(Box<RunCommandRequest>),
+    Call(String),
+}
+
+impl How {
+    /// One word is a shell line, and more are an argv.
+    pub fn command(&self, words: &[String]) -> Result<Command> {
+        let (shell, argv) = match words {
+            [line] => (line.clone(), Vec::new()),
+            argv => (String::new(), argv.to_vec()),
+        };
+        Ok(Command {
+            shell,
+            argv,
+            cwd: self.cwd.clone().unwrap_or_default(),
+            env: self.env.iter().cloned().collect(),
+            timeout: self.timeout.map(TryInto::try_into).transpose()?,
+            reason: self.reason.clone().unwrap_or_default(),
+            as_root: self.root,
+            ..Default::default()
+        })
+    }
+}
+
+/// Returns the finished call. `on_state` hears of each state before that.
+pub async fn follow(
+    client: &Client,
+    source: Source,
+    sink: &mut Sink,
+    mut on_state: impl FnMut(&ToolCall),
+) -> Result<ToolCall> {
+    let (mut is_known, mut lost_at) = (false, None);
+    loop {
+        let [stdout_offset, stderr_offset] = sink.offsets;
+        let attempt = async {
+            let mut events = match &source {
+                Source::Request(request) => {
+                    client
+                        .sandbox()
+                        .run_command(RunCommandRequest { stdout_offset, stderr_offset, ..*request.clone() })
+                        .await?
+                }
+                Source::Call(id) => {
+                    client
+                        .calls()
+                        .watch_tool_call(WatchToolCallRequest { id: id.clone(), stdout_offset, stderr_offset })
+                        .await?
+                }
+            };
+            while let Some(event) = events.get_mut().message().await?.and_then(|event| event.event) {
+                (is_known, lost_at) = (true, None);
+                match event {
+                    Event::Output(output) => sink.write(&output)?,
+                    Event::Call(call) if call.state() == CallState::Finished => return Ok(*call),
+                    Event::Call(call) => on_state(&call),
+                }
+            }
+            bail!("the stream ended before the call did")
+        };
+        match attempt.await {
+            Err(error) if is_known && Failure::of(&error).recoverable => {
+                if lost_at.get_or_insert_with(Instant::now).elapsed() > RECONNECT_FOR {
+                    return Err(error);
+                }
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            other => return other,
+        }
+    }
+}
+
+pub fn exit_code(call: &ToolCall, result: &CommandResult) -> u8 {
+    match (call.outcome(), result.signal) {
+        (Outcome::TimedOut, _) => TIMED_OUT,
+        (_, Some(signal)) => 128 + signal as u8,
+        _ => result.exit_code() as u8,
+    }
+}
+
+pub fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("use NAME=VALUE")
+}

@@ -1,0 +1,49 @@
+//! Reads the files that a configuration names, so that a reload takes them all or none.
+
+use std::{fs::File, io::Read, path::Path, sync::Arc};
+
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use super::{Config, check::Checked};
+use crate::policy::{Hidden, Key, key};
+
+const MAX_SECRET_BYTES: u64 = 16 << 10;
+
+impl Config {
+    pub(super) fn read_files(&mut self) -> Checked {
+        let folder = self.resolve("".as_ref());
+        let read = |file: &Path, key: Key| secret(&folder.join(file)).map_err(|problem| (key, problem));
+        for (profile, its) in &mut self.profiles {
+            for (name, secret) in Arc::make_mut(&mut its.secrets) {
+                secret.value = read(&secret.file, key(&["profiles", profile, "secrets", name, "file"]))?;
+            }
+        }
+        let network = Arc::make_mut(&mut self.network);
+        if let Some((file, proxy)) = network.proxy.as_mut().and_then(|it| Some((it.credentials_file.clone()?, it))) {
+            proxy.credentials = read(&file, key(&["network", "proxy", "credentials_file"]))?;
+        }
+        if let Some(file) = &network.ca_file {
+            let found = CertificateDer::pem_file_iter(folder.join(file)).and_then(Iterator::collect);
+            network.authorities = match found {
+                Ok(all) if !Vec::is_empty(&all) => all,
+                Ok(_) => return Err((key(&["network", "ca_file"]), "holds no certificate in PEM".into())),
+                Err(error) => return Err((key(&["network", "ca_file"]), format!("cannot be read: {error}"))),
+            };
+        }
+        Ok(())
+    }
+}
+
+fn secret(path: &Path) -> Result<Hidden, String> {
+    let mut text = String::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text));
+    let length = read.map_err(|error| format!("cannot be read: {error}"))?;
+    let value = text.trim_start_matches('\u{feff}').trim();
+    match length as u64 <= MAX_SECRET_BYTES
+        && !value.is_empty()
+        && value.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+    {
+        true => Ok(Hidden(value.into())),
+        false => Err("must hold one line of printable ASCII, of at most 16 KiB".into()),
+    }
+}

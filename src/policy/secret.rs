@@ -1,0 +1,59 @@
+//! Secrets that the workspace never holds: where each may go, and how it takes its placeholder's place.
+
+use std::{fmt, path::PathBuf};
+
+use base64::prelude::*;
+use serde::Deserialize;
+
+use super::{Host, Rule};
+use crate::model::{PLACEHOLDER_PREFIX, SecretSummary};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Secret {
+    pub file: PathBuf,
+    pub hosts: Vec<Rule>,
+    pub header: String,
+    /// What the file held when the configuration was loaded.
+    #[serde(skip)]
+    pub value: Hidden,
+}
+
+/// Text that no log can show.
+#[derive(Clone, Default)]
+pub struct Hidden(pub String);
+
+/// The dash at its end keeps one name's from being the start of another's.
+pub fn placeholder(name: &str) -> String {
+    format!("{PLACEHOLDER_PREFIX}{name}-")
+}
+
+impl Secret {
+    pub fn is_for(&self, host: &Host, port: u16) -> bool {
+        self.hosts.iter().any(|rule| rule.opens(host, port))
+    }
+
+    /// The header's value with the secret in it, if it has the placeholder. git and pip send that inside Basic's base64.
+    pub fn swap(&self, name: &str, header: &str) -> Option<String> {
+        let swap =
+            |text: &str| text.split_once(&placeholder(name)).map(|(head, tail)| [head, &self.value.0, tail].concat());
+        let inside_basic = || {
+            let (scheme, encoded) =
+                header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+            let plain = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+            Some(format!("{scheme} {}", BASE64_STANDARD.encode(swap(&plain)?)))
+        };
+        swap(header).or_else(inside_basic)
+    }
+
+    pub fn summary(&self, name: &str) -> SecretSummary {
+        let hosts = self.hosts.iter().map(|rule| rule.text.clone()).collect();
+        SecretSummary { name: name.into(), hosts, header: self.header.clone() }
+    }
+}
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[hidden]")
+    }
+}

@@ -1,0 +1,75 @@
+//! Tells what has changed in the workspace, by walking it twice.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{Read, Seek, Write},
+    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    path::PathBuf,
+    time::Duration,
+};
+
+use rustix::io::Errno;
+
+use super::file_server::Result;
+use crate::{
+    model::{Changes, WORKSPACE},
+    sandbox::protocol::Stamp,
+};
+
+const MAX_ENTRIES: usize = 200_000;
+const MAX_NAME_BYTES: usize = 32 << 20;
+const MAX_LISTED: usize = 1000;
+const MAX_LISTED_BYTES: usize = 128 << 10;
+
+/// Everything but folders, by path.
+type Tree = BTreeMap<Vec<u8>, Stamp>;
+
+pub fn snapshot(mut file: File) -> Result<()> {
+    let tree = walk()?;
+    // A write within one tick of the file clock would leave no trace.
+    for _ in (0..20).take_while(|_| !tree.values().max_by_key(|it| it.changed).is_none_or(|it| it.has_settled())) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(file.write_all(&postcard::to_stdvec(&tree).map_err(|_| Errno::IO)?)?)
+}
+
+pub fn compare(mut snapshot: File) -> Result<Changes> {
+    let mut bytes = Vec::new();
+    snapshot.rewind().and_then(|()| snapshot.read_to_end(&mut bytes))?;
+    let (before, after): (Tree, _) = (postcard::from_bytes(&bytes).map_err(|_| Errno::IO)?, walk()?);
+    let (mut count, mut bytes, mut incomplete) = (0, 0, false);
+    let mut list = |tree: &Tree, is_wanted: &dyn Fn(&Vec<u8>, &Stamp) -> bool| {
+        let fitting = tree.iter().filter(|(path, stamp)| is_wanted(path, stamp)).take_while(|(path, _)| {
+            (count, bytes) = (count + 1, bytes + path.len());
+            incomplete = count > MAX_LISTED || bytes > MAX_LISTED_BYTES;
+            !incomplete
+        });
+        fitting.map(|(path, _)| String::from_utf8_lossy(path).into_owned()).collect()
+    };
+    // New files are the likeliest to be many, so they come last.
+    let changed = list(&after, &|path, stamp| before.get(path).is_some_and(|old| old != stamp));
+    let removed = list(&before, &|path, _| !after.contains_key(path));
+    let created = list(&after, &|path, _| !before.contains_key(path));
+    Ok(Changes { created, changed, removed, incomplete })
+}
+
+fn walk() -> Result<Tree> {
+    let (mut files, mut folders, mut count, mut bytes) = (Vec::new(), vec![PathBuf::from(WORKSPACE)], 0, 0);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let (Ok(found), path) = (entry.metadata(), entry.path()) else { continue };
+            (count, bytes) = (count + 1, bytes + path.as_os_str().len());
+            if count > MAX_ENTRIES || bytes > MAX_NAME_BYTES {
+                return Err(Errno::TOOBIG.into());
+            } else if found.is_dir() {
+                folders.push(path);
+            } else {
+                let stamp =
+                    Stamp { inode: found.ino(), size: found.len(), changed: (found.ctime(), found.ctime_nsec()) };
+                files.push((path.into_os_string().into_vec(), stamp));
+            }
+        }
+    }
+    Ok(files.into_iter().collect())
+}

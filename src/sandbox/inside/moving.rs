@@ -1,0 +1,93 @@
+//! Moves and removes files and folders.
+
+use std::{
+    fs::{self, File, FileTimes},
+    io,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{Access, AtFlags, CWD, OFlags, RenameFlags, accessat, renameat_with},
+    io::Errno,
+};
+use walkdir::WalkDir;
+
+use super::file_server::{Result, by_descriptor, make_directories, resolve};
+use crate::{
+    model::{MoveRequest, RemoveRequest},
+    sandbox::protocol::FileError,
+};
+
+/// A name in a directory that is open, and may be changed.
+struct Entry {
+    _dir: File,
+    path: PathBuf,
+}
+
+impl Entry {
+    fn at(path: &str, open: fn(&Path) -> Result<File>) -> Result<Self> {
+        let path = Path::new(path);
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Err(Errno::INVAL.into()) };
+        let dir = open(parent)?;
+        // First, so that a folder which must stay, such as /workspace, is not emptied on the way to that refusal.
+        accessat(CWD, by_descriptor(&dir), Access::WRITE_OK, AtFlags::EACCESS)?;
+        Ok(Self { path: by_descriptor(&dir).join(name), _dir: dir })
+    }
+
+    fn existing(path: &str) -> Result<Self> {
+        resolve(path.as_ref(), OFlags::NOFOLLOW)?;
+        Self::at(path, |parent| resolve(parent, OFlags::DIRECTORY))
+    }
+}
+
+pub fn remove(RemoveRequest { path, recursive }: &RemoveRequest) -> Result<()> {
+    Ok(erase(&Entry::existing(path)?.path, *recursive)?)
+}
+
+pub fn rename(MoveRequest { path, destination, overwrite }: &MoveRequest) -> Result<()> {
+    let (from, to) = (Entry::existing(path)?, Entry::at(destination, make_directories)?);
+    let flags = if *overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
+    let place = |source: &Path| match renameat_with(CWD, source, CWD, &to.path, flags) {
+        Err(Errno::EXIST) if !overwrite => Err(FileError::Exists),
+        other => Ok(other?),
+    };
+    match place(&from.path) {
+        // /workspace, /tmp and the home are mounts of their own.
+        Err(FileError::Os(libc::EXDEV)) => {
+            let copy = to.path.with_file_name(format!(".moving-{}", uuid::Uuid::new_v4()));
+            copy_tree(&from.path, &copy).and_then(|()| place(&copy)).inspect_err(|_| drop(erase(&copy, true)))?;
+            Ok(erase(&from.path, true)?)
+        }
+        moved => moved,
+    }
+}
+
+fn erase(path: &Path, recursive: bool) -> io::Result<()> {
+    match (path.symlink_metadata()?.is_dir(), recursive) {
+        (true, true) => fs::remove_dir_all(path),
+        (true, false) => fs::remove_dir(path),
+        (false, _) => fs::remove_file(path),
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    if from.is_symlink() {
+        return Ok(symlink(fs::read_link(from)?, to)?);
+    }
+    let mut folders = Vec::new();
+    for entry in WalkDir::new(from) {
+        let source = entry.map_err(|_| Errno::ACCESS)?.path().to_owned();
+        let target: PathBuf = to.iter().chain(source.strip_prefix(from).into_iter().flatten()).collect();
+        match source.symlink_metadata()? {
+            found if found.is_symlink() => symlink(fs::read_link(&source)?, target)?,
+            found if found.is_dir() => folders.push(fs::create_dir(&target).map(|()| (target, found.permissions()))?),
+            found if found.is_file() => {
+                fs::copy(&source, &target)?;
+                File::open(target)?.set_times(FileTimes::new().set_modified(found.modified()?))?;
+            }
+            _ => return Err(FileError::NotRegular),
+        }
+    }
+    Ok(folders.into_iter().rev().try_for_each(|(folder, mode)| fs::set_permissions(folder, mode))?)
+}
