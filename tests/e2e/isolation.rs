@@ -27,7 +27,7 @@ probes!(
     a_command_starts_with_no_capability_and_nothing_of_the_hosts,
     commands_reach_each_other_but_not_init,
     seen_from_the_host_a_command_is_an_unprivileged_user_in_a_cgroup_beneath_the_daemons,
-    landlock_refuses_a_device_that_needs_no_capability,
+    landlock_is_the_first_to_refuse_a_device,
 );
 
 /// Prints the errno of each raw system call, given as `number, arguments...`.
@@ -91,8 +91,9 @@ async fn landlock_refuses_what_the_mounts_and_modes_allow() {
     assert!(layers.iter().any(|layer| layer.name == "landlock" && layer.level.starts_with("ABI ")));
 }
 
-async fn landlock_refuses_a_device_that_needs_no_capability(daemon: &Daemon) {
-    assert!(daemon.open("c").await.run("mknod /tmp/whiteout c 0 0").await.stderr.contains("Permission denied"));
+/// Without Landlock it would be the missing capability that refuses, with EPERM.
+async fn landlock_is_the_first_to_refuse_a_device(daemon: &Daemon) {
+    assert!(daemon.open("c").await.run("mknod /tmp/null c 1 3").await.stderr.contains("Permission denied"));
 }
 
 async fn seccomp_refuses_calls_that_need_no_privilege(daemon: &Daemon) {
