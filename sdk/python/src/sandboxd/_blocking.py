@@ -1,0 +1,110 @@
+"""The blocking API: the asyncio one's own coroutines, over a transport that never suspends."""
+
+import functools
+import os
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from ._client import AsyncClient
+from ._session import AsyncSession
+from ._transport import Blocking
+from .v1 import session_pb2
+from .v1.call_pb2 import ToolCall
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _finish(work: Awaitable[T]) -> T:
+    try:
+        next(work.__await__())
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise RuntimeError("a blocking call was suspended")
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _finish(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+class Session:
+    """A conversation's sandbox, from `Client.open`. It has the methods of `AsyncSession`, and they block."""
+
+    def __init__(self, inner: AsyncSession) -> None:
+        self._inner = inner
+
+    @property
+    def info(self) -> session_pb2.Session:
+        """The session as it was when opened or reset, with its profile and limits."""
+        return self._inner.info
+
+    @property
+    def generation(self) -> int:
+        """The generation of the workspace that requests rely on."""
+        return self._inner.generation
+
+    run = _blocking(AsyncSession.run)
+    stage = _blocking(AsyncSession.stage)
+    read = _blocking(AsyncSession.read)
+    fetch = _blocking(AsyncSession.fetch)
+    list_files = _blocking(AsyncSession.list_files)
+    move = _blocking(AsyncSession.move)
+    remove = _blocking(AsyncSession.remove)
+    publish = _blocking(AsyncSession.publish)
+    read_artifact = _blocking(AsyncSession.read_artifact)
+    reset = _blocking(AsyncSession.reset)
+    delete = _blocking(AsyncSession.delete)
+
+
+def _opening(method: Callable[Concatenate[Any, P], AsyncSession]) -> Callable[Concatenate[Any, P], Session]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Session:
+        return Session(method(self, *args, **kwargs))
+
+    return call
+
+
+class _Inner(AsyncClient):
+    _transport = Blocking
+
+
+class Client:
+    """A connection that threads may share. It has the arguments and methods of `AsyncClient`, and they block."""
+
+    def __init__(
+        self,
+        addr: str | None = None,
+        *,
+        token: str | None = None,
+        ca: str | os.PathLike[str] | None = None,
+        reconnect_timeout: float = 60,
+    ) -> None:
+        self._inner = _Inner(addr, token=token, ca=ca, reconnect_timeout=reconnect_timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    close = _blocking(AsyncClient.close)
+    open = _opening(_blocking(AsyncClient.open))
+    get_call = _blocking(AsyncClient.get_call)
+    read_review_file = _blocking(AsyncClient.read_review_file)
+    approve = _blocking(AsyncClient.approve)
+    reject = _blocking(AsyncClient.reject)
+    cancel = _blocking(AsyncClient.cancel)
+
+    def watch_pending(self, *, org: str = "") -> Generator[ToolCall, None, None]:
+        """Yields each call that awaits a decision, with all its files, and again if its review changes."""
+        calls = self._inner.watch_pending(org=org)
+        try:
+            while True:
+                yield _finish(anext(calls))
+        finally:
+            _finish(calls.aclose())

@@ -1,0 +1,121 @@
+"""A connection to the daemon: opening sessions, and deciding calls."""
+
+import os
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from typing import ClassVar, Self
+
+from . import _address, _status, errors
+from ._calls import get_call
+from ._link import Link
+from ._session import AsyncSession
+from ._transport import Asyncio, Transport
+from .v1 import tool_calls_pb2 as api
+from .v1.call_pb2 import CALL_STATE_PENDING, ToolCall
+from .v1.sandbox_pb2 import OpenSessionRequest
+from .v1.session_pb2 import AgentReport, Session
+
+
+class AsyncClient:
+    """A connection for asyncio, to be used in one event loop.
+
+    `addr`, `token` and `ca` default to SANDBOXD_ADDR, SANDBOXD_TOKEN and SANDBOXD_CA. An operation that loses the
+    daemon tries again for `reconnect_timeout` seconds.
+    """
+
+    _transport: ClassVar[Callable[[_address.Address], Transport]] = Asyncio
+
+    def __init__(
+        self,
+        addr: str | None = None,
+        *,
+        token: str | None = None,
+        ca: str | os.PathLike[str] | None = None,
+        reconnect_timeout: float = 60,
+    ) -> None:
+        self._link = Link(type(self)._transport(_address.resolve(addr, ca)), token, reconnect_timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Closes the connection. Sessions and their commands live on."""
+        await self._link.transport.close()
+
+    async def open(
+        self,
+        conversation: str,
+        *,
+        org: str = "",
+        user: str = "",
+        agent: str = "",
+        profile: str = "",
+        scope: str = "",
+        agent_report: AgentReport | None = None,
+        generation: int | None = None,
+    ) -> AsyncSession:
+        """Gets or creates the conversation's session.
+
+        With the `generation` of an earlier `Session`, the first call raises `WorkspaceReset` if files were lost since.
+        """
+        request = OpenSessionRequest(
+            org=org,
+            conversation=conversation,
+            user=user,
+            agent=agent,
+            profile=profile,
+            scope=scope,
+            agent_report=agent_report,
+        )
+        info = await self._link.call("Sandbox/OpenSession", request, Session)
+        return AsyncSession(self._link, info, generation or info.generation)
+
+    async def watch_pending(self, *, org: str = "") -> AsyncGenerator[ToolCall, None]:
+        """Yields each call that awaits a decision, with all its files, and again if its review changes."""
+        shown: dict[str, str] = {}
+        while True:
+            # The stream may stay silent, so another RPC has to show that the daemon is there.
+            probe = api.ListToolCallsRequest(org=org, page_size=1)
+            await self._link.call("ToolCalls/ListToolCalls", probe, api.ListToolCallsResponse)
+            changes = self._link.attempt("ToolCalls/WatchPending", api.WatchPendingRequest(org=org), ToolCall)
+            try:
+                async with aclosing(changes):
+                    async for change in changes:
+                        if change.state != CALL_STATE_PENDING:
+                            shown.pop(change.id, None)
+                        elif shown.get(change.id) != change.review.digest:
+                            with suppress(errors.CallNotFound):
+                                call = await self.get_call(change.id)
+                                if call.state == CALL_STATE_PENDING and shown.get(call.id) != call.review.digest:
+                                    shown[call.id] = call.review.digest
+                                    yield call
+                raise _status.unavailable("the stream ended")
+            except errors.SandboxError as error:
+                await self._link.outage().wait_or_raise(error)
+
+    async def get_call(self, call_id: str) -> ToolCall:
+        """A call's record, with all its files."""
+        return await get_call(self._link, call_id)
+
+    async def read_review_file(self, call: ToolCall, path: str = "") -> bytes:
+        """One of the files of an unfinished call's review or, without a path, its stdin."""
+        request = api.ReadReviewFileRequest(id=call.id, path=path)
+        parts = await self._link.collect("ToolCalls/ReadReviewFile", request, api.ReadReviewFileResponse)
+        return b"".join(part.data for part in parts)
+
+    async def approve(self, call: ToolCall) -> ToolCall:
+        """Approves exactly the review in `call`. If that is no longer the present one, raises `ReviewChanged`."""
+        request = api.ApproveToolCallRequest(id=call.id, digest=call.review.digest)
+        return await self._link.call("ToolCalls/ApproveToolCall", request, ToolCall)
+
+    async def reject(self, call: ToolCall, reason: str) -> ToolCall:
+        """Rejects a pending call. The reason reaches the agent."""
+        request = api.RejectToolCallRequest(id=call.id, reason=reason)
+        return await self._link.call("ToolCalls/RejectToolCall", request, ToolCall)
+
+    async def cancel(self, call: ToolCall) -> ToolCall:
+        """Ends a call, and kills all that it started."""
+        return await self._link.call("ToolCalls/CancelToolCall", api.CancelToolCallRequest(id=call.id), ToolCall)

@@ -1,0 +1,115 @@
+"""All that differs between the blocking client and the asyncio one.
+
+The rest of the package is coroutines that wait only through a `Transport`. Those of `Blocking` never suspend, so the
+blocking client runs the same coroutines in the caller's thread, with no event loop.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import grpc
+
+from ._address import Address
+
+T = TypeVar("T")
+Metadata = tuple[tuple[str, str], ...]
+
+
+class Transport(Protocol):
+    def call(self, method: str, request: bytes | Iterator[bytes], metadata: Metadata) -> AsyncGenerator[bytes, None]:
+        """The responses of any kind of RPC. Closing the generator cancels it."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        """Does work that blocks, such as writing a file."""
+
+    async def clean_up(self, work: Coroutine[Any, Any, None]) -> None:
+        """Does work although the caller is being cancelled."""
+
+    async def close(self) -> None: ...
+
+
+class Blocking:
+    def __init__(self, address: Address) -> None:
+        if address.credentials:
+            self._channel = grpc.secure_channel(address.target, address.credentials, address.options)
+        else:
+            self._channel = grpc.insecure_channel(address.target, address.options)
+
+    async def call(
+        self, method: str, request: bytes | Iterator[bytes], metadata: Metadata
+    ) -> AsyncGenerator[bytes, None]:
+        responses: Any
+        if isinstance(request, bytes):
+            responses = self._channel.unary_stream(method, None, None)(request, metadata=metadata)
+        else:
+            responses = self._channel.stream_stream(method, None, None)(request, metadata=metadata)
+        try:
+            for response in responses:
+                yield response
+        finally:
+            responses.cancel()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return work()
+
+    async def clean_up(self, work: Coroutine[Any, Any, None]) -> None:
+        await work
+
+    async def close(self) -> None:
+        self._channel.close()
+
+
+class Asyncio:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._cleanups: set[asyncio.Task[None]] = set()
+
+    @cached_property
+    def _channel(self) -> grpc.aio.Channel:
+        """Made on first use, since it belongs to the running loop."""
+        address = self._address
+        if address.credentials:
+            return grpc.aio.secure_channel(address.target, address.credentials, address.options)
+        return grpc.aio.insecure_channel(address.target, address.options)
+
+    async def call(
+        self, method: str, request: bytes | Iterator[bytes], metadata: Metadata
+    ) -> AsyncGenerator[bytes, None]:
+        responses: Any
+        if isinstance(request, bytes):
+            responses = self._channel.unary_stream(method, None, None)(request, metadata=metadata)
+        else:
+            responses = self._channel.stream_stream(method, None, None)(self._in_threads(request), metadata=metadata)
+        try:
+            async for response in responses:
+                yield response
+        finally:
+            responses.cancel()
+
+    async def _in_threads(self, messages: Iterator[bytes]) -> AsyncGenerator[bytes, None]:
+        while (message := await self.offload(lambda: next(messages, None))) is not None:
+            yield message
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
+    async def clean_up(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._cleanups.add(task)
+        task.add_done_callback(self._cleanups.discard)
+        await asyncio.shield(task)
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._cleanups)
+        await self._channel.close()

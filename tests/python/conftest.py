@@ -1,0 +1,70 @@
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness import ENABLED, Daemon
+from sandboxd import Client, Session
+
+StartDaemon = Callable[..., Daemon]
+
+
+@contextmanager
+def _daemons() -> Iterator[StartDaemon]:
+    with ExitStack() as stack:
+
+        def start(config: str = "", *flags: str) -> Daemon:
+            # pytest's own directories can be too long for a socket's path.
+            daemon = Daemon(Path(stack.enter_context(tempfile.TemporaryDirectory())), config, *flags)
+            stack.callback(lambda: print(f"the end of the daemon's log:\n{daemon.log()[-4000:]}"))
+            stack.callback(daemon.close)
+            daemon.start()
+            return daemon
+
+        yield start
+
+
+@pytest.fixture
+def start_daemon() -> Iterator[StartDaemon]:
+    """`start_daemon(config, *flags)` gives a running daemon, which is stopped after the test."""
+    with _daemons() as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def start_module_daemon() -> Iterator[StartDaemon]:
+    """The same, for a daemon that a module's tests share."""
+    with _daemons() as start:
+        yield start
+
+
+@pytest.fixture
+def daemon(start_daemon: StartDaemon) -> Daemon:
+    """One whose commands need no approval. A module may override this, for `client` and `session` too."""
+    return start_daemon(ENABLED)
+
+
+@pytest.fixture
+def client(daemon: Daemon) -> Iterator[Client]:
+    with Client(daemon.addr) as client:
+        yield client
+
+
+@pytest.fixture
+def session(client: Client) -> Session:
+    return client.open("test")
+
+
+@pytest.fixture(autouse=True)
+def _no_inherited_daemon(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    """No test may reach a daemon that it did not start."""
+    monkeypatch.setenv("SANDBOXD_ADDR", f"unix:{tmp_path}/none")
+    monkeypatch.delenv("SANDBOXD_TOKEN", raising=False)
+    monkeypatch.delenv("SANDBOXD_CA", raising=False)
+
+
+@pytest.fixture(scope="session")
+def anyio_backend() -> str:
+    return "asyncio"
