@@ -1,5 +1,6 @@
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -55,6 +56,14 @@ def client(daemon: Daemon) -> Iterator[Client]:
 @pytest.fixture
 def session(client: Client) -> Session:
     return client.open("test")
+
+
+@pytest.fixture
+def background() -> Iterator[ThreadPoolExecutor]:
+    """For a call that blocks while the test goes on."""
+    threads = ThreadPoolExecutor()
+    yield threads
+    threads.shutdown(wait=False)
 
 
 @pytest.fixture(autouse=True)

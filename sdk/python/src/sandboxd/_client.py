@@ -1,7 +1,7 @@
 """A connection to the daemon: opening sessions, and deciding calls."""
 
 import os
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import ClassVar, Self
 
@@ -9,7 +9,7 @@ from . import _address, _status, errors
 from ._calls import get_call
 from ._link import Link
 from ._session import AsyncSession
-from ._transport import Asyncio, Transport
+from ._transport import Asyncio, Blocking
 from .v1 import tool_calls_pb2 as api
 from .v1.call_pb2 import CALL_STATE_PENDING, ToolCall
 from .v1.sandbox_pb2 import OpenSessionRequest
@@ -23,7 +23,7 @@ class AsyncClient:
     daemon tries again for `reconnect_timeout` seconds.
     """
 
-    _transport: ClassVar[Callable[[_address.Address], Transport]] = Asyncio
+    _transport: ClassVar[type[Asyncio | Blocking]] = Asyncio
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class AsyncClient:
         ca: str | os.PathLike[str] | None = None,
         reconnect_timeout: float = 60,
     ) -> None:
-        self._link = Link(type(self)._transport(_address.resolve(addr, ca)), token, reconnect_timeout)
+        self._link = Link(self._transport(_address.resolve(addr, ca)), token, reconnect_timeout)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,5 +1,7 @@
 """Turns the API's errors into exceptions."""
 
+from typing import Any
+
 import grpc
 from google.rpc.error_details_pb2 import ErrorInfo, RetryInfo
 from google.rpc.status_pb2 import Status
@@ -13,9 +15,10 @@ _BROKEN = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.INTERNAL, grpc.StatusCod
 
 
 def from_rpc(error: grpc.RpcError) -> errors.SandboxError:
-    for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
-        if key == "grpc-status-details-bin":  # type: ignore[has-type]
-            return _from_status(Status.FromString(value))  # type: ignore[has-type]
+    trailers: Any = error.trailing_metadata() or ()
+    for key, value in trailers:
+        if key == "grpc-status-details-bin":
+            return _from_status(Status.FromString(value))
     if error.code() in _BROKEN:
         return unavailable(error.details() or error.code().name)
     return errors.SandboxError(f"{error.code().name}: {error.details()}")
@@ -36,7 +39,9 @@ def unavailable(cause: str) -> errors.Unavailable:
 def _from_status(status: Status) -> errors.SandboxError:
     info, retry = ErrorInfo(), RetryInfo()
     for detail in status.details:
-        detail.Unpack(info if detail.Is(ErrorInfo.DESCRIPTOR) else retry)
+        # Each leaves its argument alone if the detail is of another type.
+        detail.Unpack(info)
+        detail.Unpack(retry)
     error = _BY_REASON.get(info.reason, errors.SandboxError)(status.message, info.metadata)
     error.reason = info.reason or error.reason
     if retry.HasField("retry_delay"):

@@ -43,11 +43,8 @@ class Blocking:
     async def call(
         self, method: str, request: bytes | Iterator[bytes], metadata: Metadata
     ) -> AsyncGenerator[bytes, None]:
-        responses: Any
-        if isinstance(request, bytes):
-            responses = self._channel.unary_stream(method, None, None)(request, metadata=metadata)
-        else:
-            responses = self._channel.stream_stream(method, None, None)(request, metadata=metadata)
+        rpc: Any = self._channel.unary_stream if isinstance(request, bytes) else self._channel.stream_stream
+        responses = rpc(method)(request, metadata=metadata)
         try:
             for response in responses:
                 yield response
@@ -83,11 +80,8 @@ class Asyncio:
     async def call(
         self, method: str, request: bytes | Iterator[bytes], metadata: Metadata
     ) -> AsyncGenerator[bytes, None]:
-        responses: Any
-        if isinstance(request, bytes):
-            responses = self._channel.unary_stream(method, None, None)(request, metadata=metadata)
-        else:
-            responses = self._channel.stream_stream(method, None, None)(self._in_threads(request), metadata=metadata)
+        rpc: Any = self._channel.unary_stream if isinstance(request, bytes) else self._channel.stream_stream
+        responses = rpc(method)(request if isinstance(request, bytes) else self._in_threads(request), metadata=metadata)
         try:
             async for response in responses:
                 yield response
