@@ -7,8 +7,9 @@ import socket
 import ssl
 import threading
 import urllib.parse
+from pathlib import Path
 
-SECRET = open("secret", encoding="utf-8-sig").read().strip()
+SECRET = Path("secret").read_text(encoding="utf-8-sig").strip()
 ACCEPTED = {f"Bearer {SECRET}", "Basic " + base64.b64encode(f"x:{SECRET}".encode()).decode()}
 
 
@@ -50,7 +51,9 @@ class Proxy(Site):
 
 
 http.server.ThreadingHTTPServer.handle_error = lambda *_: None
-servers = [http.server.ThreadingHTTPServer(("127.0.0.1", port), kind) for port, kind in [(443, Site), (80, Site), (0, Proxy)]]
+servers = [
+    http.server.ThreadingHTTPServer(("127.0.0.1", port), kind) for port, kind in [(443, Site), (80, Site), (0, Proxy)]
+]
 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 tls.load_cert_chain("cert.pem", "key.pem")
 servers[0].socket = tls.wrap_socket(servers[0].socket, server_side=True, do_handshake_on_connect=False)

@@ -43,7 +43,7 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Closes the connection. Sessions and their commands live on."""
-        await self._link.transport.close()
+        await self._link.close()
 
     async def open(
         self,

@@ -23,8 +23,18 @@ class Link:
         token = (os.environ.get("SANDBOXD_TOKEN", "") if token is None else token).strip()
         self.transport = transport
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._reconnect_timeout = reconnect_timeout
+        self.reconnect_timeout = reconnect_timeout
         self._has_answered = False
+        self._is_closed = False
+
+    @property
+    def expects_daemon(self) -> bool:
+        """A daemon that has never answered is more likely a wrong address than a restart."""
+        return self._has_answered and not self._is_closed
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self.transport.close()
 
     async def attempt(self, method: str, request: Request, kind: type[M]) -> AsyncGenerator[M, None]:
         """The responses of one RPC, such as "Sandbox/ReadFile"."""
@@ -69,9 +79,8 @@ class Outage:
 
     async def wait_or_raise(self, error: errors.SandboxError) -> None:
         is_stopping = isinstance(error, errors.Interrupted) and error.retry == "same_id" and error.call is None
-        # A daemon that has never answered is more likely a wrong address than a restart.
-        is_away = isinstance(error, errors.Unavailable) and self._link._has_answered
-        self._deadline = self._deadline or time.monotonic() + self._link._reconnect_timeout
+        is_away = isinstance(error, errors.Unavailable) and self._link.expects_daemon
+        self._deadline = self._deadline or time.monotonic() + self._link.reconnect_timeout
         if not (is_stopping or is_away) or time.monotonic() >= self._deadline:
             raise error
         await self._link.transport.sleep(self._delay * random.uniform(0.5, 1))
