@@ -89,7 +89,7 @@ def _denial(denial: pb.Denial) -> str:
     return f"{denial.host}{port} ({_name(pb.DenialReason, denial.reason, 'DENIAL_REASON_').replace('_', ' ')})"
 
 
-def _name(enum: type[pb.Outcome | pb.Limit | pb.DenialReason], number: int, prefix: str) -> str:
+def _name(enum: "type[pb.Outcome | pb.Limit | pb.DenialReason]", number: int, prefix: str) -> str:
     """A newer daemon may send a value that has no name here."""
     value = enum.DESCRIPTOR.values_by_number.get(number)
     return str(value.name).removeprefix(prefix).lower() if value else "unknown"
