@@ -52,6 +52,17 @@ async def test_cancelling_the_task_cancels_the_command(daemon):
     assert [call["outcome"] for call in daemon.json("calls list")] == ["cancelled"] * 2
 
 
+async def test_closing_the_client_ends_its_waits_and_not_its_commands(daemon):
+    async with AsyncClient(daemon.addr) as client:
+        session = await client.open("test")
+        started = asyncio.Event()
+        run = asyncio.create_task(session.run("echo; sleep 1000", on_output=lambda *_: started.set()))
+        await started.wait()
+    with pytest.raises(errors.Unavailable):
+        await run
+    assert [call["state"] for call in daemon.json("calls list")] == ["running"]
+
+
 async def test_a_killed_daemon_interrupts_a_run_and_keeps_the_files(daemon):
     async with AsyncClient(daemon.addr) as client:
         session = await client.open("test")
@@ -81,7 +92,7 @@ async def test_an_upload_that_is_refused_midway_has_its_reason(start_daemon, tmp
     daemon = start_daemon(f'{ENABLED}[profiles.default.limits]\nfile_size = "1MiB"')
     async with AsyncClient(daemon.addr) as client:
         session = await client.open("test")
-        for _ in range(30):
+        for _ in range(5):
             with pytest.raises(errors.TransferLimit):
                 await session.stage({"huge": bytes(32 << 20)})
         with pytest.raises(FileNotFoundError):

@@ -38,6 +38,8 @@ class Link:
 
     async def attempt(self, method: str, request: Request, kind: type[M]) -> AsyncGenerator[M, None]:
         """The responses of one RPC, such as "Sandbox/ReadFile"."""
+        if self._is_closed:
+            raise _status.unavailable("the client is closed")
         failures: list[Exception] = []
         sent = request.SerializeToString() if isinstance(request, Message) else _serialize(request(), failures)
         try:

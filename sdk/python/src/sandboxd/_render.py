@@ -23,14 +23,16 @@ def compose(notes: Sequence[str], streams: Sequence[Stream], budget: int) -> str
     if budget < 0:
         raise ValueError("the budget is negative")
     streams = [stream for stream in streams if stream.data]
-    needs = [_size(_excerpt(stream, budget)) + 1 for stream in streams]
+    excerpts = [_excerpt(stream, budget) for stream in streams]
+    needs = [_size(excerpt) + 1 for excerpt in excerpts]
     notes = [_NOISE.sub("", note) for note in notes]
     # Each piece pays for a newline, and the last has none.
     room = budget + 1
     shares = _share([_size(note) + 1 for note in notes], max(room // 2, room - sum(needs)))
     first, *rest = [_clip(note, share - 1) for note, share in zip(notes, shares, strict=True)]
-    shares = _share(needs, room - sum(shares))
-    excerpts = [_excerpt(stream, share - 1) for stream, share in zip(streams, shares, strict=True)]
+    for index, share in enumerate(_share(needs, room - sum(shares))):
+        if share < needs[index]:
+            excerpts[index] = _excerpt(streams[index], share - 1)
     return "\n".join(piece for piece in (first, *excerpts, *rest) if piece)
 
 

@@ -85,6 +85,11 @@ class Asyncio:
         try:
             async for response in responses:
                 yield response
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # gRPC reports the closing of its channel as if the task had been cancelled.
+            raise grpc.aio.AioRpcError(grpc.StatusCode.CANCELLED, grpc.aio.Metadata(), grpc.aio.Metadata()) from None
         finally:
             responses.cancel()
 
