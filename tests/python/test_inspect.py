@@ -1,45 +1,67 @@
-"""The Inspect AI provider, beyond Inspect's own checks."""
+"""The Inspect AI provider: Inspect's own self-check, and whole evals."""
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from inspect_ai.util import SandboxUserUnsupportedError
+from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
+from harness import ENABLED
 from sandboxd.inspect import SandboxdConfig, SandboxdEnvironment
 
-# It does not import the provider, which Inspect has to find by its entry point.
-EVAL = """
-from inspect_ai import Task, eval
-from inspect_ai.dataset import Sample
-from inspect_ai.model import ModelOutput
-from inspect_ai.scorer import includes
-from inspect_ai.solver import solver
-from inspect_ai.tool import bash
+pytestmark = pytest.mark.anyio
 
-@solver
-def shout():
-    async def solve(state, generate):
-        state.output = ModelOutput.from_content("none", await bash()("cat word suffix | tr a-z A-Z"))
-        return state
-    return solve
-
-samples = [Sample("?", target=f"{w.upper()}!", files={"word": w}, setup="echo '!' >suffix") for w in ("one", "two")]
-task = Task(samples, solver=shout(), scorer=includes(ignore_case=False), sandbox="sandboxd")
-[log] = eval(task, model="mockllm/model", display="none")
-assert log.status == "success", log.error
-assert log.results.scores[0].metrics["accuracy"].value == 1
+NEED_ROOT = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
+PROFILES = """
+[profiles]
+default = {}
+built = { image = "users" }
+writable = { image = "users", root = "writable" }
 """
+RECIPE = 'suite = "bookworm"\npackages = ["adduser"]\n'
 
 
-def test_an_eval_runs_each_sample_in_a_session_and_deletes_it(daemon, tmp_path):
-    env = daemon.env(daemon.token("inspect", "runtime")) | {"XDG_DATA_HOME": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", EVAL], cwd=tmp_path, env=env, check=True)
-    assert len({call["conversation"] for call in daemon.json("calls list")}) == 2
+@pytest.fixture(scope="module")
+def daemon(start_module_daemon):
+    return start_module_daemon(ENABLED + PROFILES)
+
+
+@pytest.fixture(scope="module")
+def image(daemon):
+    (daemon.directory / "users.toml").write_text(RECIPE)
+    daemon.cli(f"images approve {daemon.json('images build users.toml')['digest']}")
+
+
+@pytest.fixture
+def profile(request):
+    if request.node.originalname not in NEED_ROOT:
+        return None
+    request.getfixturevalue("image")
+    return "writable"
+
+
+@pytest.fixture
+async def sandbox_env(daemon, profile, monkeypatch):
+    monkeypatch.setenv("SANDBOXD_ADDR", daemon.addr)
+    environments = await SandboxdEnvironment.sample_init("self-check", profile, {})
+    yield environments["default"]
+    await SandboxdEnvironment.sample_cleanup("self-check", profile, environments, False)
+
+
+@pytest.mark.parametrize("name", ["default", "built", "writable"])
+def test_an_eval_uses_inspects_tools_and_deletes_its_sessions(daemon, image, tmp_path, name):
+    env = daemon.env(daemon.token(name, "runtime")) | {"XDG_DATA_HOME": str(tmp_path)}
+    script = Path(__file__).with_name("inspect_eval.py")
+    subprocess.run([sys.executable, script, name], cwd=tmp_path, env=env, check=True)
+    calls = [call for call in daemon.json("calls list") if call["principal"] == name]
+    assert len({call["conversation"] for call in calls}) == 2
+    # The server behind bash_session lasts as long as the profile allows.
+    assert {call["command"]["timeout"] for call in calls if (call["result"] or {}).get("left_running")} == {3600}
     assert daemon.json("sessions list") == []
 
 
-@pytest.mark.anyio
 async def test_refusals_are_errors_that_inspect_shows_to_the_model(start_daemon, monkeypatch):
     daemon = start_daemon('[functions]\nrun_command = "disabled"')
     monkeypatch.setenv("SANDBOXD_ADDR", daemon.addr)

@@ -1,5 +1,6 @@
 """The sandbox provider "sandboxd" for Inspect AI. Each sample gets a session of its own."""
 
+import asyncio
 import errno
 import os
 import shlex
@@ -111,7 +112,10 @@ class SandboxdEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        code, stdout, stderr = await self._run(cmd, user, input, cwd or "", env, timeout)
+        # The daemon's timeout ends background jobs too, and Inspect's tools leave a server that later calls need.
+        is_tool = bool(cmd) and cmd[0].endswith("/inspect-sandbox-tools")
+        async with asyncio.timeout(timeout if is_tool else None):
+            code, stdout, stderr = await self._run(cmd, user, input, cwd or "", env, None if is_tool else timeout)
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         return ExecResult(code == 0, code, _text(stdout[-limit:]), _text(stderr[-limit:]))
 
