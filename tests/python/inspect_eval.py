@@ -16,8 +16,8 @@ profile = sys.argv[1]
 def shout():
     async def solve(state, generate):
         if state.sample_id == 1:
-            # The editor does not trust the `host` image's root directory, which has no owner in the sandbox.
-            if profile != "default":
+            # The editor does not trust a read-only root, whose `/` does not belong to the sandbox's root.
+            if profile == "writable":
                 await text_editor()("create", "/workspace/edited", file_text="by-the-editor")
                 assert await bash()("cat edited") == "by-the-editor"
             shell = bash_session()

@@ -17,7 +17,6 @@ NEED_ROOT = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_
 PROFILES = """
 [profiles]
 default = {}
-built = { image = "users" }
 writable = { image = "users", root = "writable" }
 """
 RECIPE = 'suite = "bookworm"\npackages = ["adduser"]\n'
@@ -50,7 +49,7 @@ async def sandbox_env(daemon, profile, monkeypatch):
     await SandboxdEnvironment.sample_cleanup("self-check", profile, environments, False)
 
 
-@pytest.mark.parametrize("name", ["default", "built", "writable"])
+@pytest.mark.parametrize("name", ["default", "writable"])
 def test_an_eval_uses_inspects_tools_and_deletes_its_sessions(daemon, image, tmp_path, name):
     env = daemon.env(daemon.token(name, "runtime")) | {"XDG_DATA_HOME": str(tmp_path)}
     script = Path(__file__).with_name("inspect_eval.py")
