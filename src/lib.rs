@@ -5,6 +5,7 @@
 mod api;
 mod cli;
 mod config;
+mod console;
 mod egress;
 mod images;
 mod model;
@@ -13,6 +14,7 @@ mod sandbox;
 mod store;
 mod supervisor;
 mod sys;
+mod webhook;
 
 pub use cli::main;
 

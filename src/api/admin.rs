@@ -137,6 +137,11 @@ impl admin_server::Admin for Api {
         reply(ReloadConfigResponse { changes: self.0.reload(caller.principal).await?.into_iter().collect() })
     }
 
+    async fn create_sign_in_link(&self, request: Request<CreateSignInLinkRequest>) -> Reply<SignInLink> {
+        let (url, ends_at) = self.0.create_sign_in_link(&enter(request)?.0).await?;
+        reply(SignInLink { url, expire_time: encode::time(ends_at) })
+    }
+
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<DrainResponse> {
         let (caller, DrainRequest { undo }) = enter(request)?;
         reply(DrainResponse { draining: !undo, active_commands: self.0.drain(&caller, !undo).await? as u32 })

@@ -13,59 +13,9 @@ use hyper::body::Frame;
 use tonic::{Status, transport::server::UdsConnectInfo};
 
 use crate::{
-    model::{
-        Error, Reason, Result,
-        Role::{self, *},
-    },
+    model::{Error, Reason, Result},
     supervisor::{Caller, Supervisor},
 };
-
-const ANY: &[Role] = &[Runtime, Approver, Operator, Admin];
-/// The roles that may call each RPC. One that is not here is refused to everyone.
-const ROLES: &[(&str, &[Role])] = &[
-    ("Sandbox/OpenSession", &[Runtime]),
-    ("Sandbox/GetSession", &[Runtime, Operator]),
-    ("Sandbox/ListSessions", &[Runtime, Operator]),
-    ("Sandbox/StageFiles", &[Runtime]),
-    ("Sandbox/ReadFile", &[Runtime]),
-    ("Sandbox/ListFiles", &[Runtime]),
-    ("Sandbox/MoveFile", &[Runtime]),
-    ("Sandbox/RemoveFile", &[Runtime]),
-    ("Sandbox/RunCommand", &[Runtime]),
-    ("Sandbox/WriteStdin", &[Runtime]),
-    ("Sandbox/SignalCommand", &[Runtime]),
-    ("Sandbox/ResizeTerminal", &[Runtime]),
-    ("Sandbox/ForwardPort", &[Runtime]),
-    ("Sandbox/PublishFiles", &[Runtime]),
-    ("Sandbox/ListArtifacts", &[Runtime, Operator]),
-    ("Sandbox/ReadArtifact", &[Runtime, Operator]),
-    ("Sandbox/ResetWorkspace", &[Runtime, Operator]),
-    ("Sandbox/DeleteConversation", &[Runtime, Operator]),
-    ("Sandbox/Reconcile", &[Runtime, Operator]),
-    ("ToolCalls/GetToolCall", &[Runtime, Approver, Operator]),
-    ("ToolCalls/ListToolCalls", &[Runtime, Approver, Operator]),
-    ("ToolCalls/WatchToolCall", &[Runtime, Approver, Operator]),
-    ("ToolCalls/WatchPending", &[Approver, Operator]),
-    ("ToolCalls/ReadReviewFile", &[Approver]),
-    ("ToolCalls/ApproveToolCall", &[Approver]),
-    ("ToolCalls/RejectToolCall", &[Approver]),
-    ("ToolCalls/CancelToolCall", &[Runtime, Operator]),
-    ("Admin/ImportImage", &[Admin]),
-    ("Admin/GetImage", &[Operator, Admin]),
-    ("Admin/ListImages", &[Operator, Admin]),
-    ("Admin/ApproveImage", &[Admin]),
-    ("Admin/RetireImage", &[Admin]),
-    ("Admin/CreateToken", &[Operator, Admin]),
-    ("Admin/ListTokens", &[Operator, Admin]),
-    ("Admin/RevokeToken", &[Operator, Admin]),
-    ("Admin/ListAgents", &[Operator, Admin]),
-    ("Admin/ReviewAgent", &[Operator]),
-    ("Admin/ExplainPolicy", &[Runtime, Operator, Admin]),
-    ("Admin/ListAuditEntries", &[Operator, Admin]),
-    ("Admin/VerifyAudit", &[Operator, Admin]),
-    ("Admin/ReloadConfig", &[Admin]),
-    ("Admin/Drain", &[Admin]),
-];
 
 pub async fn guard(State(supervisor): State<Arc<Supervisor>>, request: Request, next: Next) -> Response {
     // Probes have no token, and learn only whether the daemon serves.
@@ -117,15 +67,9 @@ async fn identify(supervisor: &Supervisor, head: &http::request::Parts) -> Resul
 }
 
 fn authorize(caller: &Caller, path: &str) -> Result<()> {
-    let listed = ROLES.iter().find(|(rpc, _)| path.strip_prefix("/sandboxd.v1.") == Some(rpc)).map(|(_, roles)| *roles);
-    match (listed.or(path.starts_with("/grpc.reflection.").then_some(ANY)), caller.role()) {
-        (None, _) => Err(Reason::UnknownRpc.because(format_args!("there is no RPC {path}"))),
-        (Some(roles), Some(role)) if !roles.contains(&role) => {
-            let roles: Vec<_> = roles.iter().map(Role::to_string).collect();
-            Err(Reason::PermissionDenied
-                .because(format_args!("{path} needs the role {}, not {role}", roles.join(" or "))))
-        }
-        _ => Ok(()),
+    match path.strip_prefix("/sandboxd.v1.") {
+        None if path.starts_with("/grpc.reflection.") => Ok(()),
+        rpc => caller.check_role(rpc.unwrap_or(path)),
     }
 }
 

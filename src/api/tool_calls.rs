@@ -69,7 +69,7 @@ impl tool_calls_server::ToolCalls for Api {
 
     async fn reject_tool_call(&self, request: Request<RejectToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
-        reply(&*self.0.reject(&caller, request.id.parse()?, request.reason).await?)
+        reply(&*self.0.reject(&caller, request.id.parse()?, None, request.reason).await?)
     }
 
     async fn cancel_tool_call(&self, request: Request<CancelToolCallRequest>) -> Reply<ToolCall> {

@@ -4,36 +4,55 @@ use std::{
     fs::{self, Permissions},
     io::IsTerminal,
     net::SocketAddr,
-    os::unix::fs::{FileTypeExt, PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
-use futures::{Stream, StreamExt};
+use anyhow::{Context, Result, anyhow};
+use axum::Router;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{
-    net::{TcpListener, UnixListener, UnixStream},
-    task::JoinSet,
-};
+use tokio::{net::TcpListener, task::JoinSet};
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming};
+use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tracing_subscriber::EnvFilter;
 
-use super::{Global, client::Client, link};
-use crate::{api, config::Config, sandbox, supervisor::Supervisor};
+use super::{Global, client::Client, link, listen::*};
+use crate::{
+    api,
+    config::{self, Config, Site},
+    console, sandbox,
+    supervisor::Supervisor,
+};
 
 /// For clients to read their last messages, once every call has ended.
 const FAREWELL: Duration = Duration::from_secs(2);
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const BAD_TLS: &str = "server.tls_cert and tls_key must be a certificate chain and its key, in PEM";
 
 pub struct Daemon {
     pub supervisor: Arc<Supervisor>,
     socket: PathBuf,
     closing: CancellationToken,
     servers: JoinSet<Result<()>>,
+}
+
+/// What the command line says about where a daemon lives.
+#[derive(Default)]
+pub struct Place {
+    pub state_dir: PathBuf,
+    pub socket: PathBuf,
+    pub console: Option<SocketAddr>,
+}
+
+/// The ports, taken first, since the supervisor must know which the system gave.
+struct Ports {
+    grpc: Option<TcpListener>,
+    metrics: Option<TcpListener>,
+    console: Option<(TcpListener, Site)>,
+    /// The certificate chain and its key, in PEM.
+    identity: Option<[Vec<u8>; 2]>,
 }
 
 /// What a daemon needs of its process, before that has threads.
@@ -62,7 +81,8 @@ pub async fn privately<T>(mut config: Config, work: impl AsyncFnOnce(&Client) ->
     let dir = tempfile::Builder::new().prefix("sandboxd-").permissions(Permissions::from_mode(0o700)).tempdir();
     let dir = dir.context("make a temporary directory")?;
     let socket = dir.path().join("socket");
-    let daemon = Daemon::start(config, dir.path(), &socket).await?;
+    let place = Place { state_dir: dir.path().into(), socket: socket.clone(), ..Place::default() };
+    let daemon = Daemon::start(config, &place).await?;
     let global = Global { addr: Some(format!("unix:{}", socket.display())), ca: None, json: false };
     let outcome = async { work(&Client(link::open(&global, None).await?)).await }.await;
     daemon.stop().await;
@@ -70,11 +90,13 @@ pub async fn privately<T>(mut config: Config, work: impl AsyncFnOnce(&Client) ->
 }
 
 impl Daemon {
-    pub async fn start(config: Config, state_dir: &Path, socket: &Path) -> Result<Self> {
-        let supervisor = Supervisor::start(config, state_dir).await?;
+    pub async fn start(config: Config, place: &Place) -> Result<Self> {
+        let ports = Ports::bind(&config, place).await?;
+        let console_url = ports.console.as_ref().map_or(config.server.console_url.clone(), |(_, site)| site.url());
+        let supervisor = Supervisor::start(config, &place.state_dir, console_url).await?;
         let mut daemon =
             Self { supervisor, socket: PathBuf::new(), closing: CancellationToken::new(), servers: JoinSet::new() };
-        match daemon.listen(socket).await {
+        match daemon.listen(ports, &place.socket).await {
             Ok(()) => Ok(daemon),
             Err(error) => {
                 daemon.stop().await;
@@ -99,67 +121,64 @@ impl Daemon {
     }
 
     /// The socket comes last, so that whoever finds it finds the rest.
-    async fn listen(&mut self, socket: &Path) -> Result<()> {
-        let (config, routes) = (self.supervisor.config(), api::routes(self.supervisor.clone()).await?);
-        let closing = self.closing.clone();
-        let closed = || closing.clone().cancelled_owned();
-        if let Some(address) = config.server.metrics {
-            let router = api::metrics_router(self.supervisor.clone());
-            let serving = axum::serve(bind_tcp(address, "metrics").await?, router).with_graceful_shutdown(closed());
-            self.servers.spawn(async { Ok(serving.await?) });
+    async fn listen(&mut self, ports: Ports, socket: &Path) -> Result<()> {
+        let (supervisor, closing) = (self.supervisor.clone(), self.closing.clone());
+        let (routes, closed) = (api::routes(supervisor.clone()).await?, || closing.clone().cancelled_owned());
+        let tls = ports.identity.as_ref().map(|[chain, key]| tls_for(chain, key)).transpose().context(BAD_TLS)?;
+        if let Some(listener) = ports.metrics {
+            self.serve_http(listener, || None, api::metrics_router(supervisor.clone()));
         }
-        if let Some(address) = config.server.listen {
-            let mut server = with_tls(grpc_server(), &config)?.http2_keepalive_interval(Some(Duration::from_mins(1)));
-            let connections = TcpIncoming::from(bind_tcp(address, "grpc").await?).with_nodelay(Some(true));
+        if let Some((listener, site)) = ports.console {
+            self.serve_http(listener, move || tls.clone(), console::guarded(console::router(supervisor.clone()), site));
+        }
+        if let Some(listener) = ports.grpc {
+            let mut server = grpc_server().http2_keepalive_interval(Some(Duration::from_mins(1)));
+            if let Some([chain, key]) = ports.identity {
+                let tls = ServerTlsConfig::new().identity(Identity::from_pem(chain, key)).timeout(HANDSHAKE_TIMEOUT);
+                server = server.tls_config(tls).context(BAD_TLS)?;
+            }
             let serving =
-                server.add_routes(routes.clone()).serve_with_incoming_shutdown(patient(connections), closed());
+                server.add_routes(routes.clone()).serve_with_incoming_shutdown(connections(listener), closed());
             self.servers.spawn(async { Ok(serving.await?) });
         }
-        let listener = bind(socket).await.with_context(|| format!("listen on {}", socket.display()))?;
+        let listener = bind_unix(socket).await.with_context(|| format!("listen on {}", socket.display()))?;
         self.socket = socket.to_owned();
         let connections = patient(UnixListenerStream::new(listener));
         let serving = grpc_server().add_routes(routes).serve_with_incoming_shutdown(connections, closed());
         self.servers.spawn(async { Ok(serving.await?) });
         Ok(())
     }
+
+    fn serve_http(
+        &mut self,
+        listener: TcpListener,
+        tls: impl Fn() -> Option<Arc<rustls::ServerConfig>> + Send + 'static,
+        router: Router,
+    ) {
+        let serving = self.closing.clone().run_until_cancelled_owned(serve_http(listener, tls, router));
+        self.servers.spawn(async { Ok(serving.await.unwrap_or_default()) });
+    }
+}
+
+impl Ports {
+    async fn bind(config: &Config, place: &Place) -> Result<Self> {
+        let server = config::Server { console: place.console.or(config.server.console), ..config.server.clone() };
+        server.check().map_err(|(key, problem)| anyhow!("{} {problem}", key.join(".")))?;
+        let read = |path: &Path| fs::read(config.resolve(path)).with_context(|| format!("read {}", path.display()));
+        let identity = match (&server.tls_cert, &server.tls_key) {
+            (Some(chain), Some(key)) => Some([read(chain)?, read(key)?]),
+            _ => None,
+        };
+        let console = bind_tcp(server.console, "console").await?;
+        Ok(Self {
+            grpc: bind_tcp(server.listen, "grpc").await?.map(|(listener, _)| listener),
+            metrics: bind_tcp(server.metrics, "metrics").await?.map(|(listener, _)| listener),
+            console: console.map(|(listener, bound)| (listener, server.site(bound, &server.console_url))),
+            identity,
+        })
+    }
 }
 
 fn grpc_server() -> Server {
-    Server::builder().max_concurrent_streams(1024)
-}
-
-fn with_tls(server: Server, config: &Config) -> Result<Server> {
-    let (Some(cert), Some(key)) = (&config.server.tls_cert, &config.server.tls_key) else { return Ok(server) };
-    let read = |path: &Path| fs::read(config.resolve(path)).with_context(|| format!("read {}", path.display()));
-    let tls = ServerTlsConfig::new().identity(Identity::from_pem(read(cert)?, read(key)?)).timeout(HANDSHAKE_TIMEOUT);
-    server.tls_config(tls).context("server.tls_cert and tls_key must be a certificate chain and its key, in PEM")
-}
-
-/// Waits out a failure to accept, which most likely means that descriptors have run out.
-fn patient<T>(connections: impl Stream<Item = std::io::Result<T>>) -> impl Stream<Item = std::io::Result<T>> {
-    connections.filter_map(async |accepted| {
-        if accepted.is_err() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        accepted.ok().map(Ok)
-    })
-}
-
-async fn bind_tcp(address: SocketAddr, service: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await.with_context(|| format!("listen on {address}"))?;
-    tracing::info!(service, address = %listener.local_addr()?, "listening");
-    Ok(listener)
-}
-
-/// Replaces the socket of a daemon that has died, and nothing else.
-async fn bind(path: &Path) -> Result<UnixListener> {
-    if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) {
-        ensure!(UnixStream::connect(path).await.is_err(), "another daemon is listening there");
-        fs::remove_file(path)?;
-    }
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let listener = UnixListener::bind(path)?;
-    // Any user may knock, and needs a token.
-    fs::set_permissions(path, Permissions::from_mode(0o666))?;
-    Ok(listener)
+    Server::builder().max_concurrent_streams(STREAMS_PER_CONNECTION)
 }

@@ -7,6 +7,7 @@ mod calls;
 mod client;
 mod command;
 mod config;
+mod console;
 mod daemon;
 mod doctor;
 mod download;
@@ -19,6 +20,7 @@ mod generate;
 mod images;
 mod json;
 mod link;
+mod listen;
 mod locations;
 mod print;
 mod report;
@@ -80,6 +82,8 @@ enum Command {
     Calls(calls::Calls),
     /// Decide pending calls one by one, as they arrive
     Review(review::Review),
+    /// Print a link that signs in to the web console, once
+    Console(console::Console),
     /// List, reset, delete and reconcile sessions
     #[command(subcommand)]
     Sessions(sessions::Sessions),
@@ -160,6 +164,7 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
             Command::Serve(serve) => serve.execute(&global).await,
             Command::Files(files) => files.execute(&global).await,
             Command::Calls(calls) => calls.execute(&global).await,
+            Command::Console(console) => console.execute(&global).await,
             Command::Review(review) => review.execute(&global).await,
             Command::Sessions(sessions) => sessions.execute(&global).await,
             Command::Config(config) => config.execute(&global).await,

@@ -1,6 +1,6 @@
 //! `sandboxd serve`.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     Global,
-    daemon::{Daemon, start_logging},
+    daemon::{Daemon, Place, start_logging},
     locations,
 };
 use crate::config::Config;
@@ -25,6 +25,9 @@ pub struct Serve {
     /// The Unix socket to listen on [default: sandboxd/sandboxd.sock in /run, or in $XDG_RUNTIME_DIR]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Serve the web console here, in place of the file's server.console; `sandboxd console` then signs in
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    console: Option<SocketAddr>,
 }
 
 /// Resolves on SIGINT or SIGTERM, which from this call on no longer kill the process.
@@ -45,8 +48,9 @@ impl Serve {
         let state_dir = self.state_dir.map_or_else(locations::state_dir, Ok)?;
         let socket = self.socket.map_or_else(locations::socket, Ok)?;
         let config = Config::load(self.config.or_else(locations::config).as_deref())?;
-        let mut daemon = Daemon::start(config, &state_dir, &socket).await?;
-        tracing::info!(socket = %socket.display(), state_dir = %state_dir.display(), "ready");
+        let place = Place { state_dir, socket, console: self.console };
+        let mut daemon = Daemon::start(config, &place).await?;
+        tracing::info!(socket = %place.socket.display(), state_dir = %place.state_dir.display(), "ready");
         tell_systemd(&[NotifyState::Ready]);
         let outcome = loop {
             tokio::select! {

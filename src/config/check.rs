@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Config, Profile, RootMode, Server};
+use super::{Config, Profile, RootMode};
 use crate::{
     model::{Digest, HOST_IMAGE, is_image_name},
     policy::{CommandRules, Key, Org, key},
@@ -23,6 +23,9 @@ impl Config {
         }
         check_rules(&self.commands, &[])?;
         self.server.check()?;
+        for (name, webhook) in &self.webhooks {
+            webhook.check(name, self)?;
+        }
         if let Some(proxy) = &self.network.proxy {
             let parsed = proxy.address.parse::<http::uri::Authority>();
             let is_plain = parsed.is_ok_and(|it| it.port().is_some()) && !proxy.address.contains('@');
@@ -93,17 +96,6 @@ fn check_rules(rules: &CommandRules, table: &[&str]) -> Checked {
     require(!rules.variables.iter().any(picks_code), &[table, &["commands", "variables"]].concat(), problem)
 }
 
-impl Server {
-    fn check(&self) -> Checked {
-        let has_tls = self.tls_cert.is_some();
-        require(!has_tls || self.tls_key.is_some(), &["server", "tls_cert"], "needs tls_key")?;
-        require(has_tls || self.tls_key.is_none(), &["server", "tls_key"], "needs tls_cert")?;
-        require(!has_tls || self.listen.is_some(), &["server", "tls_cert"], "needs listen")?;
-        let is_exposed = self.listen.is_some_and(|address| !address.ip().is_loopback());
-        require(has_tls || !is_exposed, &["server", "listen"], "needs tls_cert and tls_key, unless it is on loopback")
-    }
-}
-
 impl Profile {
     fn check(&self, name: &str) -> Checked {
         let is_digest = self.image.strip_prefix("sha256:").is_some_and(|digits| digits.parse::<Digest>().is_ok());
@@ -147,6 +139,6 @@ fn is_span(span: Duration) -> bool {
     !span.is_zero() && span <= YEAR
 }
 
-fn require(holds: bool, setting: &[&str], problem: &str) -> Checked {
+pub(super) fn require(holds: bool, setting: &[&str], problem: &str) -> Checked {
     if holds { Ok(()) } else { Err((key(setting), problem.into())) }
 }

@@ -18,6 +18,9 @@ impl Config {
                 secret.value = read(&secret.file, key(&["profiles", profile, "secrets", name, "file"]))?;
             }
         }
+        for (name, webhook) in &mut self.webhooks {
+            webhook.read_files(name, &folder)?;
+        }
         let network = Arc::make_mut(&mut self.network);
         if let Some((file, proxy)) = network.proxy.as_mut().and_then(|it| Some((it.credentials_file.clone()?, it))) {
             proxy.credentials = read(&file, key(&["network", "proxy", "credentials_file"]))?;
@@ -34,7 +37,7 @@ impl Config {
     }
 }
 
-fn secret(path: &Path) -> Result<Hidden, String> {
+pub(super) fn secret(path: &Path) -> Result<Hidden, String> {
     let mut text = String::new();
     let read = File::open(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text));
     let length = read.map_err(|error| format!("cannot be read: {error}"))?;

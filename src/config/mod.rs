@@ -2,12 +2,14 @@
 
 mod check;
 mod files;
+mod server;
 mod source;
+mod webhook;
 
 use std::{
     collections::BTreeMap,
     fs,
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -16,6 +18,8 @@ use std::{
 use anyhow::{Context, Result};
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
+pub use server::{Server, Site};
+pub use webhook::{Webhook, WebhookFormat};
 
 use crate::{
     model::{Function, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
@@ -39,21 +43,12 @@ pub struct Config {
     pub credentials: Responses,
     pub orgs: BTreeMap<Name, Org>,
     pub server: Server,
+    pub webhooks: BTreeMap<Name, Webhook>,
     /// The file that this was read from.
     #[serde(skip)]
     pub path: Option<PathBuf>,
     #[serde(skip)]
     text: String,
-}
-
-/// The front doors besides the Unix socket. They are opened once, at the start.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Server {
-    pub listen: Option<SocketAddr>,
-    pub tls_cert: Option<PathBuf>,
-    pub tls_key: Option<PathBuf>,
-    pub metrics: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

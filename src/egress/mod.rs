@@ -6,6 +6,7 @@ mod denials;
 mod dial;
 mod dns;
 mod http;
+mod outbound;
 mod proxy;
 mod sniff;
 
@@ -13,6 +14,7 @@ use std::{collections::BTreeMap, io, sync::Arc};
 
 pub use authority::{Authority, cryptography};
 pub use denials::DenialLog;
+pub use outbound::Outbound;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;

@@ -139,6 +139,33 @@ impl ToolCall {
         is_partial && self.published.iter().any(Publication::awaits_release)
     }
 
+    /// The state or, once there is one, the outcome.
+    pub fn status(&self) -> String {
+        match (self.outcome, self.result.as_ref().and_then(|result| result.exit)) {
+            (Some(outcome @ (Outcome::Exited | Outcome::Signaled)), Some(Exit::Code(n) | Exit::Signal(n))) => {
+                format!("{outcome} {n}")
+            }
+            (Some(outcome), _) => outcome.to_string(),
+            (None, _) => self.state.to_string(),
+        }
+    }
+
+    /// What was asked, in about `max` bytes at most.
+    pub fn gist(&self, max: usize) -> String {
+        let whole = match &self.request {
+            Request::RunCommand(command) => command.program.line(),
+            Request::StageFiles if self.file_count == 1 => "1 file".into(),
+            Request::StageFiles => format!("{} files", self.file_count),
+            Request::PublishFiles(paths) => paths.iter().map(|path| &**path).collect::<Vec<_>>().join(", "),
+            Request::MoveFile(it) => format!("{} to {}", it.path, it.destination),
+            Request::ForwardPort(it) => format!("port {}", it.port),
+            Request::ReadArtifact(id) => id.to_string(),
+            Request::ListArtifacts(_) => "the artifacts".into(),
+            other => other.path().map_or("the workspace", |path| path).into(),
+        };
+        shorten(&whole, max).into_owned()
+    }
+
     pub fn provenance(&self) -> Provenance {
         let (user, agent) = (self.user.clone(), self.agent.clone());
         Provenance { session_id: self.session_id.clone(), key: self.key.clone(), user, agent }
@@ -189,6 +216,11 @@ impl Request {
     /// Whether bytes come with it that are kept outside its record.
     pub fn has_input(&self) -> bool {
         matches!(self, Self::StageFiles | Self::RunCommand(Command { stdin: Stdin::Bytes { .. }, .. }))
+    }
+
+    /// Whether it writes to a log that readers can follow.
+    pub fn has_output(&self) -> bool {
+        matches!(self, Self::RunCommand(_))
     }
 
     pub fn function(&self) -> Function {
@@ -264,6 +296,8 @@ pub struct CallFilter {
     pub outcome: Option<Outcome>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// Turns the order round, and with it the meaning of a page's `before`.
+    pub oldest_first: bool,
 }
 
 /// Which sessions a listing holds.

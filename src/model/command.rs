@@ -155,6 +155,14 @@ impl Command {
 }
 
 impl Program {
+    /// An argv is quoted as a shell would need it, so that the ends of its words are plain.
+    pub fn line(&self) -> String {
+        match self {
+            Self::Shell(line) => line.clone(),
+            Self::Argv(argv) => shlex::try_join(argv.iter().map(String::as_str)).unwrap_or_default(),
+        }
+    }
+
     pub fn words(&self) -> &[String] {
         match self {
             Self::Shell(line) => std::slice::from_ref(line),

@@ -102,3 +102,9 @@ impl FileInfo {
         (&self.path, self.kind, self.mode, self.sha256, &self.link_target)
     }
 }
+
+/// The media type of a name that stands for an image with no script in it.
+pub fn raster_type(path: &str) -> Option<&'static str> {
+    let guess = mime_guess::from_path(path).first_raw();
+    guess.filter(|kind| matches!(*kind, "image/png" | "image/jpeg" | "image/gif" | "image/webp"))
+}

@@ -11,6 +11,17 @@ pub struct Denial {
     pub count: u32,
 }
 
+/// The denials of one destination, over many calls.
+pub struct DeniedHost {
+    pub host: String,
+    pub port: i64,
+    pub reason: String,
+    pub attempts: i64,
+    pub calls: i64,
+    pub last_call: String,
+    pub last_at: super::Timestamp,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

@@ -32,7 +32,9 @@ pub struct SessionRecord {
     pub transferred_out: Budget,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter, strum::EnumString,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum SessionState {
@@ -89,6 +91,14 @@ pub struct ProfileSummary {
     pub allow_private: Vec<String>,
     pub writable_root: bool,
     pub secrets: Vec<SecretSummary>,
+}
+
+/// What a sandbox's commands use now, and the CPU time that they have had since it started.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub memory: u64,
+    pub processes: u64,
+    pub cpu_time: Duration,
 }
 
 /// A layer of isolation and the level at which it is in force.
@@ -186,6 +196,10 @@ impl Budget {
         }
         self.used += bytes;
         Ok(())
+    }
+
+    pub fn used(&self) -> u64 {
+        if self.renews_at <= Timestamp::now() { 0 } else { self.used }
     }
 
     pub fn refund(&mut self, bytes: u64) {

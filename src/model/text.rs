@@ -51,3 +51,10 @@ mod tests {
         }
     }
 }
+
+/// How many of the bytes are left without a character that has only begun at their end.
+pub fn whole_length(bytes: &[u8]) -> usize {
+    let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let has_only_begun = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
+    bytes.len() - if has_only_begun { tail.len() } else { 0 }
+}

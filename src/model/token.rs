@@ -31,3 +31,11 @@ pub struct Token {
     pub expires_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
 }
+
+/// Who a sign-in link or a browser's cookie stands for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SignIn {
+    pub principal: String,
+    /// It lasts no longer than this does.
+    pub token: Option<Id>,
+}

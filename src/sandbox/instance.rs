@@ -18,7 +18,7 @@ use super::{
     process::{Group, GroupPool},
     protocol::{Confinement, Order},
 };
-use crate::model::Limits;
+use crate::model::{Limits, Load};
 
 /// Dropping it stops it.
 pub struct Sandbox {
@@ -68,6 +68,10 @@ impl Sandbox {
     /// Whether no command, background job or file operation is running.
     pub fn is_quiet(&self) -> bool {
         self.groups.work.is_empty()
+    }
+
+    pub fn load(&self) -> Load {
+        self.groups.work.load()
     }
 
     /// Has init start a child, in a cgroup of its own.

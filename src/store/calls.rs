@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use sqlx::{Any, Executor, Row, query};
 
 use super::{
-    Store, artifacts, audit,
+    Store, artifacts, audit, denials, outbox,
     query::{Sql, json, record, records, text},
 };
 use crate::model::*;
@@ -21,12 +21,21 @@ pub struct Along {
     pub files: bool,
     pub artifacts: Vec<Artifact>,
     pub changes: Vec<Change>,
+    pub denials: Vec<Denial>,
+    pub notices: Vec<Notice>,
+}
+
+impl Along {
+    fn is_empty(&self) -> bool {
+        let Self { files, artifacts, changes, denials, notices } = self;
+        !files && artifacts.is_empty() && changes.is_empty() && denials.is_empty() && notices.is_empty()
+    }
 }
 
 impl Store {
     /// Inserts or replaces the record.
     pub async fn save_call(&self, call: &ToolCall, along: &Along) -> Result<()> {
-        if !along.files && along.artifacts.is_empty() && along.changes.is_empty() {
+        if along.is_empty() {
             return save(&self.writer, call).await;
         }
         let mut tx = self.writer.begin().await?;
@@ -37,6 +46,12 @@ impl Store {
         }
         for artifact in &along.artifacts {
             artifacts::insert(&mut tx, artifact, &call.provenance()).await?;
+        }
+        for denial in &along.denials {
+            denials::insert(&mut tx, call, denial).await?;
+        }
+        for notice in &along.notices {
+            outbox::insert(&mut tx, notice).await?;
         }
         for change in &along.changes {
             audit::append(&mut tx, change.clone()).await?;
@@ -79,7 +94,8 @@ impl Store {
             .filter(" AND outcome = ", text(&filter.outcome))
             .filter(" AND created_at >= ", filter.since.map(|at| at.0))
             .filter(" AND created_at < ", filter.until.map(|at| at.0));
-        let mut rows = sql.page(page).build().fetch(&self.readers);
+        let sql = if filter.oldest_first { sql.page_from_oldest(page) } else { sql.page(page) };
+        let mut rows = sql.build().fetch(&self.readers);
         let (mut calls, mut bytes) = (Vec::new(), 0);
         while let Some(row) = rows.try_next().await? {
             bytes += row.try_get::<&str, _>(0)?.len();
@@ -119,7 +135,7 @@ impl Store {
 async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall) -> Result<()> {
     query(
         "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT (id) \
-         DO UPDATE SET request_key = $4, state = $8, outcome = $9, body = $11",
+         DO UPDATE SET request_key = $4, state = $8, outcome = $9, body = $12",
     )
     .bind(&*call.id)
     .bind(&*call.key.org)
@@ -131,8 +147,8 @@ async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall) -> R
     .bind(call.state.to_string())
     .bind(text(&call.outcome))
     .bind(call.created_at.0)
-    .bind(json(call))
     .bind(&*call.principal)
+    .bind(json(call))
     .execute(database)
     .await?;
     Ok(())

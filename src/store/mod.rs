@@ -3,9 +3,12 @@
 mod artifacts;
 mod audit;
 mod calls;
+mod denials;
 mod governance;
+mod outbox;
 mod query;
 mod sessions;
+mod sign_ins;
 
 use std::path::Path;
 

@@ -50,6 +50,10 @@ impl Sql {
         self.filter(" AND id < ", text(&page.before)).bind(" ORDER BY id DESC LIMIT ", page.size as i64 + 1)
     }
 
+    pub fn page_from_oldest(self, page: &Page) -> Self {
+        self.filter(" AND id > ", text(&page.before)).bind(" ORDER BY id LIMIT ", page.size as i64 + 1)
+    }
+
     pub fn build(self) -> Query<'static, Any, AnyArguments> {
         sqlx::query_with(AssertSqlSafe(self.text), self.values)
     }

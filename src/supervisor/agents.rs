@@ -20,6 +20,19 @@ impl Supervisor {
         Ok(all.into_values().filter(|agent| org.as_ref().is_none_or(|org| *org == agent.org)).collect())
     }
 
+    /// The known agents, and "default" in each organization that takes any agent.
+    pub fn possible_agents(&self, caller: &Caller) -> Result<Vec<Agent>> {
+        let (mut agents, config) = (self.list_agents(caller, None)?, self.config());
+        let open = config.orgs.iter().filter(|(_, org)| org.agents.is_empty()).map(|(name, _)| name.clone());
+        for org in open.chain(config.orgs.is_empty().then(|| caller.own_org().cloned().unwrap_or_default())) {
+            let any = Agent { org, ..Agent::default() };
+            if caller.reaches(&any.org, &any.name) && self.agent(&any.org, &any.name).is_none() {
+                agents.push(any);
+            }
+        }
+        Ok(agents)
+    }
+
     pub async fn review_agent(
         self: &Arc<Self>,
         caller: Caller,

@@ -19,17 +19,17 @@ const MAX_REASON_BYTES: usize = 2000;
 impl Supervisor {
     pub async fn approve(self: &Arc<Self>, caller: &Caller, id: Id, digest: Digest) -> Result<Arc<ToolCall>> {
         let decision = Decision::new(true, &caller.principal, String::new());
-        self.decide(caller, id, decision, move |call, review| {
-            if review.digest != digest {
-                return Err(Reason::ReviewChanged.because("that is not the digest of the review as it now stands"));
-            }
-            call.state = CallState::Queued;
-            Ok(())
-        })
-        .await
+        self.decide(caller, id, Some(digest), decision, |call| call.state = CallState::Queued).await
     }
 
-    pub async fn reject(self: &Arc<Self>, caller: &Caller, id: Id, reason: String) -> Result<Arc<ToolCall>> {
+    /// With a digest, only the review that has it is rejected.
+    pub async fn reject(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: Id,
+        digest: Option<Digest>,
+        reason: String,
+    ) -> Result<Arc<ToolCall>> {
         if reason.len() > MAX_REASON_BYTES {
             return Err(Error::invalid(format_args!("a reason is at most {MAX_REASON_BYTES} bytes")));
         }
@@ -37,11 +37,7 @@ impl Supervisor {
             "" => "the approver rejected it".to_owned(),
             reason => format!("the approver rejected it: {reason}"),
         });
-        self.decide(caller, id, Decision::new(false, &caller.principal, reason), |call, _| {
-            call.fail(error);
-            Ok(())
-        })
-        .await
+        self.decide(caller, id, digest, Decision::new(false, &caller.principal, reason), |call| call.fail(error)).await
     }
 
     /// Returns once the call, and all that it started, has ended.
@@ -56,8 +52,9 @@ impl Supervisor {
         self: &Arc<Self>,
         caller: &Caller,
         id: Id,
+        digest: Option<Digest>,
         decision: Decision,
-        apply: impl FnOnce(&mut ToolCall, &Review) -> Result<()> + Send + 'static,
+        apply: impl FnOnce(&mut ToolCall) + Send + 'static,
     ) -> Result<Arc<ToolCall>> {
         let call = self.call_for(caller, &id).await?;
         if caller.token.is_some() && caller.made(&call.current()) {
@@ -69,8 +66,12 @@ impl Supervisor {
                     return Err(Reason::AlreadyDecided.because(format_args!("the call is {}, not pending", call.state)));
                 };
                 review.check_current()?;
+                if digest.is_some_and(|digest| digest != review.digest) {
+                    return Err(Reason::ReviewChanged.because("that is not the digest of the review as it now stands"));
+                }
                 call.decision = Some(decision);
-                apply(call, &review)
+                apply(call);
+                Ok(())
             })
             .await
         })
@@ -122,6 +123,7 @@ impl Supervisor {
         if record.review.as_ref().is_some_and(|review| draft.shows_the_same_as(review, &record.files)) {
             return Ok(());
         }
+        self.keep_shown(job, live, &draft.files).await;
         let expires_at = record.created_at + self.config().approvals.expire_after;
         let presented = self.update(&job.call, |call| {
             if call.review.is_none() {
@@ -155,6 +157,7 @@ impl Supervisor {
         if review.voided + 1 == LAST_CHANGE {
             return Err(Reason::ReviewChanged.because("what was approved changed three times before it could start"));
         }
+        self.keep_shown(job, live.clone(), &draft.files).await;
         let voided = self.update(&job.call, |call| {
             call.decision = None;
             draft.put_in(call, review.expires_at).voided += 1;

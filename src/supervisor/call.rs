@@ -116,7 +116,7 @@ impl Supervisor {
         }
         let mut after = next_revision(&before);
         change(&mut after)?;
-        let along = seal(&before, &mut after);
+        let along = self.seal(&before, &mut after);
         self.store.save_call(&after, &along).await?;
         Ok(self.show(call, &before, after))
     }
@@ -130,7 +130,7 @@ impl Supervisor {
         }
         let mut after = next_revision(&before);
         end(&mut after);
-        let along = seal(&before, &mut after);
+        let along = self.seal(&before, &mut after);
         let mut stored = self.store.save_call(&after, &along).await;
         let after = self.show(call, &before, after);
         drop(writing);
@@ -143,12 +143,32 @@ impl Supervisor {
         }
     }
 
+    /// Masks a new version of a record, and works out what is stored along with it.
+    fn seal(&self, before: &ToolCall, after: &mut ToolCall) -> Along {
+        let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
+        guard::mask_record(after, files);
+        let mut along = Along { files, ..Along::default() };
+        if let (None, Some(decision), Some(review)) = (&before.decision, &after.decision, &after.review) {
+            let action = if decision.approved { "call.approved" } else { "call.rejected" };
+            let change = Change::new(Some(&after.key.org), &decision.principal, action, &after.id);
+            let change = change.with("function", after.request.function()).with("rule", &after.rule);
+            along.changes.push(change.with("digest", review.digest).with("reason", &decision.reason));
+        }
+        publishing::released(before, after, &mut along);
+        along.denials = after.result.iter().flat_map(|result| result.denials.clone()).collect();
+        along.notices = self.notices(before, after);
+        along
+    }
+
     fn show(&self, call: &Call, before: &ToolCall, after: ToolCall) -> Arc<ToolCall> {
         let after = Arc::new(after);
         self.metrics.observe(before, &after);
         call.record.send_replace(after.clone());
         if before.state == CallState::Pending || after.state == CallState::Pending {
             let _ = self.pending_feed.send(after.clone());
+        }
+        if !self.config().webhooks.is_empty() {
+            self.posted.notify_one();
         }
         // Never the request or its output, which may hold anything.
         if matches!(after.state, CallState::Pending | CallState::Finished) {
@@ -170,19 +190,4 @@ impl Supervisor {
 
 fn next_revision(call: &ToolCall) -> ToolCall {
     ToolCall { revision: call.revision + 1, ..call.clone() }
-}
-
-/// Masks a new version of a record, and works out what is stored along with it.
-fn seal(before: &ToolCall, after: &mut ToolCall) -> Along {
-    let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
-    guard::mask_record(after, files);
-    let mut along = Along { files, ..Along::default() };
-    if let (None, Some(decision), Some(review)) = (&before.decision, &after.decision, &after.review) {
-        let action = if decision.approved { "call.approved" } else { "call.rejected" };
-        let change = Change::new(Some(&after.key.org), &decision.principal, action, &after.id);
-        let change = change.with("function", after.request.function()).with("rule", &after.rule);
-        along.changes.push(change.with("digest", review.digest).with("reason", &decision.reason));
-    }
-    publishing::released(before, after, &mut along);
-    along
 }

@@ -9,6 +9,7 @@ use crate::{
     policy::{Host, Mode, Verdict, key},
 };
 
+#[derive(Default)]
 pub struct Inquiry {
     pub org: Name,
     pub user: Name,

@@ -207,6 +207,10 @@ impl Supervisor {
             self.freeze(job, paths.clone()).await?;
         }
         let admitted = self.admit(job).await?;
+        tokio::join!(biased; self.act(job, admitted, request), self.note_approved(job)).0
+    }
+
+    async fn act(&self, job: &Job, admitted: Admitted, request: &Request) -> Result<()> {
         match request {
             Request::RunCommand(command) => self.run(job, admitted, command).await,
             Request::StageFiles => self.stage(job, admitted).await,

@@ -88,6 +88,7 @@ pub fn mask_record(call: &mut ToolCall, has_new_files: bool) {
     errors.flat_map(|error| error.details.values_mut().chain([&mut error.message])).for_each(hide);
     let changes = call.result.iter_mut().flat_map(|result| &mut result.changes);
     changes.flat_map(|it| [&mut it.created, &mut it.changed, &mut it.removed]).flatten().for_each(hide);
+    call.result.iter_mut().flat_map(|result| &mut result.denials).for_each(|denial| hide(&mut denial.host));
     call.decision.iter_mut().for_each(|decision| hide(&mut decision.reason));
 }
 

@@ -28,6 +28,9 @@ impl Supervisor {
             report(self.expire_records().await);
             report(self.forget_sessions().await);
             report(self.free_images().await);
+            if tick % TICKS_PER_SAVE == 0 {
+                report(self.expire_notices().await);
+            }
         }
     }
 

@@ -20,6 +20,7 @@ mod janitor;
 mod lifecycle;
 mod metrics;
 mod moving;
+mod notifying;
 mod operation;
 mod output;
 mod publishing;
@@ -29,13 +30,16 @@ mod reconcile;
 mod records;
 mod recovery;
 mod review;
+mod roles;
 mod session;
 mod sessions;
+mod sign_in;
 mod staging;
 mod state_dir;
 mod tokens;
 mod upload;
 mod verdict;
+mod versions;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -55,12 +59,20 @@ pub use reconcile::Reconciliation;
 pub use records::Event;
 pub use sessions::{Opening, SessionView};
 pub use tokens::Grant;
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use upload::Part;
+use url::Url;
 
 use self::{call::Call, metrics::Metrics, quota::Quota, session::Session, state_dir::StateDir};
-use crate::{config::Config, egress::Authority, images::Library, model::*, sandbox::Host, store::Store};
+use crate::{
+    config::Config,
+    egress::{Authority, Outbound},
+    images::Library,
+    model::*,
+    sandbox::Host,
+    store::Store,
+};
 
 /// Changes that a watcher of pending calls may fall behind by.
 const PENDING_BACKLOG: usize = 1024;
@@ -81,6 +93,11 @@ pub struct Supervisor {
     revocations: watch::Sender<()>,
     draining: watch::Sender<bool>,
     metrics: Metrics,
+    /// Where people reach the console, if there is one.
+    console_url: Option<Url>,
+    outbound: Outbound,
+    /// Says that the outbox has something new.
+    posted: Notify,
     /// Stand-ins for sessions that are gone, through which their artifacts are read.
     archives: Mutex<HashMap<Id, Arc<Session>>>,
     /// The sessions in use. Each key has at most one, which is the truth about it.
@@ -101,7 +118,7 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Proves that this host can isolate, then picks up what the last daemon left.
-    pub async fn start(config: Config, state_dir: &Path) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(config: Config, state_dir: &Path, console_url: Option<Url>) -> anyhow::Result<Arc<Self>> {
         let dir = StateDir::claim(state_dir)?;
         let library = Library::open(dir.path())?;
         let host = Arc::new(Host::start(dir.path(), &dir.spool(), library.host_root())?);
@@ -116,6 +133,9 @@ impl Supervisor {
             revocations: Default::default(),
             draining: Default::default(),
             metrics: Metrics::default(),
+            console_url,
+            outbound: Outbound::default(),
+            posted: Notify::new(),
             archives: Mutex::default(),
             store,
             library,
@@ -139,6 +159,7 @@ impl Supervisor {
         }
         supervisor.recover().await?;
         supervisor.tasks.spawn(supervisor.clone().keep_house());
+        supervisor.tasks.spawn(supervisor.clone().deliver_notices());
         Ok(supervisor)
     }
 
@@ -165,6 +186,10 @@ impl Supervisor {
 
     pub fn config(&self) -> Arc<Config> {
         self.config.read().clone()
+    }
+
+    pub fn console_url(&self) -> Option<&Url> {
+        self.console_url.as_ref()
     }
 
     fn check_running(&self) -> Result<()> {

@@ -29,6 +29,10 @@ impl Supervisor {
         self.store.list_calls(&filter, page).await
     }
 
+    pub async fn denied_hosts(&self, caller: &Caller, since: Timestamp, limit: usize) -> Result<Vec<DeniedHost>> {
+        self.store.denied_hosts(&caller.org_filter(None)?, since, limit).await
+    }
+
     /// Only the principal that made the call gets its output unmasked.
     pub async fn watch_call(
         self: &Arc<Self>,

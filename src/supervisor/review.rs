@@ -25,7 +25,7 @@ pub const MAX_PROCESSES: usize = 32;
 /// A review that is not yet part of a record.
 pub struct Draft {
     pub digest: Digest,
-    files: Vec<FileInfo>,
+    pub files: Vec<FileInfo>,
     profile: ProfileSummary,
     background: Vec<ProcessInfo>,
 }

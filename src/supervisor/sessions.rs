@@ -1,6 +1,6 @@
 //! Opening, finding and listing sessions.
 
-use std::sync::Arc;
+use std::{os::unix::fs::MetadataExt, sync::Arc};
 
 use super::{Caller, Supervisor, guard, session::Session, verdict::asker};
 use crate::{config::Profile, model::*};
@@ -65,6 +65,13 @@ impl Supervisor {
         let stored = self.store.list_sessions(&filter, page).await?;
         let more = stored.len() > page.size;
         Ok((stored.into_iter().take(page.size).map(|record| self.view(self.freshest(record))).collect(), more))
+    }
+
+    /// What its commands use, if it has a sandbox here, and how much of its disk is taken, if it has one.
+    pub fn use_of(&self, record: &SessionRecord) -> (Option<Load>, Option<u64>) {
+        let live = self.in_use(&record.key).and_then(|session| session.life.try_lock().ok()?.live.clone());
+        let disk = self.dir.disk(&record.id).metadata().ok().map(|found| found.blocks() * 512);
+        (live.map(|live| live.sandbox.load()), disk)
     }
 
     pub(super) async fn session_for(&self, caller: &Caller, key: &SessionKey) -> Result<Arc<Session>> {

@@ -90,6 +90,11 @@ impl StateDir {
         self.sessions().join(&**session)
     }
 
+    /// Small files as they were approved.
+    pub fn versions(&self, session: &Id) -> PathBuf {
+        self.session(session).join("versions")
+    }
+
     pub fn disk(&self, session: &Id) -> PathBuf {
         self.session(session).join("disk")
     }

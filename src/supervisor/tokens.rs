@@ -22,8 +22,12 @@ pub struct Grant {
 
 impl Supervisor {
     pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
-        let token = check_valid(self.store.token_for(Digest::of(secret.as_bytes())).await?)?;
-        Ok(Caller { principal: token.principal.to_string(), token: Some(Arc::new(token)) })
+        holder_of(self.store.token_for(Digest::of(secret.as_bytes())).await?)
+    }
+
+    /// Changes whenever a token or a sign-in may have ended early.
+    pub fn watch_revocations(&self) -> tokio::sync::watch::Receiver<()> {
+        self.revocations.subscribe()
     }
 
     /// Resolves, with the reason, once the token is no longer valid.
@@ -61,8 +65,7 @@ impl Supervisor {
             expires_at: created_at + ttl,
             revoked_at: None,
         };
-        let random: [u8; 32] = generate(&SystemRandom::new()).map_err(Error::provider)?.expose();
-        let secret = format!("{TOKEN_PREFIX}{}", hex::encode(random));
+        let secret = new_secret()?;
         let agents: Vec<_> = token.agents.iter().map(|agent| &**agent).collect();
         let change = change(caller, "token.created", &token).with("expires", token.expires_at);
         self.store.add_token(&token, Digest::of(secret.as_bytes()), change.with("agents", agents.join(","))).await?;
@@ -105,6 +108,17 @@ impl Supervisor {
         guard::check_names("a name", grant.agents.iter().chain([&grant.principal]).chain(org).map(|name| &**name))?;
         problems.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, problem)| Err(Error::invalid(problem)))
     }
+}
+
+/// In the form that the credential guard knows.
+pub(super) fn new_secret() -> Result<String> {
+    let random: [u8; 32] = generate(&SystemRandom::new()).map_err(Error::provider)?.expose();
+    Ok(format!("{TOKEN_PREFIX}{}", hex::encode(random)))
+}
+
+pub(super) fn holder_of(token: Option<Token>) -> Result<Caller> {
+    let token = check_valid(token)?;
+    Ok(Caller { principal: token.principal.to_string(), token: Some(Arc::new(token)) })
 }
 
 fn check_valid(token: Option<Token>) -> Result<Token> {

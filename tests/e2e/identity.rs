@@ -27,12 +27,13 @@ const EXPECTED: &[(&str, &str)] = &[
     ("po", "WatchPending"),
     ("p", "ReadReviewFile ApproveToolCall RejectToolCall"),
     ("o", "ReviewAgent"),
+    ("poa", "CreateSignInLink"),
     ("roa", "ExplainPolicy"),
     ("oa", "GetImage ListImages CreateToken ListTokens RevokeToken ListAgents ListAuditEntries VerifyAudit"),
     ("a", "ImportImage ApproveImage RetireImage ReloadConfig Drain"),
 ];
 /// These are about the host, and take nothing that belongs to an organization.
-const HOST_WIDE: [&str; 3] = ["GetImage", "ListImages", "VerifyAudit"];
+const HOST_WIDE: &[&str] = &["GetImage", "ListImages", "VerifyAudit", "CreateSignInLink"];
 
 /// Passes messages through as bytes.
 #[derive(Clone, Copy)]

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use cgroups_rs::fs::{MaxValue, cpu::CpuController, memory::MemController, pid::PidController};
 pub use kill::remove_trees;
 
-use crate::model::Limits;
+use crate::model::{Limits, Load};
 
 /// The v1 controllers that a sandbox sees under /sys/fs/cgroup. The JVM ignores the others without `cpuset`.
 pub const V1_VIEWS: [&str; 5] = ["memory", "pids", "cpu", "cpuacct", "cpuset"];
@@ -131,6 +131,19 @@ impl Cgroup {
 
     pub fn is_empty(&self) -> bool {
         number(&self.pids, "pids.current", "") == 0
+    }
+
+    pub fn load(&self) -> Load {
+        // Without the file cache that the kernel would drop first.
+        let (usage, cache) = match self.unified {
+            true => ("memory.current", "inactive_file"),
+            false => ("memory.usage_in_bytes", "total_inactive_file"),
+        };
+        Load {
+            memory: number(&self.memory, usage, "").saturating_sub(number(&self.memory, "memory.stat", cache)),
+            processes: number(&self.pids, "pids.current", ""),
+            cpu_time: self.counters(self).cpu_time,
+        }
     }
 
     /// This group's counters. Kernels differ on whether a limit's events count here or in `parent`, which also has it.

@@ -51,8 +51,8 @@ CREATE TABLE tool_calls (
     state        TEXT NOT NULL,
     outcome      TEXT,
     created_at   BIGINT NOT NULL,
-    body         TEXT NOT NULL,
-    principal    TEXT NOT NULL
+    principal    TEXT NOT NULL,
+    body         TEXT NOT NULL
 );
 CREATE INDEX tool_calls_by_conversation ON tool_calls (conversation, id);
 CREATE INDEX tool_calls_by_time ON tool_calls (created_at);
@@ -63,6 +63,29 @@ CREATE TABLE call_files (
     call_id TEXT PRIMARY KEY REFERENCES tool_calls (id) ON DELETE CASCADE,
     body    TEXT NOT NULL
 );
+
+-- What the network refused to each call, apart from it so that it can be summed by host.
+CREATE TABLE denials (
+    call_id  TEXT NOT NULL REFERENCES tool_calls (id) ON DELETE CASCADE,
+    host     TEXT NOT NULL,
+    port     BIGINT NOT NULL,
+    reason   TEXT NOT NULL,
+    attempts BIGINT NOT NULL,
+    org      TEXT NOT NULL,
+    at       BIGINT NOT NULL
+);
+CREATE INDEX denials_by_call ON denials (call_id);
+
+-- What webhooks have yet to take.
+CREATE TABLE outbox (
+    id         TEXT PRIMARY KEY,
+    webhook    TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    due_at     BIGINT NOT NULL,
+    attempts   BIGINT NOT NULL,
+    body       TEXT NOT NULL
+);
+CREATE INDEX outbox_by_turn ON outbox (webhook, due_at);
 
 CREATE TABLE artifacts (
     id           TEXT PRIMARY KEY,
@@ -92,6 +115,13 @@ CREATE TABLE tokens (
     body    TEXT NOT NULL
 );
 CREATE INDEX tokens_by_end ON tokens (ends_at);
+
+-- The console's links and cookies.
+CREATE TABLE sign_ins (
+    digest  TEXT PRIMARY KEY,
+    ends_at BIGINT NOT NULL,
+    body    TEXT NOT NULL
+);
 
 CREATE TABLE agents (
     org  TEXT NOT NULL,

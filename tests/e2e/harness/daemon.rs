@@ -162,7 +162,10 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
-            eprintln!("the end of the daemon's log:\n{}", &log[log.ceil_char_boundary(log.len().saturating_sub(4000))..]);
+            eprintln!(
+                "the end of the daemon's log:\n{}",
+                &log[log.ceil_char_boundary(log.len().saturating_sub(4000))..]
+            );
         }
         if self.process.as_mut().is_some_and(|process| process.try_wait().unwrap().is_none()) {
             self.signal(Signal::SIGTERM);

@@ -1,0 +1,83 @@
+//! The front doors besides the Unix socket. They are opened once, at the start.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use http::{HeaderMap, HeaderValue, Uri, header::HOST};
+use serde::Deserialize;
+use url::Url;
+
+use super::check::{Checked, require};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub listen: Option<SocketAddr>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
+    pub console: Option<SocketAddr>,
+    /// Where people reach the console, if not at that address.
+    pub console_url: Option<Url>,
+}
+
+/// The names by which a browser may know one of the daemon's HTTP servers.
+#[derive(Clone)]
+pub struct Site {
+    /// The first is the one to hand out.
+    urls: Vec<Url>,
+}
+
+impl Server {
+    pub fn check(&self) -> Checked {
+        let require = |holds, setting: &str, problem: &str| require(holds, &["server", setting], problem);
+        let has_tls = self.tls_cert.is_some();
+        require(!has_tls || self.tls_key.is_some(), "tls_cert", "needs tls_key")?;
+        require(has_tls || self.tls_key.is_none(), "tls_key", "needs tls_cert")?;
+        let doors = [("listen", self.listen), ("console", self.console)];
+        require(!has_tls || doors.iter().any(|(_, at)| at.is_some()), "tls_cert", "needs listen or console")?;
+        for (name, address) in doors {
+            let is_exposed = address.is_some_and(|address| !address.ip().is_loopback());
+            require(has_tls || !is_exposed, name, "needs tls_cert and tls_key, unless it is on loopback")?;
+        }
+        for (name, address, url) in [("console", self.console, &self.console_url)] {
+            let is_nameless = address.is_some_and(|address| address.ip().is_unspecified()) && url.is_none();
+            require(!is_nameless, name, &format!("needs {name}_url, to know its own name"))?;
+            let is_origin = |url: &Url| is_web(url) && url.as_str() == url.origin().ascii_serialization() + "/";
+            require(
+                url.iter().all(is_origin),
+                &format!("{name}_url"),
+                "must be like https://HOST or http://HOST:PORT",
+            )?;
+        }
+        Ok(())
+    }
+
+    /// `bound` has the port that the system gave.
+    pub fn site(&self, bound: SocketAddr, url: &Option<Url>) -> Site {
+        let scheme = if self.tls_cert.is_some() { "https" } else { "http" };
+        let hosts = [bound.to_string()].into_iter();
+        let hosts = hosts.chain(bound.ip().is_loopback().then(|| format!("localhost:{}", bound.port())));
+        Site { urls: url.iter().cloned().chain(hosts.flat_map(|host| format!("{scheme}://{host}").parse())).collect() }
+    }
+}
+
+impl Site {
+    pub fn url(&self) -> Option<Url> {
+        self.urls.first().cloned()
+    }
+
+    /// Refuses a name that someone else has pointed at this address.
+    pub fn is_addressed_by(&self, uri: &Uri, headers: &HeaderMap) -> bool {
+        let host =
+            uri.authority().map(|it| it.as_str()).or_else(|| headers.get(HOST)?.to_str().ok()).unwrap_or_default();
+        self.urls.iter().any(|own| format!("{}://{host}", own.scheme()).parse::<Url>().as_ref() == Ok(own))
+    }
+
+    pub fn is_own_origin(&self, origin: &HeaderValue) -> bool {
+        self.urls.iter().any(|own| *origin == own.origin().ascii_serialization())
+    }
+}
+
+pub(super) fn is_web(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
+}

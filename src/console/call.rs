@@ -1,0 +1,190 @@
+//! One call: its review and the decision on it, or what came of it.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::{
+    Extension,
+    extract::{Path, Query, State},
+    http::StatusCode,
+    response::{IntoResponse, Redirect},
+};
+use serde::Deserialize;
+
+use super::{
+    Shared,
+    calls::Describe,
+    highlight::highlight,
+    page::{Answer, about, link},
+    preview::{self, Preview},
+    sign_in::{Nothing, Posted, Viewer, Viewing},
+    text::{Amount, Show, Text, When, span},
+};
+use crate::{model::*, supervisor::Supervisor};
+
+const FILES_PER_PAGE: usize = 100;
+/// The most previews that are open from the start.
+const OPEN_FILES: usize = 3;
+const RECENT_CALLS: usize = 6;
+
+#[derive(Template)]
+#[template(path = "call.html")]
+struct CallPage<'a> {
+    viewer: &'a Viewer,
+    call: &'a ToolCall,
+    /// Why the decision that was just sent decided nothing.
+    notice: Option<String>,
+    /// The whole of what is to run.
+    line: Option<Text>,
+    stdin: Option<Preview>,
+    files: Vec<FileRow<'a>>,
+    first_file: usize,
+    recent: Vec<ToolCall>,
+}
+
+struct FileRow<'a> {
+    file: &'a FileInfo,
+    /// Where its preview is, if it has one.
+    source: Option<String>,
+    open: Option<Preview>,
+}
+
+#[derive(Deserialize)]
+pub struct Position {
+    #[serde(default)]
+    files: usize,
+}
+
+#[derive(Deserialize)]
+pub struct Verdict {
+    digest: Digest,
+    #[serde(default)]
+    reason: String,
+}
+
+pub async fn page(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    Path(id): Path<Id>,
+    Query(position): Query<Position>,
+) -> Answer {
+    show(&supervisor, &viewer, &id, position.files, None).await
+}
+
+pub async fn approve(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    Path(id): Path<Id>,
+    Posted(Verdict { digest, .. }): Posted<Verdict>,
+) -> Answer {
+    let outcome = supervisor.approve(viewer.to("ToolCalls/ApproveToolCall")?, id.clone(), digest).await;
+    conclude(&supervisor, &viewer, &id, outcome).await
+}
+
+pub async fn reject(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    Path(id): Path<Id>,
+    Posted(Verdict { digest, reason }): Posted<Verdict>,
+) -> Answer {
+    let outcome = supervisor.reject(viewer.to("ToolCalls/RejectToolCall")?, id.clone(), Some(digest), reason).await;
+    conclude(&supervisor, &viewer, &id, outcome).await
+}
+
+pub async fn cancel(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    Path(id): Path<Id>,
+    _: Posted<Nothing>,
+) -> Answer {
+    let outcome = supervisor.cancel(viewer.to("ToolCalls/CancelToolCall")?, &id).await;
+    conclude(&supervisor, &viewer, &id, outcome).await
+}
+
+async fn conclude(supervisor: &Arc<Supervisor>, viewer: &Viewer, id: &Id, outcome: Result<Arc<ToolCall>>) -> Answer {
+    let Err(error) = outcome else { return Ok(Redirect::to(&format!("/calls/{id}")).into_response()) };
+    let call = supervisor.get_call(&viewer.caller, id).await?;
+    let notice = match (error.reason, &call.decision, call.outcome) {
+        (Reason::ReviewChanged, ..) => {
+            "The review changed while you were reading it. This is how it stands now.".into()
+        }
+        (Reason::ApprovalExpired, ..) | (_, _, Some(Outcome::ApprovalExpired)) => "The review has expired.".into(),
+        (Reason::AlreadyDecided, Some(Decision { approved, principal, .. }), _) => {
+            format!("{principal} had already {} this call.", if *approved { "approved" } else { "rejected" })
+        }
+        (Reason::AlreadyDecided, ..) => "The call had already ended.".into(),
+        _ => return Err(error.into()),
+    };
+    Ok((StatusCode::CONFLICT, show(supervisor, viewer, id, 0, Some(notice)).await?).into_response())
+}
+
+async fn show(
+    supervisor: &Arc<Supervisor>,
+    viewer: &Viewer,
+    id: &Id,
+    first_file: usize,
+    notice: Option<String>,
+) -> Answer {
+    let caller = viewer.to("ToolCalls/GetToolCall")?;
+    let call = &*supervisor.get_call(caller, id).await?;
+    let is_readable = call.state == CallState::Pending && viewer.may(preview::RPC);
+    let command = call.request.command();
+
+    let (mut files, mut opened) = (Vec::new(), 0);
+    for file in call.files.iter().skip(first_file).take(FILES_PER_PAGE) {
+        let has_content = is_readable && (file.kind == FileKind::File || file.sha256.is_some());
+        let source = has_content.then(|| link(&format!("/calls/{id}/preview"), &[("path", &file.path)]));
+        let is_wanted = command.is_none() || file.has(FileMark::Named) || file.has(FileMark::ChangedSinceReview);
+        let mut row = FileRow { file, source, open: None };
+        if has_content && is_wanted && opened < OPEN_FILES {
+            (row.open, opened) = (Some(Preview::of(supervisor, caller, call, Some(file)).await), opened + 1);
+        }
+        files.push(row);
+    }
+    let stdin = match command.map(|command| &command.stdin) {
+        Some(Stdin::Bytes { .. }) if is_readable => Some(Preview::of(supervisor, caller, call, None).await),
+        _ => None,
+    };
+
+    let SessionKey { org, conversation } = call.key.clone();
+    let filter = CallFilter { org: Some(org), conversation: Some(conversation), ..CallFilter::default() };
+    let (recent, _) =
+        supervisor.list_calls(caller, filter, &Page { size: RECENT_CALLS, before: Some(id.clone()) }).await?;
+    let line = command.map(|command| highlight(&command.program.line()));
+    let section = if call.state == CallState::Pending { "/" } else { "/calls" };
+    let title = call.request.function().to_string();
+    viewer.page(section, &title, &CallPage { viewer, call, notice, line, stdin, files, first_file, recent })
+}
+
+impl CallPage<'_> {
+    /// The review, while there is a decision to make.
+    fn open_review(&self) -> Option<&Review> {
+        self.call.review.as_ref().filter(|_| self.call.state == CallState::Pending)
+    }
+
+    fn timeout(&self) -> Option<String> {
+        let default = self.call.review.as_ref().map(|review| review.profile.limits.command_timeout);
+        self.call.request.command()?.timeout.or(default).as_ref().map(span)
+    }
+
+    fn next_file(&self) -> Option<usize> {
+        Some(self.first_file.saturating_add(FILES_PER_PAGE)).filter(|next| *next < self.call.files.len())
+    }
+}
+
+impl FileRow<'_> {
+    /// Each with the class that colours it.
+    fn marks(&self) -> Vec<(&'static str, &'static str)> {
+        let is_unbound = !self.file.marks.is_empty() && !self.file.has(FileMark::Binding);
+        let marks = self.file.marks.iter().filter_map(|mark| match mark {
+            FileMark::Binding => None,
+            FileMark::Named => Some(("plain", "named")),
+            FileMark::New => Some(("info", "new")),
+            FileMark::ChangedSinceStaging => Some(("warn", "changed since staging")),
+            FileMark::ChangedSinceReview => Some(("bad", "changed since review")),
+            FileMark::Credential => Some(("bad", "credential")),
+        });
+        let missing = (self.file.kind == FileKind::Missing).then_some(("bad", "missing"));
+        marks.chain(missing).chain(is_unbound.then_some(("warn", "not bound"))).collect()
+    }
+}

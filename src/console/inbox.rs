@@ -1,0 +1,61 @@
+//! The calls that wait for a decision.
+
+use std::convert::Infallible;
+
+use askama::Template;
+use axum::{
+    Extension,
+    extract::State,
+    response::{
+        IntoResponse, Redirect,
+        sse::{Event, KeepAlive, Sse},
+    },
+};
+use futures::{StreamExt, stream::iter};
+
+use super::{
+    Shared,
+    calls::Describe,
+    page::{Answer, SECTIONS, part},
+    sign_in::{Viewer, Viewing},
+    text::{Show, When},
+};
+use crate::{model::*, supervisor::Supervisor};
+
+const SHOWN: usize = 200;
+const RPC: &str = "ToolCalls/WatchPending";
+
+#[derive(Template)]
+#[template(path = "inbox_list.html")]
+struct Waiting {
+    calls: Vec<ToolCall>,
+    more: bool,
+}
+
+#[derive(Template)]
+#[template(path = "inbox.html")]
+struct Inbox(Waiting);
+
+pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
+    match SECTIONS.iter().find(|(.., rpc)| viewer.may(rpc)) {
+        Some((path, ..)) if *path != "/" => Ok(Redirect::to(path).into_response()),
+        _ => viewer.page("/", "Inbox", &Inbox(waiting(&supervisor, &viewer).await?)),
+    }
+}
+
+pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
+    part(&waiting(&supervisor, &viewer).await?)
+}
+
+/// Says only that the list has changed, first of all because it may have since the page was made.
+pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
+    let changes = supervisor.watch_pending(viewer.to(RPC)?.clone(), None).ready_chunks(SHOWN).map(drop);
+    let events = iter([()]).chain(changes).map(|()| Ok::<_, Infallible>(Event::default().data("changed")));
+    Ok(Sse::new(viewer.while_signed_in(&supervisor, events)).keep_alive(KeepAlive::default()).into_response())
+}
+
+async fn waiting(supervisor: &Supervisor, viewer: &Viewer) -> Result<Waiting> {
+    let filter = CallFilter { state: Some(CallState::Pending), oldest_first: true, ..CallFilter::default() };
+    let (calls, more) = supervisor.list_calls(viewer.to(RPC)?, filter, &Page { size: SHOWN, before: None }).await?;
+    Ok(Waiting { calls, more })
+}

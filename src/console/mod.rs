@@ -1,0 +1,69 @@
+//! The web console, a front door for people: it authenticates, calls the supervisor, and renders. It decides nothing.
+
+mod call;
+mod calls;
+mod guard;
+mod highlight;
+mod inbox;
+mod output;
+mod overview;
+mod page;
+mod preview;
+mod sessions;
+mod sign_in;
+mod text;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    http::header::CONTENT_TYPE,
+    middleware::from_fn_with_state,
+    routing::{get, post},
+};
+pub use guard::guarded;
+
+use crate::{model::Reason, supervisor::Supervisor};
+
+/// Above a reason of 2000 bytes, however it is encoded.
+const MAX_FORM_BYTES: usize = 16 << 10;
+
+type Shared = axum::extract::State<Arc<Supervisor>>;
+
+/// Every page. It is fit for a browser once it is [`guarded`].
+pub fn router(supervisor: Arc<Supervisor>) -> Router {
+    let asset = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
+    Router::new()
+        .route("/", get(inbox::page))
+        .route("/inbox", get(inbox::list))
+        .route("/inbox/events", get(inbox::events))
+        .route("/calls", get(calls::page))
+        .route("/calls/{id}", get(call::page))
+        .route("/calls/{id}/approve", post(call::approve))
+        .route("/calls/{id}/reject", post(call::reject))
+        .route("/calls/{id}/cancel", post(call::cancel))
+        .route("/calls/{id}/events", get(output::events))
+        .route("/calls/{id}/output", get(output::download))
+        .route("/calls/{id}/preview", get(preview::fragment))
+        .route("/calls/{id}/file", get(preview::file))
+        .route("/sessions", get(sessions::list))
+        .route("/session", get(sessions::page))
+        .route("/session/reset", post(sessions::reset))
+        .route("/session/delete", post(sessions::delete))
+        .route("/network", get(overview::denials))
+        .route("/images", get(overview::images))
+        .route("/agents", get(overview::agents))
+        .route("/agents/review", post(overview::review_agent))
+        .route("/policy", get(overview::policy))
+        .route("/audit", get(overview::audit))
+        .route("/sign-out", post(sign_in::leave))
+        .fallback(async || page::Failed(Reason::NotFound.because("there is no such page")))
+        .layer(from_fn_with_state(supervisor.clone(), sign_in::identify))
+        .route("/sign-in", get(sign_in::page).post(sign_in::enter))
+        .route("/console.css", asset("text/css; charset=utf-8", include_str!("assets/console.css")))
+        .route("/console.js", asset("text/javascript; charset=utf-8", include_str!("assets/console.js")))
+        .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+        .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
+        .with_state(supervisor)
+}

@@ -1,0 +1,213 @@
+//! What the files of a review hold. Only raster images are ever served as what they are; all else is text or a download.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use askama::Template;
+use axum::{
+    Extension,
+    body::Body,
+    extract::{Path, Query, State},
+    http::header,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use serde::Deserialize;
+use similar::{ChangeTag, TextDiff};
+
+use super::{
+    Shared,
+    page::{Answer, link, part},
+    sign_in::Viewing,
+    text::{Show, Text},
+};
+use crate::{
+    model::*,
+    supervisor::{Caller, Supervisor},
+};
+
+pub const RPC: &str = "ToolCalls/ReadReviewFile";
+
+const MAX_TEXT_BYTES: usize = 128 << 10;
+const MAX_LINES: usize = 4000;
+const MAX_ROWS: usize = 100;
+const MAX_COLUMNS: usize = 40;
+const MAX_IMAGE_BYTES: u64 = 8 << 20;
+const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+/// What stands in a stream for at least part of a credential.
+const MASK: &str = "********";
+
+#[derive(Default, Template)]
+#[template(path = "preview.html")]
+pub struct Preview {
+    /// Where the whole file is.
+    source: String,
+    is_image: bool,
+    table: Vec<Vec<Text>>,
+    lines: Vec<Line>,
+    /// Against the version that was last approved.
+    diff: Vec<Line>,
+    /// What the reader should know, above all what is not shown.
+    notes: Vec<String>,
+}
+
+struct Line {
+    class: &'static str,
+    number: Option<usize>,
+    text: Text,
+}
+
+#[derive(Deserialize)]
+pub struct Wanted {
+    /// Absent for the call's stdin.
+    path: Option<WorkspacePath>,
+}
+
+pub async fn fragment(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    Path(id): Path<Id>,
+    Query(Wanted { path }): Query<Wanted>,
+) -> Answer {
+    let call = supervisor.get_call(viewer.to(RPC)?, &id).await?;
+    let file = find(&call, &path).ok_or_else(|| Reason::FileNotFound.because("the review no longer has that file"))?;
+    part(&Preview::of(&supervisor, &viewer.caller, &call, Some(file)).await)
+}
+
+pub async fn file(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    Path(id): Path<Id>,
+    Query(Wanted { path }): Query<Wanted>,
+) -> Answer {
+    let kind = find(&*supervisor.get_call(viewer.to(RPC)?, &id).await?, &path).and_then(image_type);
+    let content = supervisor.read_review_file(&viewer.caller, &id, path).await?;
+    Ok(inert(kind, viewer.while_signed_in(&supervisor, content)))
+}
+
+/// Bytes from a workspace, as a download that runs nothing even if a browser opens it.
+pub fn inert(
+    image_type: Option<&'static str>,
+    content: impl Stream<Item = Result<Bytes>> + Send + 'static,
+) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, image_type.unwrap_or("application/octet-stream")),
+        (header::CONTENT_DISPOSITION, "attachment"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'; sandbox"),
+    ];
+    (headers, Body::from_stream(content)).into_response()
+}
+
+fn find<'a>(call: &'a ToolCall, path: &Option<WorkspacePath>) -> Option<&'a FileInfo> {
+    call.files.iter().rfind(|file| Some(&*file.path) == path.as_deref())
+}
+
+fn image_type(file: &FileInfo) -> Option<&'static str> {
+    raster_type(&file.path).filter(|_| file.size <= MAX_IMAGE_BYTES)
+}
+
+impl Preview {
+    /// Of one of the call's files, or of its stdin. A failure to read is a note.
+    pub async fn of(supervisor: &Arc<Supervisor>, caller: &Caller, call: &ToolCall, file: Option<&FileInfo>) -> Self {
+        let path = file.map_or("", |file| &file.path);
+        let mut preview =
+            Self { source: link(&format!("/calls/{}/file", call.id), &[("path", path)]), ..Self::default() };
+        let bytes = match start_of(supervisor, caller, &call.id, path).await {
+            Ok(bytes) => bytes,
+            Err(error) => return Self { notes: vec![format!("It cannot be shown: {error}.")], ..preview },
+        };
+        // A shell runs a script with NULs in it, unless one is in its first line.
+        let is_binary = bytes.split(|&byte| byte == b'\n').next().is_some_and(|line| line.contains(&0))
+            || bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() > bytes.len() / 8;
+        if is_binary {
+            preview.is_image = file.and_then(image_type).is_some();
+            preview.notes.extend((!preview.is_image).then(|| "It is not text.".into()));
+            return preview;
+        }
+        let is_flagged = file.map_or(!call.credentials.is_empty(), |file| file.has(FileMark::Credential));
+        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]);
+        preview.add_text(path, &text, is_flagged);
+        if bytes.len() > MAX_TEXT_BYTES {
+            preview.notes.push(format!("Only the first {} are shown.", Size(MAX_TEXT_BYTES as u64)));
+        } else if let Some(file) = file {
+            let approved = supervisor.approved_version(call, file).await;
+            approved.inspect(|old| preview.add_diff(&String::from_utf8_lossy(old), &text, is_flagged));
+        }
+        preview
+    }
+
+    fn add_text(&mut self, path: &str, text: &str, is_flagged: bool) {
+        if text.contains("\r\n") {
+            self.notes.push("Lines end in CRLF.".into());
+        }
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let numbered = text.lines().zip(1..).take(MAX_LINES);
+        self.lines =
+            numbered.map(|(line, at)| Line { class: "", number: Some(at), text: mark(line, is_flagged) }).collect();
+        if text.lines().count() > MAX_LINES {
+            self.notes.push(format!("Only the first {MAX_LINES} lines are shown."));
+        }
+        if self.lines.iter().any(|line| line.text.hides_something()) {
+            self.notes.push("It holds hidden characters, shown here as escapes.".into());
+        }
+        let delimiter = match path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).as_deref() {
+            Some("csv") => b',',
+            Some("tsv") => b'\t',
+            _ => return,
+        };
+        let mut reader = csv::ReaderBuilder::new();
+        let rows = reader.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
+        let rows: Vec<_> = rows.into_records().flatten().take(MAX_ROWS + 1).collect();
+        if rows.len() > MAX_ROWS || rows.iter().any(|row| row.len() > MAX_COLUMNS) {
+            self.notes.push(format!("The table has only the first {MAX_ROWS} rows and {MAX_COLUMNS} columns."));
+        }
+        let cells = |row: &csv::StringRecord| row.iter().take(MAX_COLUMNS).map(|cell| mark(cell, is_flagged)).collect();
+        self.table = rows.iter().take(MAX_ROWS).map(cells).collect();
+    }
+
+    fn add_diff(&mut self, old: &str, new: &str, is_flagged: bool) {
+        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(old, new);
+        for group in diff.grouped_ops(3) {
+            self.diff.extend((!self.diff.is_empty()).then(|| Line { class: "gap", number: None, text: "⋯".shown() }));
+            self.diff.extend(group.iter().flat_map(|op| diff.iter_changes(op)).map(|change| {
+                let class = match change.tag() {
+                    ChangeTag::Equal => "",
+                    ChangeTag::Delete => "removed",
+                    ChangeTag::Insert => "added",
+                };
+                let text = mark(change.value().lines().next().unwrap_or_default(), is_flagged);
+                Line { class, number: change.new_index().map(|at| at + 1), text }
+            }));
+        }
+        if self.diff.len() > MAX_LINES {
+            self.diff.truncate(MAX_LINES);
+            self.notes.push(format!("Only the first {MAX_LINES} lines of the changes are shown."));
+        }
+    }
+}
+
+/// One byte more than can be shown, if there are that many.
+async fn start_of(supervisor: &Arc<Supervisor>, caller: &Caller, id: &Id, path: &str) -> Result<Vec<u8>> {
+    let path = (!path.is_empty()).then(|| path.parse()).transpose()?;
+    let (mut content, mut bytes) = (pin!(supervisor.read_review_file(caller, id, path).await?), Vec::new());
+    while bytes.len() <= MAX_TEXT_BYTES
+        && let Some(data) = content.try_next().await?
+    {
+        bytes.extend(data);
+    }
+    bytes.truncate(MAX_TEXT_BYTES + 1);
+    Ok(bytes)
+}
+
+fn mark(line: &str, is_flagged: bool) -> Text {
+    let mut text = Text::default();
+    let mut rest = line;
+    while let Some(at) = rest.find(MASK).filter(|_| is_flagged) {
+        let after = rest[at..].trim_start_matches('*');
+        text.push("", &rest[..at]);
+        text.push("credential", &rest[at..rest.len() - after.len()]);
+        rest = after;
+    }
+    text.push("", rest);
+    text
+}

@@ -1,0 +1,169 @@
+//! Who is at the browser: signing in and out, and telling their forms from forged ones.
+
+use std::{sync::Arc, time::Duration};
+
+use askama::Template;
+use axum::{
+    Extension, Form,
+    extract::{FromRequest, Query, Request, State},
+    http::StatusCode,
+    middleware::Next,
+    response::{IntoResponse, Redirect, Response},
+};
+use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
+use futures::{Stream, StreamExt};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    Shared,
+    page::{Answer, Failed, alone, link},
+};
+use crate::{
+    model::{Digest, Error, Reason, Result},
+    supervisor::{Caller, Supervisor},
+};
+
+const FORM_TIMEOUT: Duration = Duration::from_secs(10);
+/// How soon a page that streams notices that its reader has signed out.
+const RECHECK: Duration = Duration::from_secs(15);
+
+/// Someone who has signed in.
+#[derive(Clone)]
+pub struct Viewer {
+    pub caller: Caller,
+    /// What each of their forms carries.
+    pub csrf: Digest,
+    secret: String,
+}
+
+pub type Viewing = Extension<Viewer>;
+
+/// A form from one of the viewer's own pages.
+pub struct Posted<T>(pub T);
+
+#[derive(Deserialize)]
+struct Signed<T> {
+    csrf: Digest,
+    #[serde(flatten)]
+    fields: T,
+}
+
+#[derive(Deserialize)]
+pub struct Nothing {}
+
+#[derive(Default, Deserialize, Template)]
+#[serde(default)]
+#[template(path = "sign_in.html")]
+pub struct SignIn {
+    /// From a link.
+    code: String,
+    token: String,
+    /// The page that was asked for.
+    next: String,
+    #[serde(skip)]
+    problem: String,
+}
+
+pub async fn identify(State(supervisor): Shared, jar: CookieJar, mut request: Request, next: Next) -> Response {
+    let secret = jar.get(cookie(&supervisor, String::new()).name()).map_or("", Cookie::value);
+    match supervisor.signed_in(secret).await {
+        Ok(caller) => {
+            let viewer = Viewer { caller, csrf: Digest::of_value(&("csrf", secret)), secret: secret.into() };
+            request.extensions_mut().insert(viewer);
+            next.run(request).await
+        }
+        Err(error) if error.reason == Reason::Unauthenticated => {
+            let wanted = request.uri().path_and_query().filter(|_| request.method().is_safe());
+            Redirect::to(&link("/sign-in", &[("next", wanted.map_or("", |it| it.as_str()))])).into_response()
+        }
+        Err(error) => Failed(error).into_response(),
+    }
+}
+
+/// Opening a link uses nothing up, since chat programs open the links that they carry.
+pub async fn page(Query(form): Query<SignIn>) -> Answer {
+    alone("Sign in", &form)
+}
+
+pub async fn enter(State(supervisor): Shared, jar: CookieJar, request: Request) -> Answer {
+    let form: SignIn = read_form(request).await?;
+    let entered = match form.code.as_str() {
+        "" => supervisor.sign_in_with_token(form.token.trim()).await,
+        code => supervisor.sign_in_with_link(code).await,
+    };
+    let is_ours = form.next.starts_with('/')
+        && !form.next.starts_with("//")
+        && form.next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    match entered {
+        Ok(secret) => {
+            let next = Redirect::to(if is_ours { &form.next } else { "/" });
+            Ok((jar.add(cookie(&supervisor, secret)), next).into_response())
+        }
+        Err(error) => {
+            let again = SignIn { next: form.next, problem: error.message, ..SignIn::default() };
+            Ok((StatusCode::UNAUTHORIZED, alone("Sign in", &again)?).into_response())
+        }
+    }
+}
+
+pub async fn leave(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    jar: CookieJar,
+    _: Posted<Nothing>,
+) -> Answer {
+    supervisor.sign_out(&viewer.secret).await?;
+    Ok((jar.remove(cookie(&supervisor, String::new())), Redirect::to("/sign-in")).into_response())
+}
+
+/// `Lax`, so that the link in a notification opens the review.
+fn cookie(supervisor: &Supervisor, secret: String) -> Cookie<'static> {
+    let is_secure = supervisor.console_url().is_some_and(|url| url.scheme() == "https");
+    let name = if is_secure { "__Host-sandboxd" } else { "sandboxd" };
+    Cookie::build((name, secret)).path("/").http_only(true).same_site(SameSite::Lax).secure(is_secure).build()
+}
+
+impl Viewer {
+    /// The caller, if its role has the RPC that does the same.
+    pub fn to(&self, rpc: &str) -> Result<&Caller> {
+        self.caller.check_role(rpc).map(|()| &self.caller)
+    }
+
+    pub fn may(&self, rpc: &str) -> bool {
+        self.to(rpc).is_ok()
+    }
+
+    /// The items, until the viewer's sign-in or token ends.
+    pub fn while_signed_in<S: Stream>(
+        &self,
+        supervisor: &Arc<Supervisor>,
+        items: S,
+    ) -> impl Stream<Item = S::Item> + use<S> {
+        let (supervisor, secret) = (supervisor.clone(), self.secret.clone());
+        let mut revocations = supervisor.watch_revocations();
+        items.take_until(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
+            while supervisor.signed_in(&secret).await.is_ok() {
+                let _ = tokio::time::timeout(RECHECK, revocations.changed()).await;
+            }
+        })))
+    }
+}
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Posted<T> {
+    type Rejection = Failed;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Failed> {
+        // Digests of them, so that the time which a comparison takes tells nothing.
+        let expected = request.extensions().get::<Viewer>().map(|viewer| Digest::of_value(&viewer.csrf));
+        match read_form(request).await? {
+            Signed { csrf, fields } if Some(Digest::of_value(&csrf)) == expected => Ok(Self(fields)),
+            _ => Err(Reason::PermissionDenied.because("the form is from another sign-in; reload its page").into()),
+        }
+    }
+}
+
+async fn read_form<T: DeserializeOwned>(request: Request) -> Result<T> {
+    let read = tokio::time::timeout(FORM_TIMEOUT, Form::from_request(request, &())).await;
+    let Form(form) = read.map_err(|_| Error::invalid("the form was never finished"))?.map_err(Error::invalid)?;
+    Ok(form)
+}

@@ -1,0 +1,39 @@
+//! What the network refused, by destination.
+
+use sqlx::{AnyConnection, FromRow, query};
+
+use super::{
+    Store,
+    query::{Sql, text},
+};
+use crate::model::*;
+
+impl Store {
+    /// The most often denied first.
+    pub async fn denied_hosts(&self, org: &Option<Name>, since: Timestamp, limit: usize) -> Result<Vec<DeniedHost>> {
+        let columns =
+            "SELECT host, port, reason, CAST(SUM(attempts) AS BIGINT), COUNT(*), MAX(call_id), MAX(at) FROM denials";
+        let sql = Sql::new(columns).bind(" WHERE at >= ", since.0).filter(" AND org = ", text(org));
+        let sql = sql.bind(" GROUP BY host, port, reason ORDER BY 4 DESC, 1 LIMIT ", limit as i64);
+        let summed = |row| {
+            let (host, port, reason, attempts, calls, last_call, at) = FromRow::from_row(row)?;
+            Ok(DeniedHost { host, port, reason, attempts, calls, last_call, last_at: Timestamp(at) })
+        };
+        sql.build().fetch_all(&self.readers).await?.iter().map(summed).collect()
+    }
+}
+
+pub(super) async fn insert(connection: &mut AnyConnection, call: &ToolCall, denial: &Denial) -> Result<()> {
+    query("INSERT INTO denials VALUES ($1, $2, $3, $4, $5, $6, $7)")
+        .bind(&*call.id)
+        // PostgreSQL's text holds no NUL.
+        .bind(denial.host.replace('\0', "\\0"))
+        .bind(i64::from(denial.port))
+        .bind(denial.reason.to_string())
+        .bind(i64::from(denial.count))
+        .bind(&*call.key.org)
+        .bind(Timestamp::now().0)
+        .execute(connection)
+        .await?;
+    Ok(())
+}
