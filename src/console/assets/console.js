@@ -16,19 +16,22 @@ function spell(seconds) {
 function tellTimes() {
   for (const time of document.querySelectorAll("time")) {
     const ahead = Math.round((Date.parse(time.dateTime) - Date.now() - skew) / 1000);
+    let text = ahead > -5 ? "just now" : `${spell(-ahead)} ago`;
     if (time.dataset.as === "left") {
-      time.textContent = ahead > 0 ? `${spell(ahead)} left` : "expired";
+      text = ahead > 0 ? `${spell(ahead)} left` : "expired";
       time.classList.toggle("urgent", ahead < 120);
-    } else {
-      time.textContent = ahead > -5 ? "just now" : `${spell(-ahead)} ago`;
     }
+    if (time.textContent !== text) time.textContent = text;
   }
 }
 
 /** @param {string} path */
 async function load(path) {
   const response = await fetch(path);
-  if (response.redirected) location.reload();
+  if (response.redirected) {
+    location.reload();
+    throw new Error("You are signed out.");
+  }
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) throw new Error(page.querySelector("[role=alert]")?.textContent ?? response.statusText);
   return page;
@@ -57,7 +60,10 @@ function inTurn(work) {
   return () => {
     if (waiting) return;
     waiting = true;
-    last = last.then(() => ((waiting = false), work())).catch(() => {});
+    last = last.then(() => {
+      waiting = false;
+      return work().catch(console.warn);
+    });
   };
 }
 
@@ -82,7 +88,7 @@ function followInbox(inbox) {
 }
 
 /**
- * A review is never rewritten under its reader: it says that it is out of date, and still quotes the digest that it showed.
+ * A review is never rewritten under its reader: it says that it is out of date, and its buttons stop working.
  * @param {string} message
  */
 function markStale(message) {
@@ -90,6 +96,9 @@ function markStale(message) {
   if (!notice?.firstElementChild) return;
   notice.firstElementChild.textContent = message;
   notice.hidden = false;
+  for (const button of document.querySelectorAll(".decide button")) button.setAttribute("disabled", "");
+  // The key that led to approving now leads to the new review.
+  notice.querySelector("a")?.setAttribute("data-key", "a");
 }
 
 /** @param {{ stream: string, spans: [string, string][], cut: boolean }} chunk */
@@ -116,22 +125,35 @@ function followCall(call) {
   });
   /** @type {EventSource | undefined} */
   let events;
-  let isOver = false;
+  let [isOver, isDeciding] = [false, false];
   function connect() {
     events?.close();
     if (document.hidden || isOver) return;
     events = new EventSource(`${path}/events`);
     events.onopen = () => byId("output")?.replaceChildren();
+    events.onerror = refresh;
     events.addEventListener("output", (event) => addOutput(JSON.parse(event.data)));
     events.addEventListener("call", (event) => {
       const { state, digest } = JSON.parse(event.data);
       isOver = state === "finished";
       if (isOver) events?.close();
+      if (isDeciding) return;
       if (state === "pending" && digest !== call.dataset.digest) markStale("The review has changed.");
-      else if (call.dataset.state === "pending" && state !== "pending") markStale("This call no longer waits for a decision.");
+      else if (call.dataset.state === "pending" && state !== "pending")
+        markStale("This call no longer waits for a decision.");
       if (call.dataset.state !== "finished" && state !== "pending") refresh();
     });
   }
+  // A second click would be told that the first had already decided.
+  call.addEventListener("submit", (event) => {
+    if (isDeciding) event.preventDefault();
+    isDeciding = true;
+    setTimeout(() => {
+      isDeciding = false;
+    }, 5000);
+  });
+  // A decision that decided nothing leaves the address of its form.
+  if (location.pathname !== path) history.replaceState(null, "", path);
   document.addEventListener("visibilitychange", connect);
   connect();
 }
@@ -157,9 +179,11 @@ function onKey(event) {
   if (event.key === "Escape") active.blur();
   if (event.ctrlKey || event.metaKey || event.altKey || active.matches("input, select")) return;
   const rows = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("[data-row]")]);
-  const step = { j: 1, k: -1 }[event.key];
+  const step = Number(event.key === "j") - Number(event.key === "k");
   const key = CSS.escape(event.key);
-  const target = step ? rows[Math.max(0, rows.indexOf(active) + step)] : document.querySelector(`[data-key="${key}"], [data-go="${key}"]`);
+  const target = step
+    ? rows[Math.max(0, rows.indexOf(active) + step)]
+    : document.querySelector(`[data-key="${key}"], [data-go="${key}"]`);
   if (!(target instanceof HTMLElement)) return;
   event.preventDefault();
   if (target.dataset.go) target.click();
