@@ -5,7 +5,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import Browser
 
+from console import chromium
 from harness import ENABLED, Daemon
 from sandboxd import Client, Session
 
@@ -77,3 +79,10 @@ def _no_inherited_daemon(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> Non
 @pytest.fixture(scope="session")
 def anyio_backend() -> str:
     return "asyncio"
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    """For no longer than a module, since Playwright holds this thread's event loop meanwhile."""
+    with chromium() as browser:
+        yield browser
