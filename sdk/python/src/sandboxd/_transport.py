@@ -68,6 +68,7 @@ class Asyncio:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._cleanups: set[asyncio.Task[None]] = set()
+        self._calls: set[grpc.aio.Call] = set()
 
     @cached_property
     def _channel(self) -> grpc.aio.Channel:
@@ -82,6 +83,7 @@ class Asyncio:
     ) -> AsyncGenerator[bytes, None]:
         rpc: Any = self._channel.unary_stream if isinstance(request, bytes) else self._channel.stream_stream
         responses = rpc(method)(request if isinstance(request, bytes) else self._in_threads(request), metadata=metadata)
+        self._calls.add(responses)
         try:
             async for response in responses:
                 yield response
@@ -91,6 +93,7 @@ class Asyncio:
             # gRPC reports the closing of its channel as if the task had been cancelled.
             raise grpc.aio.AioRpcError(grpc.StatusCode.CANCELLED, grpc.aio.Metadata(), grpc.aio.Metadata()) from None
         finally:
+            self._calls.discard(responses)
             responses.cancel()
 
     async def _in_threads(self, messages: Iterator[bytes]) -> AsyncGenerator[bytes, None]:
@@ -111,4 +114,7 @@ class Asyncio:
 
     async def close(self) -> None:
         await asyncio.gather(*self._cleanups)
+        # Older versions of grpcio leave streams running when their channel closes.
+        for call in list(self._calls):
+            call.cancel()
         await self._channel.close()
