@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import signal
+import ssl
 import subprocess
 import threading
 from dataclasses import dataclass
@@ -53,8 +54,13 @@ class Receiver(ThreadingHTTPServer):
         self.deliveries, self.closing = [], threading.Event()
         #: Gives the status for a path, or None to give no answer.
         self.answer = lambda path: 204
+        self.tls = None
         self.secret_file = directory / "secret"
         self.secret_file.write_text(self.secret + "\n")
+
+    def get_request(self):
+        connection, address = super().get_request()
+        return self.tls.wrap_socket(connection, server_side=True) if self.tls else connection, address
 
     def config(self, name="hook", more=""):
         return f'[webhooks.{name}]\nurl = "{self.url}/{name}"\nsecret_file = "{self.secret_file}"\n{more}\n'
@@ -205,6 +211,22 @@ def test_the_environments_proxy_is_used(start_daemon, receiver, monkeypatch):
     daemon.cli("run -c chat -- true")
     until("both have come", lambda: len(receiver.deliveries) == 2)
     assert {it.path for it in receiver.deliveries} == {f"{target}/far", "/hook"}
+
+
+def test_a_receivers_certificate_is_verified(start_daemon, receiver, tmp_path):
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test"
+    extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    subprocess.run([*make.split(), *extensions], cwd=tmp_path, check=True)
+    receiver.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    receiver.tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    config = ENABLED + receiver.config().replace("http:", "https:")
+    daemon = start_daemon(config)
+    daemon.cli("run -c chat -- true")
+    until("an attempt has failed", lambda: "a webhook failed" in daemon.log())
+    assert not receiver.deliveries and "/hook" not in daemon.log()
+    (daemon.directory / "config.toml").write_text(f'{config}[network]\nca_file = "{tmp_path}/cert"')
+    daemon.cli("config reload")
+    receiver.taken(1)
 
 
 @pytest.mark.parametrize(
