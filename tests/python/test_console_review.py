@@ -250,8 +250,7 @@ def test_a_diff_is_against_the_version_that_was_last_approved(org, session, page
     review(page, session.run, "sh job.sh")
     expect(page.locator(".diff .removed span")).to_have_text(["echo approved"])
     expect(page.locator(".diff .added span")).to_have_text(["echo latest"])
-    page.get_by_text("The whole file").click()
-    expect(page.locator(".preview > details .listing span")).to_have_text(["echo same", "echo latest"])
+    expect(page.locator(".preview > .listing span")).to_have_text(["echo same", "echo latest"])
 
 
 def test_tables_and_images_have_previews(session, page):
