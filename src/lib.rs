@@ -4,10 +4,13 @@
 
 mod api;
 mod cli;
+mod client;
 mod config;
+mod connections;
 mod console;
 mod egress;
 mod images;
+mod mcp;
 mod model;
 mod policy;
 mod sandbox;

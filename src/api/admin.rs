@@ -3,7 +3,7 @@
 use async_stream::try_stream;
 use tonic::{Request, Streaming};
 
-use super::{Api, Reply, auth::enter, decode, encode, reply, sandbox::next};
+use super::{Api, Reply, auth::enter, decode, encode, encode_tools, reply, sandbox::next};
 use crate::{
     model::{self, Error, Program, Reason},
     proto::*,
@@ -113,6 +113,36 @@ impl admin_server::Admin for Api {
             return Err(Reason::PermissionDenied.because("this token is not for that agent").into());
         }
         reply(self.0.explain(inquiry)?)
+    }
+
+    async fn list_connections(&self, request: Request<ListConnectionsRequest>) -> Reply<ListConnectionsResponse> {
+        let (caller, ListConnectionsRequest { org, name }) = enter(request)?;
+        let views = self.0.list_connections(caller.org(decode::optional(&org)?)?, decode::optional(&name)?).await?;
+        let connections = views.into_iter().map(|view| encode_tools::connection(view, !name.is_empty())).collect();
+        reply(ListConnectionsResponse { connections })
+    }
+
+    async fn accept_tool(&self, request: Request<AcceptToolRequest>) -> Reply<Tool> {
+        let (caller, AcceptToolRequest { org, function, digest, effect }) = enter(request)?;
+        let org = caller.org(decode::optional(&org)?)?;
+        reply(self.0.accept_tool(caller, org, function.parse()?, digest.parse()?, effect.parse()?).await?)
+    }
+
+    async fn test_tool(&self, request: Request<TestToolRequest>) -> Reply<TestToolResponse> {
+        let (caller, TestToolRequest { org, function, arguments_json }) = enter(request)?;
+        let org = caller.org(decode::optional(&org)?)?;
+        let asked = model::ToolRequest::new(function.parse()?, &arguments_json)?;
+        reply(TestToolResponse { result_json: self.0.test_tool(caller, org, asked).await? })
+    }
+
+    async fn get_identity(&self, request: Request<GetIdentityRequest>) -> Reply<Identity> {
+        let (caller, _) = enter(request)?;
+        reply(Identity {
+            role: caller.role().map_or(0, Into::into),
+            org: encode::text(caller.own_org()),
+            agents: caller.agents().iter().map(ToString::to_string).collect(),
+            principal: caller.principal,
+        })
     }
 
     async fn list_audit_entries(&self, request: Request<ListAuditEntriesRequest>) -> Reply<ListAuditEntriesResponse> {

@@ -183,6 +183,9 @@ pub fn call_from(call: &ToolCall, first: usize) -> proto::ToolCall {
             .map(|Credential { kind, place }| proto::Credential { kind, place })
             .collect(),
         published: all(&call.published),
+        arguments_json: if let Request::CallTool(it) = &call.request { it.arguments.clone() } else { String::new() },
+        tool_description: text(call.tool.as_ref().map(|tool| &tool.description)),
+        tool_digest: text(call.tool.as_ref().map(|tool| tool.digest)),
         arguments: call.request.arguments().into_iter().map(|(name, value)| (name.into(), value)).collect(),
     }
 }

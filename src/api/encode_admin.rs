@@ -4,7 +4,7 @@ use super::encode::{text, time};
 use crate::{
     model::*,
     proto,
-    supervisor::{Explanation, ImageView, Ruling},
+    supervisor::{Explanation, ImageView},
 };
 
 impl From<ImageView> for proto::Image {
@@ -60,17 +60,9 @@ impl From<&Agent> for proto::Agent {
 
 impl From<Explanation> for proto::Explanation {
     fn from(Explanation { rulings, profile, command_limits }: Explanation) -> Self {
-        let ruling = |Ruling { subject, effect, verdict, line }| proto::Ruling {
-            subject,
-            effect: text(effect),
-            mode: verdict.mode.into(),
-            rule: verdict.rule(),
-            line: line.unwrap_or(0) as u32,
-            detail: verdict.detail,
-        };
         let [commands_per_user, commands_per_org, _] = command_limits.map(|limit| limit.try_into().unwrap_or(u32::MAX));
         Self {
-            rulings: rulings.into_iter().map(ruling).collect(),
+            rulings: rulings.into_iter().map(Into::into).collect(),
             profile: Some((&profile).into()),
             commands_per_user,
             commands_per_org,

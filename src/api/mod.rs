@@ -5,6 +5,7 @@ mod auth;
 mod decode;
 mod encode;
 mod encode_admin;
+mod encode_tools;
 mod metrics;
 mod sandbox;
 mod status;

@@ -186,6 +186,19 @@ impl sandbox_server::Sandbox for Api {
         download(self.0.read_artifact(target, request.id.parse()?).await?)
     }
 
+    async fn list_functions(&self, request: Request<ListFunctionsRequest>) -> Reply<ListFunctionsResponse> {
+        let (caller, request) = enter(request)?;
+        reply(self.0.list_functions(&caller, &decode::key(&caller, &request.org, &request.conversation)?).await?)
+    }
+
+    async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
+        let (caller, request) = enter(request)?;
+        let target = decode::target(caller, request.session, &request.request_id)?;
+        let asked = model::ToolRequest::new(request.function.parse()?, &request.arguments_json)?;
+        let (call, result) = self.0.call_tool(target, asked).await?;
+        reply(CallToolResponse { call: Some((&*call).into()), result_json: result.unwrap_or_default() })
+    }
+
     async fn reset_workspace(&self, request: Request<ResetWorkspaceRequest>) -> Reply<ResetWorkspaceResponse> {
         let (caller, request) = enter(request)?;
         let (call, session) =

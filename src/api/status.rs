@@ -42,9 +42,8 @@ fn code(reason: Reason) -> Code {
             Code::PermissionDenied
         }
         SessionMismatch | SessionRetired | ConversationDeleted | WorkspaceReset | AlreadyDecided | IsADirectory
-        | NotADirectory | NotARegularFile | ApprovalExpired | ImageNotApproved | CommandEnded | PortClosed => {
-            Code::FailedPrecondition
-        }
+        | NotADirectory | NotARegularFile | ApprovalExpired | ImageNotApproved | CommandEnded | PortClosed
+        | ToolFailed => Code::FailedPrecondition,
         ReviewChanged | FileChanged | Interrupted | Cancelled | PartialPublish => Code::Aborted,
         ConcurrencyLimit | TransferLimit | DiskLimit => Code::ResourceExhausted,
         ProviderError | Draining => Code::Unavailable,

@@ -1,20 +1,11 @@
-//! The connection to a daemon.
+//! What the commands share in talking to a daemon: whose session, waiting for a call, and pages.
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::{
-    Global,
-    failure::Failure,
-    link::{self, Link},
-    print,
-};
-use crate::proto::{
-    admin_client::AdminClient, call_event::Event, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient, *,
-};
-
-#[derive(Clone)]
-pub struct Client(pub Link);
+use super::{Global, failure::Failure, link, print};
+pub use crate::client::{Client, new_request_id};
+use crate::proto::{call_event::Event, *};
 
 /// Which conversation, and for whom.
 #[derive(Args)]
@@ -45,6 +36,20 @@ pub struct Org {
     org: Option<String>,
 }
 
+impl Conversation {
+    pub fn opening(&self) -> OpenSessionRequest {
+        OpenSessionRequest {
+            org: self.org.clone().unwrap_or_default(),
+            conversation: self.conversation.clone().unwrap_or_else(|| "standalone".into()),
+            user: self.user.clone(),
+            agent: self.agent.clone(),
+            profile: self.profile.clone().unwrap_or_default(),
+            scope: self.scope.clone().unwrap_or_default(),
+            agent_report: None,
+        }
+    }
+}
+
 impl Org {
     pub fn name(&self) -> String {
         self.org.clone().unwrap_or_default()
@@ -60,19 +65,7 @@ pub struct Workspace {
 
 impl Client {
     pub async fn connect(global: &Global) -> Result<Self> {
-        Ok(Self(link::open(global, link::token("SANDBOXD_TOKEN")).await?))
-    }
-
-    pub fn sandbox(&self) -> SandboxClient<Link> {
-        SandboxClient::new(self.0.clone())
-    }
-
-    pub fn calls(&self) -> ToolCallsClient<Link> {
-        ToolCallsClient::new(self.0.clone())
-    }
-
-    pub fn admin(&self) -> AdminClient<Link> {
-        AdminClient::new(self.0.clone())
+        link::open(global, link::token("SANDBOXD_TOKEN")).await
     }
 
     pub async fn open(&self, whose: &Conversation) -> Result<Workspace> {
@@ -80,16 +73,7 @@ impl Client {
     }
 
     pub async fn open_session(&self, whose: &Conversation) -> Result<Session> {
-        let request = OpenSessionRequest {
-            org: whose.org.clone().unwrap_or_default(),
-            conversation: whose.conversation.clone().unwrap_or_else(|| "standalone".into()),
-            user: whose.user.clone(),
-            agent: whose.agent.clone(),
-            profile: whose.profile.clone().unwrap_or_default(),
-            scope: whose.scope.clone().unwrap_or_default(),
-            agent_report: None,
-        };
-        Ok(self.sandbox().open_session(request).await?.into_inner())
+        Ok(self.sandbox().open_session(whose.opening()).await?.into_inner())
     }
 
     pub fn workspace(&self, Session { org, conversation, generation, .. }: Session) -> Workspace {
@@ -149,8 +133,4 @@ pub async fn pages<T>(limit: usize, mut page: impl AsyncFnMut(String) -> Result<
         items.truncate(limit);
     }
     Ok(items)
-}
-
-pub fn new_request_id() -> String {
-    uuid::Uuid::new_v4().to_string()
 }

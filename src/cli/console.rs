@@ -37,7 +37,7 @@ impl Console {
                 .admin()
                 .create_token(CreateTokenRequest { principal, role, org, agents: Vec::new(), ttl })
                 .await?;
-            client = Client(link::open(global, Some(made.into_inner().secret)).await?);
+            client = link::open(global, Some(made.into_inner().secret)).await?;
         }
         let link = client.admin().create_sign_in_link(CreateSignInLinkRequest {}).await?.into_inner();
         if !global.json {

@@ -23,7 +23,7 @@ use super::{Global, client::Client, link, listen::*};
 use crate::{
     api,
     config::{self, Config, Site},
-    console, sandbox,
+    console, mcp, sandbox,
     supervisor::Supervisor,
 };
 
@@ -51,6 +51,7 @@ struct Ports {
     grpc: Option<TcpListener>,
     metrics: Option<TcpListener>,
     console: Option<(TcpListener, Site)>,
+    mcp: Option<(TcpListener, Site)>,
     /// The certificate chain and its key, in PEM.
     identity: Option<[Vec<u8>; 2]>,
 }
@@ -84,7 +85,7 @@ pub async fn privately<T>(mut config: Config, work: impl AsyncFnOnce(&Client) ->
     let place = Place { state_dir: dir.path().into(), socket: socket.clone(), ..Place::default() };
     let daemon = Daemon::start(config, &place).await?;
     let global = Global { addr: Some(format!("unix:{}", socket.display())), ca: None, json: false };
-    let outcome = async { work(&Client(link::open(&global, None).await?)).await }.await;
+    let outcome = async { work(&link::open(&global, None).await?).await }.await;
     daemon.stop().await;
     outcome
 }
@@ -127,6 +128,12 @@ impl Daemon {
         let tls = ports.identity.as_ref().map(|[chain, key]| tls_for(chain, key)).transpose().context(BAD_TLS)?;
         if let Some(listener) = ports.metrics {
             self.serve_http(listener, || None, api::metrics_router(supervisor.clone()));
+        }
+        if let Some((listener, site)) = ports.mcp {
+            let ((dial, connections), tls) = (in_memory(), tls.clone());
+            let serving = grpc_server().add_routes(routes.clone()).serve_with_incoming_shutdown(connections, closed());
+            self.servers.spawn(async { Ok(serving.await?) });
+            self.serve_http(listener, move || tls.clone(), mcp::router(dial, site));
         }
         if let Some((listener, site)) = ports.console {
             self.serve_http(listener, move || tls.clone(), console::guarded(console::router(supervisor.clone()), site));
@@ -174,6 +181,9 @@ impl Ports {
             grpc: bind_tcp(server.listen, "grpc").await?.map(|(listener, _)| listener),
             metrics: bind_tcp(server.metrics, "metrics").await?.map(|(listener, _)| listener),
             console: console.map(|(listener, bound)| (listener, server.site(bound, &server.console_url))),
+            mcp: bind_tcp(server.mcp, "mcp")
+                .await?
+                .map(|(listener, bound)| (listener, server.site(bound, &server.mcp_url))),
             identity,
         })
     }

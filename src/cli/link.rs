@@ -3,32 +3,22 @@
 use std::{env, fs, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use tonic::{
-    Request, Status,
-    metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
-};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use url::{Host, Url};
 
-use super::{Global, failure::Failure, locations};
-
-pub type Link = InterceptedService<Channel, Bearer>;
-
-#[derive(Clone)]
-pub struct Bearer(Option<AsciiMetadataValue>);
+use super::{Global, locations};
+use crate::client::{Client, Failure};
 
 /// Tokens come from the environment alone, since other users can read a command line.
 pub fn token(variable: &str) -> Option<String> {
     env::var(variable).ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
-pub async fn open(global: &Global, token: Option<String>) -> Result<Link> {
-    let header = token.map(|token| format!("Bearer {token}").parse()).transpose().context("the token is not valid")?;
+pub async fn open(global: &Global, token: Option<String>) -> Result<Client> {
     let addr = global.addr.clone().unwrap_or_else(locations::default_addr);
     let connected = endpoint(&addr, global)?.connect_timeout(Duration::from_secs(10)).connect().await;
     let channel = connected.map_err(|error| Failure::no_daemon(&addr, anyhow::Error::from(error).root_cause()))?;
-    Ok(InterceptedService::new(channel, Bearer(header)))
+    Client::new(channel, token.as_deref())
 }
 
 fn endpoint(addr: &str, global: &Global) -> Result<Endpoint> {
@@ -53,14 +43,5 @@ fn endpoint(addr: &str, global: &Global) -> Result<Endpoint> {
             Ok(plain()?.tls_config(tls)?)
         }
         _ => bail!("the address {addr:?} must start with unix:, https:// or http://"),
-    }
-}
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
-        }
-        Ok(request)
     }
 }

@@ -23,12 +23,14 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::{
+    io::DuplexStream,
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
-    sync::Semaphore,
+    sync::{Semaphore, mpsc},
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
-use tonic::transport::server::TcpIncoming;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::{Channel, Endpoint, server::TcpIncoming};
 
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub const STREAMS_PER_CONNECTION: u32 = 1024;
@@ -70,6 +72,17 @@ pub fn patient<T>(connections: impl Stream<Item = std::io::Result<T>>) -> impl S
 
 pub fn connections(listener: TcpListener) -> impl Stream<Item = std::io::Result<TcpStream>> {
     patient(TcpIncoming::from(listener).with_nodelay(Some(true)))
+}
+
+/// Makes channels, and gives their other ends. They have no uid, so a caller on one always needs a token.
+pub fn in_memory() -> (impl Fn() -> Channel + Clone + Send + Sync, impl Stream<Item = std::io::Result<DuplexStream>>) {
+    let (sender, receiver) = mpsc::channel(64);
+    let connect = tower::service_fn(move |_| {
+        let (sender, (ours, theirs)) = (sender.clone(), tokio::io::duplex(256 << 10));
+        async move { sender.send(theirs).await.map(|()| TokioIo::new(ours)) }
+    });
+    let dial = move || Endpoint::from_static("http://sandboxd").connect_with_connector_lazy(connect.clone());
+    (dial, ReceiverStream::new(receiver).map(Ok))
 }
 
 /// From a certificate chain and its key, in PEM.

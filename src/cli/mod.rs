@@ -7,6 +7,7 @@ mod calls;
 mod client;
 mod command;
 mod config;
+mod connections;
 mod console;
 mod daemon;
 mod doctor;
@@ -18,10 +19,10 @@ mod files;
 mod forward;
 mod generate;
 mod images;
-mod json;
 mod link;
 mod listen;
 mod locations;
+mod mcp;
 mod print;
 mod report;
 mod review;
@@ -38,7 +39,7 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc};
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
-use crate::sandbox;
+use crate::{client::json, sandbox};
 
 /// Isolated Linux workspaces for AI agents, with approval decided on the server.
 #[derive(Parser)]
@@ -101,6 +102,11 @@ enum Command {
     /// List agents, and review those that have drifted
     #[command(subcommand)]
     Agents(agents::Agents),
+    /// Inspect and accept the tools of other MCP servers
+    #[command(subcommand)]
+    Connections(connections::Connections),
+    /// Serve a conversation's sandbox to an MCP client, on stdin and stdout
+    Mcp(mcp::Mcp),
     /// Ask what the policy would do
     #[command(subcommand)]
     Policy(explain::Policy),
@@ -165,6 +171,8 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
             Command::Files(files) => files.execute(&global).await,
             Command::Calls(calls) => calls.execute(&global).await,
             Command::Console(console) => console.execute(&global).await,
+            Command::Connections(connections) => connections.execute(&global).await,
+            Command::Mcp(mcp) => mcp.execute(&global).await,
             Command::Review(review) => review.execute(&global).await,
             Command::Sessions(sessions) => sessions.execute(&global).await,
             Command::Config(config) => config.execute(&global).await,

@@ -8,7 +8,7 @@ use super::{
     print::{columns, size, span, time},
 };
 use crate::{
-    model::{escape, shorten},
+    model::{escape, indented, shorten},
     proto::*,
 };
 
@@ -72,6 +72,10 @@ pub fn describe(call: &ToolCall) -> String {
     sheet.add("Path", &call.path);
     let arguments: std::collections::BTreeMap<_, _> = call.arguments.iter().collect();
     arguments.into_iter().for_each(|(name, value)| sheet.add("Argument", format!("{name} = {value}")));
+    if !call.arguments_json.is_empty() {
+        sheet.add("Tool", format!("(unverified) {}", call.tool_description));
+        sheet.add_lines("Arguments", &indented(&call.arguments_json));
+    }
     if let Some(command) = &call.command {
         let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
         add_command(&mut sheet, command, default_timeout);
@@ -162,6 +166,7 @@ pub fn status(call: &ToolCall) -> String {
 pub fn gist(call: &ToolCall) -> String {
     match &call.command {
         Some(command) => shorten(&command_line(command), 60).into_owned(),
+        None if !call.arguments_json.is_empty() => shorten(&call.arguments_json, 60).into_owned(),
         None if let Some(port) = call.arguments.get("port") => format!("port {port}"),
         None if call.path.is_empty() && call.file_count > 0 => format!("{} files", call.file_count),
         None => shorten(&call.path, 60).into_owned(),

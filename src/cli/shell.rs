@@ -87,7 +87,7 @@ impl Shell {
 
     async fn request(&self, client: &Client) -> Result<RunCommandRequest> {
         let session = client.open_session(&self.whose).await?;
-        let own_shell = [r#"exec "${SHELL:-sh}""#.to_owned()];
+        let own_shell = [r#"exec "${BASH:-sh}""#.to_owned()];
         let mut command = self.how.command(if self.command.is_empty() { &own_shell } else { &self.command })?;
         command.timeout = command.timeout.or(session.profile.as_ref().and_then(|it| it.limits?.max_command_timeout));
         (command.open_stdin, command.terminal) = (true, io::stdin().is_terminal().then(terminal_size));

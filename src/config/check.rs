@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Config, Profile, RootMode};
 use crate::{
-    model::{Digest, HOST_IMAGE, is_image_name},
+    model::{Digest, HOST_IMAGE, SANDBOX, is_image_name},
     policy::{CommandRules, Key, Org, key},
 };
 
@@ -23,6 +23,14 @@ impl Config {
         }
         check_rules(&self.commands, &[])?;
         self.server.check()?;
+        for (name, connection) in &self.connections {
+            connection.check(name, self)?;
+        }
+        if let Some((setting, _)) =
+            self.named_functions().into_iter().find(|(_, it)| !self.has_connection(it.connection()))
+        {
+            return Err((setting, "is of a connection that [connections] does not have".into()));
+        }
         for (name, webhook) in &self.webhooks {
             webhook.check(name, self)?;
         }
@@ -50,6 +58,10 @@ impl Config {
         require(is_span(a.expire_after), &["approvals", "expire_after"], "must be above zero and at most a year")
     }
 
+    fn has_connection(&self, name: &str) -> bool {
+        name == SANDBOX || self.connection(name).is_some()
+    }
+
     fn check_org(&self, name: &str, org: &Org) -> Checked {
         let require = |holds, rest: &[&str], problem: &str| require(holds, &[&["orgs", name], rest].concat(), problem);
         let c = &org.concurrency;
@@ -65,10 +77,15 @@ impl Config {
         let restricted = org.restrict.functions.iter().map(|(it, teams)| ("functions", it.to_string(), teams));
         let restricted = restricted
             .chain(org.restrict.profiles.iter().map(|(it, teams)| ("profiles", it.to_string(), teams)))
-            .chain(org.restrict.connections.values().map(|teams| ("connections", "sandbox".into(), teams)));
+            .chain(org.restrict.connections.iter().map(|(it, teams)| ("connections", it.to_string(), teams)));
         for (kind, thing, teams) in restricted {
             let are_known = teams.iter().all(|team| org.teams.contains_key(team));
             require(are_known, &["restrict", kind, &thing], "names a team that the organization does not have")?;
+        }
+        let are_known = org.connections.iter().flatten().all(|it| self.has_connection(it));
+        require(are_known, &["connections"], "must list \"sandbox\" or names from [connections]")?;
+        for connection in org.restrict.connections.keys() {
+            require(self.has_connection(connection), &["restrict", "connections", connection], "is not a connection")?;
         }
         for profile in org.restrict.profiles.keys() {
             require(self.profiles.contains_key(profile), &["restrict", "profiles", profile], "is not a profile")?;
@@ -135,7 +152,7 @@ impl Profile {
     }
 }
 
-fn is_span(span: Duration) -> bool {
+pub(super) fn is_span(span: Duration) -> bool {
     !span.is_zero() && span <= YEAR
 }
 

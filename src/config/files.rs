@@ -18,6 +18,9 @@ impl Config {
                 secret.value = read(&secret.file, key(&["profiles", profile, "secrets", name, "file"]))?;
             }
         }
+        for (name, connection) in &mut self.connections {
+            connection.read_files(name, &folder)?;
+        }
         for (name, webhook) in &mut self.webhooks {
             webhook.read_files(name, &folder)?;
         }

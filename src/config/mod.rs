@@ -1,6 +1,7 @@
 //! The configuration file, parsed into checked types.
 
 mod check;
+mod connection;
 mod files;
 mod server;
 mod source;
@@ -16,6 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub use connection::Connection;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 pub use server::{Server, Site};
@@ -23,7 +25,7 @@ pub use webhook::{Webhook, WebhookFormat};
 
 use crate::{
     model::{Function, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
-    policy::{Allowlist, CommandRules, Hidden, HostName, Mode, Org, Policy, Responses, Rule, Secret},
+    policy::{Allowlist, CommandRules, Hidden, HostName, Key, Mode, Org, Policy, Responses, Rule, Secret, key},
 };
 
 /// Every setting at its default, with a comment on each.
@@ -43,6 +45,7 @@ pub struct Config {
     pub credentials: Responses,
     pub orgs: BTreeMap<Name, Org>,
     pub server: Server,
+    pub connections: BTreeMap<Name, Connection>,
     pub webhooks: BTreeMap<Name, Webhook>,
     /// The file that this was read from.
     #[serde(skip)]
@@ -200,6 +203,27 @@ impl Config {
             own.sessions_per_org.unwrap_or(host.sessions_per_org),
             host.sessions_per_host,
         ]
+    }
+
+    /// Every function that a setting names, with that setting's key.
+    pub fn named_functions(&self) -> Vec<(Key, &Function)> {
+        let mut tables = vec![(key(&["functions"]), self.functions.keys().collect::<Vec<_>>())];
+        for (name, org) in &self.orgs {
+            tables.push((key(&["orgs", name, "overrides"]), org.overrides.keys().collect()));
+            tables.push((key(&["orgs", name, "restrict", "functions"]), org.restrict.functions.keys().collect()));
+            for (agent, assignment) in &org.agents {
+                let functions = assignment.functions.iter().flat_map(BTreeMap::keys).collect();
+                tables.push((key(&["orgs", name, "agents", agent, "functions"]), functions));
+            }
+        }
+        let entries = tables.into_iter().flat_map(|(table, functions)| {
+            functions.into_iter().map(move |function| ([table.clone(), vec![function.to_string()]].concat(), function))
+        });
+        entries.collect()
+    }
+
+    pub fn connection(&self, name: &str) -> Option<&Connection> {
+        self.connections.get(&name.parse::<Name>().ok()?)
     }
 
     pub fn line_of(&self, key: &[String]) -> Option<usize> {

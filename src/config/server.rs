@@ -18,6 +18,9 @@ pub struct Server {
     pub console: Option<SocketAddr>,
     /// Where people reach the console, if not at that address.
     pub console_url: Option<Url>,
+    pub mcp: Option<SocketAddr>,
+    /// Where clients reach the MCP server, without its path, if not at that address.
+    pub mcp_url: Option<Url>,
 }
 
 /// The names by which a browser may know one of the daemon's HTTP servers.
@@ -33,13 +36,14 @@ impl Server {
         let has_tls = self.tls_cert.is_some();
         require(!has_tls || self.tls_key.is_some(), "tls_cert", "needs tls_key")?;
         require(has_tls || self.tls_key.is_none(), "tls_key", "needs tls_cert")?;
-        let doors = [("listen", self.listen), ("console", self.console)];
-        require(!has_tls || doors.iter().any(|(_, at)| at.is_some()), "tls_cert", "needs listen or console")?;
+        let doors = [("listen", self.listen), ("console", self.console), ("mcp", self.mcp)];
+        require(!has_tls || doors.iter().any(|(_, at)| at.is_some()), "tls_cert", "needs listen, console or mcp")?;
+        require(self.mcp.is_some() || self.mcp_url.is_none(), "mcp_url", "needs mcp")?;
         for (name, address) in doors {
             let is_exposed = address.is_some_and(|address| !address.ip().is_loopback());
             require(has_tls || !is_exposed, name, "needs tls_cert and tls_key, unless it is on loopback")?;
         }
-        for (name, address, url) in [("console", self.console, &self.console_url)] {
+        for (name, address, url) in [("console", self.console, &self.console_url), ("mcp", self.mcp, &self.mcp_url)] {
             let is_nameless = address.is_some_and(|address| address.ip().is_unspecified()) && url.is_none();
             require(!is_nameless, name, &format!("needs {name}_url, to know its own name"))?;
             let is_origin = |url: &Url| is_web(url) && url.as_str() == url.origin().ascii_serialization() + "/";

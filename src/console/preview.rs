@@ -137,11 +137,16 @@ impl Preview {
     }
 
     fn add_text(&mut self, path: &str, text: &str, is_flagged: bool) {
-        if text.contains("\r\n") {
-            self.notes.push("Lines end in CRLF.".into());
-        }
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let numbered = text.lines().zip(1..).take(MAX_LINES);
+        let delimiter = match path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).as_deref() {
+            Some("csv") => Some(b','),
+            Some("tsv") => Some(b'\t'),
+            _ => None,
+        };
+        // To a shell a BOM or a CR is part of the line, so one is left out only where it can mislead nobody.
+        let text = text.strip_prefix('\u{feff}').filter(|_| delimiter.is_some()).unwrap_or(text);
+        let line_end = line_end(text);
+        self.notes.extend((line_end != "\n").then(|| "Lines end in CRLF.".into()));
+        let numbered = text.split_terminator(line_end).zip(1..).take(MAX_LINES);
         self.lines =
             numbered.map(|(line, at)| Line { class: "", number: Some(at), text: mark(line, is_flagged) }).collect();
         if text.lines().count() > MAX_LINES {
@@ -150,11 +155,7 @@ impl Preview {
         if self.lines.iter().any(|line| line.text.hides_something()) {
             self.notes.push("It holds hidden characters, shown here as escapes.".into());
         }
-        let delimiter = match path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).as_deref() {
-            Some("csv") => b',',
-            Some("tsv") => b'\t',
-            _ => return,
-        };
+        let Some(delimiter) = delimiter else { return };
         let mut reader = csv::ReaderBuilder::new();
         let rows = reader.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
         let rows: Vec<_> = rows.into_records().flatten().take(MAX_ROWS + 1).collect();
@@ -166,6 +167,7 @@ impl Preview {
     }
 
     fn add_diff(&mut self, old: &str, new: &str, is_flagged: bool) {
+        let end = if line_end(old) == line_end(new) { line_end(new) } else { "\n" };
         let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(old, new);
         for group in diff.grouped_ops(3) {
             self.diff.extend((!self.diff.is_empty()).then(|| Line { class: "gap", number: None, text: "⋯".shown() }));
@@ -175,7 +177,7 @@ impl Preview {
                     ChangeTag::Delete => "removed",
                     ChangeTag::Insert => "added",
                 };
-                let text = mark(change.value().lines().next().unwrap_or_default(), is_flagged);
+                let text = mark(change.value().trim_end_matches(end), is_flagged);
                 Line { class, number: change.new_index().map(|at| at + 1), text }
             }));
         }
@@ -197,6 +199,12 @@ async fn start_of(supervisor: &Arc<Supervisor>, caller: &Caller, id: &Id, path: 
     }
     bytes.truncate(MAX_TEXT_BYTES + 1);
     Ok(bytes)
+}
+
+/// CRLF only if every line has it, and none after a backslash.
+fn line_end(text: &str) -> &'static str {
+    let (crlf, all) = (text.matches("\r\n").count(), text.matches('\n').count());
+    if crlf > 0 && crlf == all && !text.contains("\\\r") { "\r\n" } else { "\n" }
 }
 
 fn mark(line: &str, is_flagged: bool) -> Text {

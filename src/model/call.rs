@@ -34,6 +34,7 @@ pub struct ToolCall {
     pub decision: Option<Decision>,
     pub result: Option<CommandResult>,
     pub published: Vec<Publication>,
+    pub tool: Option<ToolPin>,
     /// A page of `list_artifacts`, or the one that `read_artifact` read.
     pub artifacts: Vec<Artifact>,
     /// Where a listing continues.
@@ -45,24 +46,6 @@ pub struct ToolCall {
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
-}
-
-/// A function with its arguments.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    RunCommand(Command),
-    /// The files are the call's own.
-    StageFiles,
-    ReadFile(ReadRequest),
-    ListFiles(ListRequest),
-    ResetWorkspace,
-    PublishFiles(Vec<WorkspacePath>),
-    ListArtifacts(Page),
-    ReadArtifact(Id),
-    MoveFile(MoveRequest),
-    RemoveFile(RemoveRequest),
-    ForwardPort(ForwardRequest),
 }
 
 /// A credential that was recognized. It never holds the value.
@@ -161,6 +144,7 @@ impl ToolCall {
             Request::ForwardPort(it) => format!("port {}", it.port),
             Request::ReadArtifact(id) => id.to_string(),
             Request::ListArtifacts(_) => "the artifacts".into(),
+            Request::CallTool(it) => it.arguments.clone(),
             other => other.path().map_or("the workspace", |path| path).into(),
         };
         shorten(&whole, max).into_owned()
@@ -209,75 +193,6 @@ impl Review {
 impl Decision {
     pub fn new(approved: bool, principal: &str, reason: String) -> Self {
         Self { approved, principal: principal.to_owned(), reason, at: Timestamp::now() }
-    }
-}
-
-impl Request {
-    /// Whether bytes come with it that are kept outside its record.
-    pub fn has_input(&self) -> bool {
-        matches!(self, Self::StageFiles | Self::RunCommand(Command { stdin: Stdin::Bytes { .. }, .. }))
-    }
-
-    /// Whether it writes to a log that readers can follow.
-    pub fn has_output(&self) -> bool {
-        matches!(self, Self::RunCommand(_))
-    }
-
-    pub fn function(&self) -> Function {
-        match self {
-            Self::RunCommand(command) if command.is_interactive() => Function::RunInteractive,
-            Self::RunCommand(_) => Function::RunCommand,
-            Self::MoveFile(_) => Function::MoveFile,
-            Self::RemoveFile(_) => Function::RemoveFile,
-            Self::ForwardPort(_) => Function::ForwardPort,
-            Self::StageFiles => Function::StageFiles,
-            Self::ReadFile(_) => Function::ReadFile,
-            Self::ListFiles(_) => Function::ListFiles,
-            Self::ResetWorkspace => Function::ResetWorkspace,
-            Self::PublishFiles(_) => Function::PublishFiles,
-            Self::ListArtifacts(_) => Function::ListArtifacts,
-            Self::ReadArtifact(_) => Function::ReadArtifact,
-        }
-    }
-
-    pub fn command(&self) -> Option<&Command> {
-        match self {
-            Self::RunCommand(command) => Some(command),
-            _ => None,
-        }
-    }
-
-    pub fn path(&self) -> Option<&WorkspacePath> {
-        match self {
-            Self::ReadFile(ReadRequest { path, .. })
-            | Self::ListFiles(ListRequest { path, .. })
-            | Self::MoveFile(MoveRequest { path, .. })
-            | Self::RemoveFile(RemoveRequest { path, .. }) => Some(path),
-            _ => None,
-        }
-    }
-
-    /// What was asked besides a command or a path, as text.
-    pub fn arguments(&self) -> Vec<(&'static str, String)> {
-        match self {
-            Self::MoveFile(it) => {
-                vec![("destination", it.destination.to_string()), ("overwrite", it.overwrite.to_string())]
-            }
-            Self::RemoveFile(it) => vec![("recursive", it.recursive.to_string())],
-            Self::ForwardPort(it) => {
-                let duration = it.duration.map(|span| ("duration", humantime::format_duration(span).to_string()));
-                [("port", it.port.to_string())].into_iter().chain(duration).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    /// How long it asks to run for.
-    pub fn timeout(&self) -> Option<std::time::Duration> {
-        match self {
-            Self::ForwardPort(forward) => forward.duration,
-            other => other.command()?.timeout,
-        }
     }
 }
 

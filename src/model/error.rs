@@ -59,6 +59,7 @@ pub enum Reason {
     NotADirectory,
     NotARegularFile,
     PartialPublish,
+    ToolFailed,
     AuditBroken,
     Draining,
     ProviderError,
@@ -100,6 +101,7 @@ impl Reason {
                 "Take the credential out, and ask an operator to bind a secret to the host instead."
             }
             Self::PartialPublish => "Mend what each file's error names, then send it again as `retry` says.",
+            Self::ToolFailed => "Follow the tool's own message, and check what it had done before calling it again.",
             Self::AuditBroken => "Compare the database with an export or a backup.",
             Self::Draining => "Retry once the daemon is back in service.",
             Self::SessionNotFound => "Open the session first.",

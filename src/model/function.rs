@@ -1,13 +1,17 @@
 //! What an agent can do, and how much each thing matters.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 use super::{Error, Result};
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::EnumIter,
-)]
-#[serde(rename_all = "snake_case")]
+/// The connection that the built-in functions come from.
+pub const SANDBOX: &str = "sandbox";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+#[serde(try_from = "String", into = "String")]
 #[strum(serialize_all = "snake_case")]
 pub enum Function {
     ListFiles,
@@ -22,9 +26,13 @@ pub enum Function {
     RunInteractive,
     ForwardPort,
     PublishFiles,
+    /// Another server's, as `CONNECTION.tool`.
+    #[strum(to_string = "{0}")]
+    Tool(Arc<str>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Effect {
     Read,
@@ -41,34 +49,84 @@ pub enum Effect {
 }
 
 impl Function {
-    pub fn effect(self) -> Effect {
+    pub fn built_in() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|function| function.tool().is_none())
+    }
+
+    /// A tool has this one until it is accepted.
+    pub fn effect(&self) -> Effect {
         match self {
             Self::ListFiles | Self::ReadFile | Self::ListArtifacts | Self::ReadArtifact => Effect::Read,
             Self::StageFiles | Self::MoveFile | Self::RemoveFile => Effect::Draft,
-            Self::ResetWorkspace => Effect::Update,
+            Self::ResetWorkspace | Self::Tool(_) => Effect::Update,
             Self::RunCommand | Self::RunInteractive | Self::ForwardPort => Effect::Execute,
             Self::PublishFiles => Effect::Send,
         }
     }
 
+    /// The connection and the name there, of another server's.
+    pub fn tool(&self) -> Option<(&str, &str)> {
+        if let Self::Tool(name) = self { name.split_once('.').or(Some(("", ""))) } else { None }
+    }
+
+    pub fn connection(&self) -> &str {
+        self.tool().map_or(SANDBOX, |(connection, _)| connection)
+    }
+
     /// Its own entry in a table of restrictions. Without one, `run_interactive` is no way round `run_command`'s.
-    pub fn restriction<T>(self, table: &std::collections::BTreeMap<Self, T>) -> Option<(&Self, &T)> {
-        table
-            .get_key_value(&self)
-            .or_else(|| table.get_key_value(&Self::RunCommand).filter(|_| self == Self::RunInteractive))
+    pub fn restriction<'a, T>(&self, table: &'a BTreeMap<Self, T>) -> Option<(&'a Self, &'a T)> {
+        let inherited = || table.get_key_value(&Self::RunCommand).filter(|_| *self == Self::RunInteractive);
+        table.get_key_value(self).or_else(inherited)
     }
 
     /// The others work on a session that is suspended, retired or deleted, and leave it so.
-    pub fn uses_workspace(self) -> bool {
+    pub fn uses_workspace(&self) -> bool {
         !matches!(self, Self::ListArtifacts | Self::ReadArtifact)
     }
+}
+
+pub fn is_connection_name(name: &str) -> bool {
+    (1..=32).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 impl std::str::FromStr for Function {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let found = <Self as strum::IntoEnumIterator>::iter().find(|function| function.to_string() == name);
-        found.ok_or_else(|| Error::invalid(format_args!("there is no function {name:?}")))
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte);
+        let is_tool = name.split_once('.').is_some_and(|(connection, tool)| {
+            is_connection_name(connection) && (1..=128).contains(&tool.len()) && tool.bytes().all(is_plain)
+        });
+        let found =
+            is_tool.then(|| Self::Tool(name.into())).or_else(|| Self::built_in().find(|it| it.to_string() == name));
+        found.ok_or_else(|| {
+            Error::invalid(format_args!(
+                "there is no function {name:?}; another server's is \"CONNECTION.tool\", quoted"
+            ))
+        })
+    }
+}
+
+impl TryFrom<String> for Function {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        name.parse()
+    }
+}
+
+impl From<Function> for String {
+    fn from(function: Function) -> Self {
+        function.to_string()
+    }
+}
+
+impl std::str::FromStr for Effect {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let all = || Self::iter().map(|effect| effect.to_string()).collect::<Vec<_>>().join(", ");
+        let found = Self::iter().find(|effect| effect.to_string() == name);
+        found.ok_or_else(|| Error::invalid(format_args!("an effect is one of {}", all())))
     }
 }

@@ -36,6 +36,13 @@ pub fn shorten(text: &str, max: usize) -> Cow<'_, str> {
     }
 }
 
+/// How many of the bytes are left without a character that has only begun at their end.
+pub fn whole_length(bytes: &[u8]) -> usize {
+    let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let has_only_begun = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
+    bytes.len() - if has_only_begun { tail.len() } else { 0 }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -50,11 +57,4 @@ mod tests {
             assert_eq!(escape(given), want);
         }
     }
-}
-
-/// How many of the bytes are left without a character that has only begun at their end.
-pub fn whole_length(bytes: &[u8]) -> usize {
-    let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-    let has_only_begun = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
-    bytes.len() - if has_only_begun { tail.len() } else { 0 }
 }

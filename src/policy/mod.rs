@@ -2,6 +2,7 @@
 
 mod address;
 mod allowlist;
+pub mod claims;
 pub mod credentials;
 mod host;
 mod mode;

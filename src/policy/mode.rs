@@ -1,11 +1,7 @@
 //! Whether a function runs, pauses or is refused. Each layer gives a mode, and the strictest wins.
 
-use super::{
-    rules::Line,
-    settings::{Connection, Response},
-    *,
-};
-use crate::model::{Command, Effect, Error, Function, Name, Reason, Result};
+use super::{rules::Line, settings::Response, *};
+use crate::model::{Command, Effect, Error, Function, Name, Reason, Result, SANDBOX};
 
 /// On whose behalf.
 #[derive(Clone, Copy)]
@@ -18,7 +14,10 @@ pub struct Asker<'a> {
 
 pub struct Question<'a> {
     pub asker: Asker<'a>,
-    pub function: Function,
+    pub function: &'a Function,
+    pub effect: Effect,
+    /// It is another server's tool, whose present definition no operator has accepted.
+    pub is_unaccepted: bool,
     pub command: Option<&'a Command>,
     pub has_credential: bool,
     pub has_drifted: bool,
@@ -66,12 +65,24 @@ impl Policy<'_> {
 
     /// Whether a session may be opened.
     pub fn admit(&self, asker: Asker) -> Result<()> {
-        self.exclusion(asker).map_or(Ok(()), |verdict| Err(verdict.refusal(Reason::AgentNotAllowed, "the session")))
+        let listed = self.orgs.get(asker.org).and_then(|org| org.connections.as_ref()).into_iter().flatten();
+        let has_another = || listed.into_iter().any(|name| self.exclusion(asker, name).is_none());
+        let exclusion = self.exclusion(asker, SANDBOX).filter(|_| !has_another());
+        exclusion.map_or(Ok(()), |verdict| Err(verdict.refusal(Reason::AgentNotAllowed, "the session")))
+    }
+
+    /// Whether an organization may use a connection at all.
+    pub fn allows(&self, org: &Name, connection: &str) -> bool {
+        match self.orgs.get(org).map(|org| &org.connections) {
+            None => self.orgs.is_empty(),
+            Some(None) => connection == SANDBOX,
+            Some(Some(listed)) => listed.iter().any(|name| **name == *connection),
+        }
     }
 
     pub fn verdict(&self, question: &Question) -> Verdict {
-        let Question { asker, function, .. } = *question;
-        if let Some(exclusion) = self.exclusion(asker) {
+        let Question { asker, function, effect, .. } = *question;
+        if let Some(exclusion) = self.exclusion(asker, function.connection()) {
             return exclusion;
         }
         let (name, org) = (function.to_string(), self.orgs.get(asker.org));
@@ -83,10 +94,10 @@ impl Policy<'_> {
         let host_rules = (self.commands, key(&["commands"]));
         let org_rules = org.map(|org| (&org.commands, in_org(&["commands"])));
         let agent_rules = agent.map(|agent| (&agent.commands, in_agent(&["commands"])));
-        let assigned = match agent.and_then(|agent| agent.functions.as_ref()).map(|own| own.get(&function)) {
+        let assigned = match agent.and_then(|agent| agent.functions.as_ref()).map(|own| own.get(function)) {
             Some(Some(&mode)) => Verdict::new(mode, in_agent(&["functions", &name])),
             Some(None) => Verdict::new(Mode::Disabled, in_agent(&["functions"])).saying("it is not in the table"),
-            None => line.allow(self.for_everyone(function), Some(&host_rules)),
+            None => line.allow(self.for_everyone(function, effect), Some(&host_rules)),
         };
         let overridden = org.and_then(|org| function.restriction(&org.overrides));
         let overridden = overridden.map(|(of, &mode)| Verdict::new(mode, in_org(&["overrides", &of.to_string()])));
@@ -95,7 +106,6 @@ impl Policy<'_> {
             let verdict = Verdict::new(Mode::Disabled, in_org(&["restrict", "functions", &of.to_string()]));
             Some(verdict.saying(outside(org, Some(teams), asker.user)?))
         });
-        let effect = function.effect();
 
         let others = [
             // An override that changes nothing is not worth naming.
@@ -104,6 +114,10 @@ impl Policy<'_> {
             Some(line.allow(assigned, agent_rules.as_ref())),
         ];
         let floors = [
+            question.is_unaccepted.then(|| {
+                Verdict::new(Mode::Confirm, key(&["unaccepted"]))
+                    .saying("no operator has accepted the tool as it now is")
+            }),
             (effect == Effect::Privileged).then(|| Verdict::new(Mode::Confirm, key(&["default"]))),
             (question.has_drifted && effect != Effect::Read).then(|| {
                 Verdict::new(Mode::Confirm, key(&["drift"])).saying("the agent has changed since it was reviewed")
@@ -119,15 +133,15 @@ impl Policy<'_> {
         all.min_by_key(|verdict| std::cmp::Reverse(verdict.mode)).expect("the assignment gives a mode")
     }
 
-    fn for_everyone(&self, function: Function) -> Verdict {
-        match function.restriction(self.functions).filter(|(of, mode)| **of == function || **mode == Mode::Disabled) {
+    fn for_everyone(&self, function: &Function, effect: Effect) -> Verdict {
+        match function.restriction(self.functions).filter(|(of, mode)| *of == function || **mode == Mode::Disabled) {
             Some((of, &mode)) => Verdict::new(mode, key(&["functions", &of.to_string()])),
-            None => Verdict::new(default_mode(function.effect()), key(&["default"])),
+            None => Verdict::new(default_mode(effect), key(&["default"])),
         }
     }
 
-    /// What keeps an asker from every function, if anything does.
-    fn exclusion(&self, Asker { org: org_name, user, agent, profile }: Asker) -> Option<Verdict> {
+    /// What keeps an asker from every function of a connection, if anything does.
+    pub fn exclusion(&self, Asker { org: org_name, user, agent, profile }: Asker, connection: &str) -> Option<Verdict> {
         let refuse = |parts: &[&str], why: String| Some(Verdict::new(Mode::Disabled, key(parts)).saying(why));
         let org = match self.orgs.get(org_name) {
             Some(org) => org,
@@ -144,16 +158,17 @@ impl Policy<'_> {
             }
             _ => {}
         }
-        if org.connections.as_ref().is_some_and(|allowed| !allowed.contains(&Connection::Sandbox)) {
-            return refuse(&["connections"], "\"sandbox\" is not listed".into());
+        if !self.allows(org_name, connection) {
+            return refuse(&["connections"], format!("\"{connection}\" is not listed"));
         }
-        if let Some(why) = outside(org, org.restrict.connections.get(&Connection::Sandbox), user) {
-            return refuse(&["restrict", "connections", "sandbox"], why);
+        let teams = org.restrict.connections.iter().find(|(name, _)| ***name == *connection).map(|(_, teams)| teams);
+        if let Some(why) = outside(org, teams, user) {
+            return refuse(&["restrict", "connections", connection], why);
         }
         refuse(&["restrict", "profiles", profile], outside(org, org.restrict.profiles.get(profile), user)?)
     }
 
-    pub fn response(&self, org: &Name, function: Function) -> Verdict {
+    pub fn response(&self, org: &Name, function: &Function) -> Verdict {
         let (name, pick, default): (_, fn(&Responses) -> _, _) = match function {
             Function::StageFiles => ("in_staged_files", |set| set.in_staged_files, Response::Confirm),
             _ => ("in_requests", |set| set.in_requests, Response::Refuse),
@@ -189,8 +204,6 @@ fn outside(org: &Org, teams: Option<&Vec<Name>>, user: &Name) -> Option<String> 
 mod tests {
     use std::collections::BTreeMap;
 
-    use strum::IntoEnumIterator;
-
     use super::*;
     use crate::{model::Program, policy::settings::Assignment};
 
@@ -200,26 +213,43 @@ mod tests {
         let modes = [None, Some(Mode::Enabled), Some(Mode::Confirm), Some(Mode::Disabled)];
         let (name, command) = (Name::default(), Command::new(Program::Shell("ls".into())));
         let (asker, mut loosest) = (Asker { org: &name, user: &name, agent: &name, profile: &name }, BTreeMap::new());
-        for (function, case) in Function::iter().flat_map(|function| (0..1 << 11).map(move |case| (function, case))) {
+        let functions: Vec<_> = Function::built_in().chain("other.tool".parse()).collect();
+        let connections = Some(["sandbox", "other"].map(|name| name.parse().unwrap()).into());
+        for (function, case) in functions.iter().flat_map(|function| (0..1 << 11).map(move |case| (function, case))) {
             let [floor, assigned, general] = [0, 2, 4].map(|at| modes[case >> at & 3]);
             let [has_table, host_allows, agent_allows, has_drifted, has_credential] =
                 [6, 7, 8, 9, 10].map(|at| case >> at & 1 == 1);
-            let table = |mode: Option<Mode>| mode.map(|mode| (function, mode)).into_iter().collect::<BTreeMap<_, _>>();
+            let table =
+                |mode: Option<Mode>| mode.map(|mode| (function.clone(), mode)).into_iter().collect::<BTreeMap<_, _>>();
             let rules = |allows: bool| CommandRules {
                 allow: allows.then(|| "ls".to_owned().try_into().unwrap()).into_iter().collect(),
                 ..Default::default()
             };
             let functions = has_table.then(|| table(assigned));
             let agent = Assignment { functions, commands: rules(agent_allows), ..Default::default() };
-            let org = Org { overrides: table(floor), agents: [(name.clone(), agent)].into(), ..Default::default() };
+            let org = Org {
+                connections: connections.clone(),
+                overrides: table(floor),
+                agents: [(name.clone(), agent)].into(),
+                ..Default::default()
+            };
             let policy = Policy {
                 functions: &table(general),
                 commands: &rules(host_allows),
                 credentials: &Responses { in_requests: Some(Response::Allow), in_staged_files: Some(Response::Allow) },
                 orgs: &[(name.clone(), org)].into(),
             };
-            let command = (function == Function::RunCommand).then_some(&command);
-            let question = Question { asker, function, command, has_credential, has_drifted, is_in_image: &|_| true };
+            let command = (*function == Function::RunCommand).then_some(&command);
+            let question = Question {
+                asker,
+                function,
+                effect: function.effect(),
+                is_unaccepted: false,
+                command,
+                has_credential,
+                has_drifted,
+                is_in_image: &|_| true,
+            };
             let mode = policy.verdict(&question).mode;
             loosest.entry((function, floor)).and_modify(|known: &mut Mode| *known = mode.min(*known)).or_insert(mode);
         }

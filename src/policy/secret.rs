@@ -20,7 +20,7 @@ pub struct Secret {
 }
 
 /// Text that no log can show.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Hidden(pub String);
 
 /// The dash at its end keeps one name's from being the start of another's.

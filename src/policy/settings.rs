@@ -35,8 +35,8 @@ pub struct Policy<'a> {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Org {
-    /// Absent, it allows the sandbox.
-    pub connections: Option<BTreeSet<Connection>>,
+    /// Absent, it allows only the sandbox.
+    pub connections: Option<BTreeSet<Name>>,
     pub concurrency: OrgConcurrency,
     /// Floors, which nothing below can loosen.
     pub overrides: BTreeMap<Function, Mode>,
@@ -46,13 +46,6 @@ pub struct Org {
     pub teams: BTreeMap<Name, BTreeSet<Name>>,
     pub restrict: Restrictions,
     pub agents: BTreeMap<Name, Assignment>,
-}
-
-/// Where functions come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Connection {
-    Sandbox,
 }
 
 /// In place of the host's figures.
@@ -71,7 +64,7 @@ pub struct OrgConcurrency {
 pub struct Restrictions {
     pub functions: BTreeMap<Function, Vec<Name>>,
     pub profiles: BTreeMap<Name, Vec<Name>>,
-    pub connections: BTreeMap<Connection, Vec<Name>>,
+    pub connections: BTreeMap<Name, Vec<Name>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -69,8 +69,9 @@ impl Fault {
         match self.mechanism {
             // AppArmor lets the namespace be made, then denies its capabilities, so any of these can be first to fail.
             Namespaces | Mounts | Network if apparmor_restricts_us() => {
-                "AppArmor restricts user namespaces here. Copy deploy/apparmor/sandboxd to /etc/apparmor.d/ and run \
-                 `apparmor_parser -r /etc/apparmor.d/sandboxd`, or run sandboxd as root."
+                "AppArmor restricts user namespaces here. Install sandboxd in /usr/local/bin or /usr/bin, copy \
+                 deploy/apparmor/sandboxd to /etc/apparmor.d/ and run `apparmor_parser -r /etc/apparmor.d/sandboxd`, \
+                 or run sandboxd as root."
             }
             Namespaces => {
                 "Allow user namespaces: `sysctl user.max_user_namespaces=16384`, and on Debian \

@@ -78,7 +78,7 @@ impl Files {
     }
 
     pub fn remove(&self, request: &RemoveRequest) -> Result<()> {
-        Ok(self.ask(&request.path, &FileRequest::Remove(request.clone()), &[])?.0)
+        self.ask::<()>(&request.path, &FileRequest::Remove(request.clone()), &[]).map(drop)
     }
 
     /// A description of the workspace, which only a server reads.

@@ -1,4 +1,4 @@
-//! Tokens, agents, images and settings: what operators change. Each change is stored with its audit entry.
+//! Tokens, agents, tools, images and settings: what operators change. Each change is stored with its audit entry.
 
 use std::collections::BTreeMap;
 
@@ -52,6 +52,16 @@ impl Store {
     pub async fn save_agent(&self, agent: &Agent, change: Change) -> Result<()> {
         let save = query("INSERT INTO agents VALUES ($1, $2, $3) ON CONFLICT (org, name) DO UPDATE SET body = $3");
         self.audited(save.bind(&*agent.org).bind(&*agent.name).bind(json(agent)), change).await
+    }
+
+    pub async fn acceptances(&self) -> Result<Vec<Acceptance>> {
+        records(query("SELECT body FROM acceptances").fetch_all(&self.readers).await?)
+    }
+
+    pub async fn save_acceptance(&self, it: &Acceptance, change: Change) -> Result<()> {
+        let save =
+            query("INSERT INTO acceptances VALUES ($1, $2, $3) ON CONFLICT (org, function) DO UPDATE SET body = $3");
+        self.audited(save.bind(&*it.org).bind(it.function.to_string()).bind(json(it)), change).await
     }
 
     pub async fn images(&self) -> Result<Vec<ImageRecord>> {

@@ -89,6 +89,7 @@ impl Supervisor {
             Some(_) => self.pending_calls.take_regardless(&claim),
             None => {
                 let counted = self.pending_calls.take(&claim)?;
+                self.look_up(job).await?;
                 self.sync_inputs(call).await?;
                 self.present(job).await?;
                 counted

@@ -1,8 +1,8 @@
 //! Says what policy would do, by asking it as the gate and the egress do.
 
-use strum::IntoEnumIterator;
+use std::collections::BTreeSet;
 
-use super::{Supervisor, guard};
+use super::{Supervisor, guard, verdict::Subject};
 use crate::{
     config::Profile,
     model::*,
@@ -50,30 +50,44 @@ impl Supervisor {
             image,
         );
 
-        let functions: Vec<_> = match (function, &command, &host) {
-            (None, None, None) => Function::iter().collect(),
+        let functions: Vec<_> = match (&function, &command, &host) {
+            (None, None, None) => self.known_functions(&session.key.org).into_iter().collect(),
             _ => function.or(command.as_ref().map(|_| Function::RunCommand)).into_iter().collect(),
         };
         let has_credential = command.as_ref().is_some_and(|command| !guard::in_command(command).is_empty());
         let on_functions = functions.into_iter().map(|function| {
             let command = command.as_ref().filter(|_| function == Function::RunCommand);
-            let verdict = self.verdict(&session, function, command, has_credential && command.is_some());
-            (function.to_string(), Some(function.effect()), verdict)
+            self.ruling(
+                &session,
+                &Subject { command, has_credential: has_credential && command.is_some(), ..Subject::of(function) },
+            )
         });
         let on_host = host.map(|(host, port)| {
-            (format!("{host}:{port}"), None, self.on_host(&session.profile, &profile, &host, port))
+            let verdict = self.on_host(&session.profile, &profile, &host, port);
+            Ruling { subject: format!("{host}:{port}"), effect: None, line: config.line_of(&verdict.key), verdict }
         });
-        let ruling = |(subject, effect, verdict): (_, _, Verdict)| Ruling {
-            subject,
-            effect,
-            line: config.line_of(&verdict.key),
-            verdict,
-        };
         Ok(Explanation {
-            rulings: on_functions.chain(on_host).map(ruling).collect(),
+            rulings: on_functions.chain(on_host).collect(),
             profile: profile.summary(&session.profile, &session.image),
             command_limits: config.command_limits(&session.key.org),
         })
+    }
+
+    pub(super) fn ruling(&self, session: &SessionRecord, subject: &Subject) -> Ruling {
+        let (verdict, (effect, _)) = (self.verdict(session, subject), self.effect(&session.key.org, subject));
+        let line = self.config().line_of(&verdict.key);
+        Ruling { subject: subject.function.to_string(), effect: Some(effect), verdict, line }
+    }
+
+    /// Asks no server, so of its connections' tools only those that a setting names or that it has accepted.
+    fn known_functions(&self, org: &Name) -> BTreeSet<Function> {
+        let (config, accepted) = (self.config(), self.acceptances.lock());
+        let accepted = accepted.keys().filter(|(own, _)| own == org).map(|(_, function)| function);
+        let named = config.named_functions().into_iter().map(|(_, function)| function);
+        let is_its = |it: &&Function| {
+            config.connection(it.connection()).is_some() && config.policy().allows(org, it.connection())
+        };
+        Function::built_in().chain(accepted.chain(named).filter(is_its).cloned()).collect()
     }
 
     /// Asks no DNS server, so only a fixed address is held against the private-address guard.

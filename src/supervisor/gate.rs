@@ -10,9 +10,12 @@ use tokio::{sync::OwnedMutexGuard, time::timeout};
 use super::{
     Caller, Supervisor,
     call::Call,
-    guard, publishing,
+    guard,
+    links::Link,
+    publishing,
     quota::{Permit, exceeded},
     session::{Live, Session, Staged},
+    verdict::Subject,
 };
 use crate::{model::*, policy::Mode};
 
@@ -53,6 +56,8 @@ pub(super) struct Admitted {
     /// Nothing is staged while this is held.
     pub staged: OwnedMutexGuard<Staged>,
     pub slot: Option<Permit>,
+    /// For a tool: the link on which its definition was checked.
+    pub link: Option<Arc<Link>>,
 }
 
 impl Admitted {
@@ -97,8 +102,8 @@ impl Supervisor {
         if let Some(input) = input {
             input.persist(self.dir.input(&id)).map_err(Error::provider)?;
         }
-        credentials.splice(..0, request.command().into_iter().flat_map(guard::in_command));
-        let draining = request.command().and_then(|_| self.check_in_service().err());
+        credentials.splice(..0, guard::in_request(&request));
+        let draining = self.check_in_service().err().filter(|_| request.is_work());
         let refusal = refusal.or(guard::check_paths(&request, &files).err()).or(draining);
         let mut masked = request.clone();
         if !credentials.is_empty() || refusal.is_some() {
@@ -107,7 +112,7 @@ impl Supervisor {
         let call = Call::new(ToolCall {
             request_id: target.request_id.unwrap_or_else(|| RequestId::from(&id)),
             id,
-            rule: self.verdict(&record, request.function(), request.command(), !credentials.is_empty()).rule(),
+            rule: self.verdict(&record, &Subject::of_request(&request, &credentials)).rule(),
             principal: target.caller.principal,
             session_id: record.id,
             key: record.key,
@@ -126,6 +131,7 @@ impl Supervisor {
             decision: None,
             result: None,
             published: Vec::new(),
+            tool: None,
             artifacts: Vec::new(),
             next_page: None,
             file_count: files.len(),
@@ -222,6 +228,7 @@ impl Supervisor {
             Request::PublishFiles(_) => self.release(job, admitted).await,
             Request::ListArtifacts(page) => self.find_artifacts(job, page).await,
             Request::ReadArtifact(id) => self.find_artifact(job, id).await,
+            Request::CallTool(request) => self.use_tool(job, admitted, request).await,
             Request::ResetWorkspace => {
                 drop(admitted);
                 self.reset(job).await
@@ -235,10 +242,11 @@ impl Supervisor {
             if self.needs_approval(job)? {
                 self.await_approval(job).await?;
             }
-            let slot = match call.current().request.command() {
-                Some(_) => Some(self.await_slot(job).await?),
-                None => None,
+            let slot = match call.current().request.is_work() {
+                true => Some(self.await_slot(job).await?),
+                false => None,
             };
+            let link = self.look_up(job).await?;
             let live = self.sandbox_for(job).await?;
             let mut staged = call.unless_stopped(session.files.clone().lock_owned()).await?;
             // Time has passed, so everything is checked again, now that nothing can be staged.
@@ -255,14 +263,15 @@ impl Supervisor {
                 Ok(())
             })
             .await?;
-            return Ok(Admitted { live, staged, slot });
+            return Ok(Admitted { live, staged, slot, link });
         }
     }
 
     /// The session's sandbox, if the call needs one. A publish has finished with it once its copies are frozen.
     pub(super) async fn sandbox_for(&self, Job { session, call }: &Job) -> Result<Option<Arc<Live>>> {
         let record = call.current();
-        match record.request.function().uses_workspace() && record.published.is_empty() {
+        let function = record.request.function();
+        match function.uses_workspace() && function.tool().is_none() && record.published.is_empty() {
             true => self.resume(session).await.map(Some),
             false => Ok(None),
         }
@@ -297,7 +306,7 @@ impl Supervisor {
 
     /// The files that hold what a call brings and its record does not. The first has its bytes.
     pub(super) fn inputs_of(&self, call: &ToolCall) -> Vec<PathBuf> {
-        let is_masked = call.request.command().is_some() && !call.credentials.is_empty();
+        let is_masked = call.request.is_work() && !call.credentials.is_empty();
         let inputs = [
             call.request.has_input().then(|| self.dir.input(&call.id)),
             matches!(call.request, Request::PublishFiles(_)).then(|| self.dir.frozen(&call.session_id, &call.id)),

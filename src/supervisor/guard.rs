@@ -47,8 +47,22 @@ pub fn in_command(command: &Command) -> Vec<Credential> {
     words.chain(variables).chain(reason).take(MAX_REPORTED).collect()
 }
 
+pub fn in_arguments(request: &ToolRequest) -> Vec<Credential> {
+    let found = find(request.arguments.as_bytes());
+    found.map(|found| Credential { kind: found.kind.into(), place: "the arguments".into() }).into_iter().collect()
+}
+
+pub fn in_request(request: &Request) -> Vec<Credential> {
+    match request {
+        Request::RunCommand(command) => in_command(command),
+        Request::CallTool(request) => in_arguments(request),
+        _ => Vec::new(),
+    }
+}
+
 pub fn mask_request(request: &mut Request) {
     match request {
+        Request::CallTool(request) => hide(&mut request.arguments),
         Request::RunCommand(command) => {
             match &mut command.program {
                 Program::Shell(line) => hide(line),
@@ -89,6 +103,7 @@ pub fn mask_record(call: &mut ToolCall, has_new_files: bool) {
     let changes = call.result.iter_mut().flat_map(|result| &mut result.changes);
     changes.flat_map(|it| [&mut it.created, &mut it.changed, &mut it.removed]).flatten().for_each(hide);
     call.result.iter_mut().flat_map(|result| &mut result.denials).for_each(|denial| hide(&mut denial.host));
+    call.tool.iter_mut().for_each(|tool| hide(&mut tool.description));
     call.decision.iter_mut().for_each(|decision| hide(&mut decision.reason));
 }
 

@@ -135,7 +135,7 @@ impl Supervisor {
     }
 
     /// `None` means that the disk is damaged.
-    async fn launch(&self, session: &Session) -> Result<Option<Arc<Live>>> {
+    pub(super) async fn launch(&self, session: &Session) -> Result<Option<Arc<Live>>> {
         let record = session.record();
         let (profile, format_disk) = (self.profile(&record)?, record.storage.is_none());
         if format_disk {
@@ -196,6 +196,7 @@ impl Supervisor {
         state: SessionState,
         change: Option<Change>,
     ) -> Result<()> {
+        session.links.clear();
         if self.host.storage() == Storage::Disk {
             halt(life).await;
         }
@@ -213,6 +214,7 @@ impl Supervisor {
         // Frees the calls that wait on the sandbox. One of them may yet start it again.
         halt(&mut *session.life.lock().await).await;
         ending.await;
+        session.links.clear();
         halt(&mut *session.life.lock().await).await;
     }
 
@@ -284,7 +286,7 @@ impl Supervisor {
 }
 
 /// Stops the sandbox, if there is one.
-async fn halt(life: &mut Life) {
+pub(super) async fn halt(life: &mut Life) {
     life.permit = None;
     if let Some(live) = life.live.take() {
         live.stopped.cancel();

@@ -51,7 +51,7 @@ impl Metrics {
                 .observe(seconds(after.decision.as_ref().map_or(after.created_at, |it| it.at), started_at));
         }
         let Some(outcome) = after.outcome else { return };
-        let labels = vec![("function", after.request.function().to_string()), ("outcome", outcome.to_string())];
+        let labels = vec![("function", label(&after.request.function())), ("outcome", outcome.to_string())];
         self.calls.get_or_create(&labels).inc();
         after.error.iter().for_each(|error| self.observe_refusal(error));
         if let Some(result) = &after.result {
@@ -102,4 +102,9 @@ impl Supervisor {
         encode(&mut text, &registry).expect("a string takes every write");
         text
     }
+}
+
+/// A caller can name any tool.
+fn label(function: &Function) -> String {
+    if function.tool().is_some() { "tool".into() } else { function.to_string() }
 }

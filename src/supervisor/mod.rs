@@ -1,5 +1,6 @@
 //! The use cases. Every front door calls these, and every function passes the one [`gate`].
 
+mod accepting;
 mod agents;
 mod approvals;
 mod artifacts;
@@ -18,6 +19,7 @@ mod importing;
 mod interactive;
 mod janitor;
 mod lifecycle;
+mod links;
 mod metrics;
 mod moving;
 mod notifying;
@@ -37,6 +39,7 @@ mod sign_in;
 mod staging;
 mod state_dir;
 mod tokens;
+mod tools;
 mod upload;
 mod verdict;
 mod versions;
@@ -47,6 +50,7 @@ use std::{
     sync::Arc,
 };
 
+pub use accepting::{ConnectionView, ToolView};
 pub use caller::Caller;
 pub use explain::{Explanation, Inquiry, Ruling};
 pub use gate::Target;
@@ -61,6 +65,7 @@ pub use sessions::{Opening, SessionView};
 pub use tokens::Grant;
 use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+pub use tools::Offer;
 pub use upload::Part;
 use url::Url;
 
@@ -88,7 +93,9 @@ pub struct Supervisor {
     image_lock: tokio::sync::RwLock<()>,
     /// As stored, by organization and name.
     agents: Mutex<BTreeMap<(Name, Name), Agent>>,
-    /// Held to change an agent, a token or the configuration.
+    /// As stored, by organization and function.
+    acceptances: Mutex<BTreeMap<(Name, Function), Acceptance>>,
+    /// Held to change an agent, a tool, a token or the configuration.
     governing: tokio::sync::Mutex<()>,
     revocations: watch::Sender<()>,
     draining: watch::Sender<bool>,
@@ -129,6 +136,9 @@ impl Supervisor {
             images: Mutex::new(images::with_built_in(store.images().await?)),
             image_lock: Default::default(),
             agents: Mutex::new(agents.collect()),
+            acceptances: Mutex::new(
+                store.acceptances().await?.into_iter().map(|it| ((it.org.clone(), it.function.clone()), it)).collect(),
+            ),
             governing: Default::default(),
             revocations: Default::default(),
             draining: Default::default(),

@@ -81,7 +81,7 @@ impl Supervisor {
             self.store.audit(Change::new(None, &caller.principal, action, "host")).await?;
             self.draining.send_replace(draining);
         }
-        let is_at_work = |call: Arc<ToolCall>| call.request.command().is_some() && call.state != CallState::Pending;
+        let is_at_work = |call: Arc<ToolCall>| call.request.is_work() && call.state != CallState::Pending;
         Ok(self.calls.lock().values().filter(|call| is_at_work(call.current())).count())
     }
 

@@ -77,7 +77,7 @@ impl<'a> Writer<'a> {
         Self { path: path.into(), file: None, call, stream, extent: OutputExtent { written: 0, limit } }
     }
 
-    async fn append(&mut self, data: Vec<u8>) -> Result<()> {
+    pub async fn append(&mut self, data: Vec<u8>) -> Result<()> {
         let (path, file, mut extent) = (self.path.clone(), self.file.take(), self.extent);
         self.call.output_claimed[self.stream as usize].store(extent.written + data.len() as u64, Ordering::SeqCst);
         let write = move || {

@@ -45,7 +45,7 @@ impl Supervisor {
             Some(opened) => opened,
             // A repeat may have the same bytes again, and no others.
             None => {
-                self.screen(&session, Some(record.generation), &record.request, &[])?;
+                self.screen(&session, Some(record.generation), &record.request, None)?;
                 let session = session.clone();
                 open(self.detached(async move |this| this.resume(&session).await).await?, &request.path).await?
             }

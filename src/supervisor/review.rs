@@ -61,7 +61,7 @@ impl Supervisor {
             let mut bound: Vec<_> = files.iter().filter(|file| file.has(FileMark::Binding)).collect();
             bound.sort_by_key(|file| &file.path);
             let bound: Vec<_> = bound.into_iter().map(FileInfo::content).collect();
-            let digest = Digest::of_value(&(&call.id, call.fingerprint, &profile, call.generation, &bound));
+            let digest = Digest::of_value(&(&call.id, call.fingerprint, &call.tool, &profile, call.generation, &bound));
             drop(bound);
             Ok((Draft { digest, files, profile, background }, staged))
         })

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Caller,
     call::Call,
+    links::Links,
     quota::{Claim, Permit},
 };
 use crate::{
@@ -42,6 +43,7 @@ pub struct Session {
     /// Tells pending calls that their reviews may be out of date.
     pub files_changed: watch::Sender<()>,
     pub calls: Mutex<Vec<Arc<Call>>>,
+    pub links: Links,
     /// Output stored since old output was last pruned.
     pub new_output: AtomicU64,
 }
@@ -108,6 +110,7 @@ impl Session {
             files: Arc::default(),
             files_changed: watch::Sender::new(()),
             calls: Mutex::default(),
+            links: Links::default(),
             new_output: AtomicU64::new(0),
         })
     }

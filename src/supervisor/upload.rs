@@ -88,7 +88,7 @@ impl Supervisor {
     fn begin(&self, session: &Arc<Session>, submission: &Submission, is_repeat: bool) -> Result<Upload> {
         let mut spool = None;
         if !is_repeat {
-            self.screen(session, submission.target.generation, &submission.request, &[])?;
+            self.screen(session, submission.target.generation, &submission.request, None)?;
             let file = NamedTempFile::new_in(self.dir.spool()).map_err(Error::provider)?;
             spool = Some(BufWriter::with_capacity(64 << 10, file));
         }

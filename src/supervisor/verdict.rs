@@ -7,6 +7,29 @@ use crate::{
     policy::{Asker, Mode, Question, Verdict},
 };
 
+/// What policy is asked about.
+pub struct Subject<'a> {
+    pub function: Function,
+    pub command: Option<&'a Command>,
+    pub has_credential: bool,
+    /// Of a tool, once its server has been asked.
+    pub definition: Option<Digest>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(function: Function) -> Self {
+        Self { function, command: None, has_credential: false, definition: None }
+    }
+
+    pub fn of_request(request: &'a Request, credentials: &[Credential]) -> Self {
+        Self { command: request.command(), has_credential: !credentials.is_empty(), ..Self::of(request.function()) }
+    }
+
+    pub fn of_call(call: &ToolCall, request: &'a Request) -> Self {
+        Self { definition: call.tool.as_ref().map(|pin| pin.digest), ..Self::of_request(request, &call.credentials) }
+    }
+}
+
 impl Supervisor {
     /// The checks that need no waiting. The verdict is never `disabled`, which is an error.
     pub(super) fn screen(
@@ -14,7 +37,7 @@ impl Supervisor {
         session: &Session,
         generation: Option<u32>,
         request: &Request,
-        credentials: &[Credential],
+        call: Option<&ToolCall>,
     ) -> Result<Verdict> {
         let (record, function) = (session.record(), request.function());
         if function.uses_workspace() { session.check_usable() } else { session.check_exists() }?;
@@ -27,12 +50,13 @@ impl Supervisor {
             let message = format!("the timeout is over {}", humantime::format_duration(longest));
             return Err(Error::limit(Reason::InvalidArgument, "max_command_timeout", message));
         }
-        let verdict = self.verdict(&record, function, request.command(), !credentials.is_empty());
-        match (verdict.mode, credentials.first()) {
+        let subject = call.map_or_else(|| Subject::of_request(request, &[]), |call| Subject::of_call(call, request));
+        let verdict = self.verdict(&record, &subject);
+        match (verdict.mode, call.and_then(|call| call.credentials.first())) {
             (Mode::Disabled, Some(credential)) if verdict.is_about_credentials() => {
                 Err(guard::refusal(credential).with("rule", verdict.rule()))
             }
-            (Mode::Disabled, _) => Err(verdict.refusal(Reason::FunctionDisabled, function)),
+            (Mode::Disabled, _) => Err(verdict.refusal(Reason::FunctionDisabled, &function)),
             _ => match generation.filter(|_| function.uses_workspace()) {
                 Some(expected) => record.check_generation(expected).map(|()| verdict),
                 None => Ok(verdict),
@@ -44,16 +68,21 @@ impl Supervisor {
         let record = call.current();
         // Frozen copies no longer depend on the workspace.
         let generation = record.published.is_empty().then_some(record.generation);
-        self.screen(session, generation, call.exact.get().unwrap_or(&record.request), &record.credentials)
+        self.screen(session, generation, call.exact.get().unwrap_or(&record.request), Some(&record))
     }
 
-    pub(super) fn verdict(
-        &self,
-        session: &SessionRecord,
-        function: Function,
-        command: Option<&Command>,
-        has_credential: bool,
-    ) -> Verdict {
+    /// With whether it is a tool that is not accepted. Such a one can write, and is no tamer than it was last accepted as.
+    pub(super) fn effect(&self, org: &Name, subject: &Subject) -> (Effect, bool) {
+        match self.acceptance(org, &subject.function) {
+            Some(it) if it.holds_for(subject.definition) => (it.effect, false),
+            Some(it) if !matches!(it.effect, Effect::Read | Effect::Draft | Effect::Create) => (it.effect, true),
+            _ => (subject.function.effect(), subject.function.tool().is_some()),
+        }
+    }
+
+    pub(super) fn verdict(&self, session: &SessionRecord, subject: &Subject) -> Verdict {
+        let Subject { ref function, command, has_credential, .. } = *subject;
+        let (effect, is_unaccepted) = self.effect(&session.key.org, subject);
         let asker = asker(session);
         let is_in_image = |program: &str| {
             !session.writable_root
@@ -61,7 +90,16 @@ impl Supervisor {
                 && self.image(&session.image).is_ok_and(|image| image.holds_program(program, search_path(&image.env)))
         };
         let has_drifted = self.has_drifted(asker.org, asker.agent);
-        let question = Question { asker, function, command, has_credential, has_drifted, is_in_image: &is_in_image };
+        let question = Question {
+            asker,
+            function,
+            effect,
+            is_unaccepted,
+            command,
+            has_credential,
+            has_drifted,
+            is_in_image: &is_in_image,
+        };
         self.config().policy().verdict(&question)
     }
 }

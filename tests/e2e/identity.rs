@@ -26,14 +26,16 @@ const EXPECTED: &[(&str, &str)] = &[
     ("rpo", "GetToolCall ListToolCalls WatchToolCall"),
     ("po", "WatchPending"),
     ("p", "ReadReviewFile ApproveToolCall RejectToolCall"),
-    ("o", "ReviewAgent"),
+    ("o", "ReviewAgent ListConnections AcceptTool TestTool"),
+    ("r", "ListFunctions CallTool"),
+    ("rpoa", "GetIdentity"),
     ("poa", "CreateSignInLink"),
     ("roa", "ExplainPolicy"),
     ("oa", "GetImage ListImages CreateToken ListTokens RevokeToken ListAgents ListAuditEntries VerifyAudit"),
     ("a", "ImportImage ApproveImage RetireImage ReloadConfig Drain"),
 ];
 /// These are about the host, and take nothing that belongs to an organization.
-const HOST_WIDE: &[&str] = &["GetImage", "ListImages", "VerifyAudit", "CreateSignInLink"];
+const HOST_WIDE: &[&str] = &["GetImage", "ListImages", "VerifyAudit", "CreateSignInLink", "GetIdentity"];
 
 /// Passes messages through as bytes.
 #[derive(Clone, Copy)]

@@ -69,7 +69,8 @@ async fn a_hundred_sessions_leave_nothing() {
     let daemon = Daemon::start(ENABLED).await;
     let baseline = baseline(&daemon).await;
     assert_eq!((baseline.processes, baseline.loop_devices), (1, 0), "only the launcher");
-    for round in 0..100 {
+    // An emulated machine takes seconds for each.
+    for round in 0..if std::env::var_os("SANDBOXD_TEST_GUEST").is_some() { 10 } else { 100 } {
         let workspace = daemon.open(&round.to_string()).await;
         workspace.put("f", "data").await.unwrap();
         workspace.sh("setsid sleep 600 & cat f").await;

@@ -18,9 +18,15 @@ const SOME_FILE: &str = "/etc/hostname";
 
 pub async fn policy(trial: &Trial) -> Result<Finding> {
     let mut by_mode = [Mode::Enabled, Mode::Confirm, Mode::Disabled].map(|mode| (mode, Vec::new()));
+    let mut untried = Vec::new();
     for Ruling { subject, mode, rule, .. } in &trial.policy.rulings {
+        let function: Function = subject.parse()?;
+        if function.tool().is_some() {
+            untried.push(subject.as_str());
+            continue;
+        }
         let workspace = trial.open().await?;
-        let seen = match call(trial, &workspace, subject.parse()?).await {
+        let seen = match call(trial, &workspace, function).await {
             Ok(Some(call)) if call.state() == CallState::Pending => Mode::Confirm,
             Ok(_) => Mode::Enabled,
             Err(error) => match Failure::of(&error).reason.as_str() {
@@ -41,8 +47,11 @@ pub async fn policy(trial: &Trial) -> Result<Finding> {
         return Ok((Warn, "the agent has drifted; see `sandboxd agents review`".into()));
     }
     let groups = by_mode.iter().filter(|(_, functions)| !functions.is_empty());
-    let groups: Vec<_> =
+    let mut groups: Vec<_> =
         groups.map(|(mode, functions)| format!("{}: {}", word("Mode", *mode as i32), functions.join(", "))).collect();
+    groups.extend(
+        (!untried.is_empty()).then(|| format!("not tried, since they act on other servers: {}", untried.join(", "))),
+    );
     Ok((Pass, groups.join("; ")))
 }
 
@@ -90,6 +99,7 @@ async fn call(trial: &Trial, workspace: &Workspace, function: Function) -> Resul
                 .await?
                 .and_then(|first| first.call)
         }
+        Function::Tool(name) => anyhow::bail!("{name} would act on another server"),
         Function::StageFiles => trial.upload(workspace, vec![1]).await?,
         Function::ResetWorkspace => {
             sandbox.reset_workspace(ResetWorkspaceRequest { session, ..Default::default() }).await?.into_inner().call

@@ -55,7 +55,7 @@ impl Verify {
     pub async fn execute(self, global: &Global) -> Result<ExitCode> {
         let client = Client::connect(global).await?;
         let approver = match link::token("SANDBOXD_APPROVER_TOKEN") {
-            Some(token) => Client(link::open(global, Some(token)).await?),
+            Some(token) => link::open(global, Some(token)).await?,
             None => client.clone(),
         };
         let (trial, mut findings) = (Trial::new(client, approver, self.asker.inquiry()).await?, Vec::new());

@@ -130,6 +130,14 @@ CREATE TABLE agents (
     PRIMARY KEY (org, name)
 );
 
+-- Other servers' tools, as each organization has accepted them.
+CREATE TABLE acceptances (
+    org      TEXT NOT NULL,
+    function TEXT NOT NULL,
+    body     TEXT NOT NULL,
+    PRIMARY KEY (org, function)
+);
+
 -- The configuration as it was last in force, to tell what has changed. It has one row.
 CREATE TABLE settings (
     id   BIGINT PRIMARY KEY,

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use prost_reflect::{DescriptorPool, DynamicMessage, Kind, ReflectMessage, Value as Field};
 use serde_json::Value;
 
-use super::failure::Failure;
+use super::Failure;
 
 static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(crate::proto::DESCRIPTORS).expect("the build made these descriptors"));
@@ -24,9 +24,7 @@ fn object(message: &DynamicMessage) -> Value {
     let descriptor = message.descriptor();
     let special = match descriptor.full_name() {
         "google.protobuf.Timestamp" => message.transcode_to().map(|at: prost_types::Timestamp| at.to_string().into()),
-        "google.protobuf.Duration" => {
-            message.transcode_to().map(|span| super::print::span(Some(span)).as_secs_f64().into())
-        }
+        "google.protobuf.Duration" => message.transcode_to().map(|span| seconds(span).into()),
         "google.rpc.Status" => message.transcode_to().map(|it: tonic_types::pb::Status| Failure::from(it).json()),
         _ => {
             let fields =
@@ -38,6 +36,10 @@ fn object(message: &DynamicMessage) -> Value {
         }
     };
     special.unwrap_or_default()
+}
+
+pub fn seconds(span: prost_types::Duration) -> f64 {
+    std::time::Duration::try_from(span).unwrap_or_default().as_secs_f64()
 }
 
 fn value(field: &Field, kind: &Kind) -> Value {

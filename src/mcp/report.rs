@@ -1,0 +1,172 @@
+//! What every tool answers with. The comments on its fields are what a model reads.
+
+use rmcp::model::CallToolResult;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::{
+    client::{Failure, json},
+    model::shorten,
+    proto::{self, CallState, Outcome, ToolCall},
+};
+
+/// Of one list in a report.
+pub const PAGE: usize = 100;
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Report {
+    /// The call's id, for get_tool_call.
+    pub id: Option<String>,
+    pub function: Option<String>,
+    /// pending, queued, running or finished.
+    pub state: Option<String>,
+    /// How it finished, such as exited, succeeded, timed_out or rejected.
+    pub outcome: Option<String>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub stdout: Option<String>,
+    pub stderr: Option<String>,
+    /// Where the part of stdout that is not shown starts.
+    pub next_stdout_offset: Option<u64>,
+    pub next_stderr_offset: Option<u64>,
+    pub limits_hit: Option<Vec<String>>,
+    /// Destinations that the network refused.
+    pub denials: Option<Vec<String>>,
+    /// Processes that outlived the command.
+    pub left_running: Option<Vec<String>>,
+    /// A page of a file's text.
+    pub content: Option<String>,
+    /// Where the file's next page starts.
+    pub next_offset: Option<u64>,
+    pub files: Option<Vec<File>>,
+    pub calls: Option<Vec<Summary>>,
+    pub next_page_token: Option<String>,
+    /// For an approver: who asks, the whole request, the profile, the files and the digest.
+    pub review: Option<Map<String, Value>>,
+    pub error: Option<Problem>,
+    /// What to do now.
+    pub next: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct File {
+    path: String,
+    /// file, directory, symlink, other or artifact.
+    kind: String,
+    size: u64,
+    /// An artifact's.
+    id: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Summary {
+    id: String,
+    function: String,
+    /// Its state or, once it has one, its outcome.
+    status: String,
+    agent: String,
+    /// The start of what was asked.
+    request: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Problem {
+    reason: String,
+    message: String,
+    /// Whether the same call can succeed later.
+    recoverable: bool,
+}
+
+impl Report {
+    pub fn failed(Failure { reason, message, recoverable, advice }: Failure) -> Self {
+        let unknown = "Look in list_tool_calls for whether it started, before you send it again.";
+        Self {
+            error: Some(Problem { reason, message, recoverable }),
+            next: advice.or(Some(unknown.into())),
+            ..Self::default()
+        }
+    }
+
+    pub fn of(call: &ToolCall) -> Self {
+        let result = call.result.clone().unwrap_or_default();
+        let some = |items: Vec<String>| (!items.is_empty()).then_some(items);
+        let denial =
+            |it: &proto::Denial| if it.port == 0 { it.host.clone() } else { format!("{}:{}", it.host, it.port) };
+        let artifacts: Vec<_> = call.published.iter().flat_map(|it| &it.artifact).take(PAGE).map(File::from).collect();
+        let failure = call.error.clone().map(|error| Self::failed(error.into())).unwrap_or_default();
+        Self {
+            id: Some(call.id.clone()),
+            function: Some(call.function.clone()),
+            state: Some(json::word("CallState", call.state)),
+            outcome: (call.outcome != 0).then(|| json::word("Outcome", call.outcome)),
+            exit_code: result.exit_code,
+            signal: result.signal,
+            limits_hit: some(result.limits_hit.iter().map(|&limit| json::word("Limit", limit)).collect()),
+            denials: some(result.denials.iter().map(denial).collect()),
+            left_running: some(result.left_running.iter().map(|it| it.command.clone()).collect()),
+            files: (!artifacts.is_empty()).then_some(artifacts),
+            next: failure.next.or_else(|| advice(call).map(String::from)),
+            error: failure.error,
+            ..Self::default()
+        }
+    }
+
+    pub fn advise(&mut self, advice: &str) {
+        self.next = Some(self.next.take().map_or_else(|| advice.into(), |first| format!("{first} {advice}")));
+    }
+
+    pub fn paged(self, token: String) -> Self {
+        Self { next_page_token: (!token.is_empty()).then_some(token), ..self }
+    }
+}
+
+fn advice(call: &ToolCall) -> Option<&'static str> {
+    Some(match (call.state(), call.outcome()) {
+        (CallState::Pending, _) => {
+            "It waits for a person's approval, and has not run. Do not send it again. Tell the user, then use \
+             get_tool_call with this id to wait for its result."
+        }
+        (CallState::Queued | CallState::Running, _) => {
+            "It is under way. Do not send it again. Use get_tool_call with this id to wait, or cancel_tool_call."
+        }
+        (_, Outcome::TimedOut) => "It was killed at its timeout. Do less at once, or raise timeout_seconds.",
+        (_, Outcome::OutOfMemory) => "It was killed at the memory limit. Work on less at once.",
+        _ if call.result.as_ref().is_some_and(|result| !result.denials.is_empty()) => {
+            "The hosts in `denials` are not allowed. Do without them, or ask the user to have them allowed."
+        }
+        _ => return None,
+    })
+}
+
+impl From<Report> for CallToolResult {
+    /// An exit code other than 0 is a result, and no error.
+    fn from(report: Report) -> Self {
+        let was_killed = matches!(report.outcome.as_deref(), Some("timed_out" | "out_of_memory"));
+        let mut fields = serde_json::to_value(&report).unwrap_or_default();
+        fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        if report.error.is_some() || was_killed { Self::structured_error(fields) } else { Self::structured(fields) }
+    }
+}
+
+impl From<&proto::File> for File {
+    fn from(file: &proto::File) -> Self {
+        Self { path: file.path.clone(), kind: json::word("FileKind", file.kind), size: file.size, id: None }
+    }
+}
+
+impl From<&proto::Artifact> for File {
+    fn from(it: &proto::Artifact) -> Self {
+        Self { path: it.path.clone(), kind: "artifact".into(), size: it.size, id: Some(it.id.clone()) }
+    }
+}
+
+impl From<ToolCall> for Summary {
+    fn from(call: ToolCall) -> Self {
+        let status =
+            if call.outcome == 0 { json::word("CallState", call.state) } else { json::word("Outcome", call.outcome) };
+        let command = call.command.unwrap_or_default();
+        let request = [command.shell, command.argv.join(" "), call.path, call.arguments_json].concat();
+        Self { id: call.id, function: call.function, status, agent: call.agent, request: shorten(&request, 200).into() }
+    }
+}

@@ -1,0 +1,139 @@
+//! The tools that set work going, and waiting for any call.
+
+use anyhow::{Context, Result};
+use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
+use tonic::Streaming;
+
+use super::{
+    Turn,
+    arguments::{GetToolCall, Nothing, RunCommand},
+    report::Report,
+    window::{BUDGET, Window},
+};
+use crate::{
+    client::{json, new_request_id},
+    model::shorten,
+    proto::{call_event::Event, *},
+};
+
+impl Turn<'_> {
+    pub async fn run_command(&self, asked: RunCommand) -> Result<CallToolResult> {
+        let command = Command {
+            shell: asked.command,
+            cwd: asked.cwd,
+            env: asked.env.into_iter().collect(),
+            timeout: asked.timeout_seconds.map(|seconds| prost_types::Duration { seconds: seconds.into(), nanos: 0 }),
+            reason: asked.reason,
+            as_root: asked.as_root,
+            ..Command::default()
+        };
+        let request = RunCommandRequest {
+            session: self.server.workspace().await?,
+            request_id: new_request_id(),
+            command: Some(command),
+            stdin: asked.stdin.map(Into::into),
+            ..Default::default()
+        };
+        let events = self.server.client.sandbox().run_command(request).await?.into_inner();
+        Ok(self.follow(events, [None; 2]).await?.1.into())
+    }
+
+    pub async fn reset_workspace(&self, _: Nothing) -> Result<CallToolResult> {
+        let request = ResetWorkspaceRequest { session: Some(self.server.open().await?), request_id: new_request_id() };
+        self.settle(self.server.client.sandbox().reset_workspace(request).await?.into_inner().call).await
+    }
+
+    pub async fn call_tool(&self, function: &str, arguments: JsonObject) -> Result<CallToolResult> {
+        let (session, arguments_json) = (self.server.workspace().await?, serde_json::to_string(&arguments)?);
+        let request =
+            CallToolRequest { session, request_id: new_request_id(), function: function.into(), arguments_json };
+        match self.server.client.sandbox().call_tool(request).await?.into_inner() {
+            CallToolResponse { call, result_json } if result_json.is_empty() => self.settle(call).await,
+            answer => relayed(answer),
+        }
+    }
+
+    /// The answer for a call that has been made, once it has finished or the wait is over.
+    pub async fn settle(&self, call: Option<ToolCall>) -> Result<CallToolResult> {
+        let id = call.context("the daemon's answer has no call")?.id;
+        Box::pin(self.resume(GetToolCall { id, ..GetToolCall::default() })).await
+    }
+
+    pub async fn resume(&self, asked: GetToolCall) -> Result<CallToolResult> {
+        let pages = [asked.stdout_offset, asked.stderr_offset];
+        let [stdout_offset, stderr_offset] = pages.map(Option::unwrap_or_default);
+        let request = WatchToolCallRequest { id: asked.id, stdout_offset, stderr_offset };
+        let (call, report) =
+            self.follow(self.server.client.calls().watch_tool_call(request).await?.into_inner(), pages).await?;
+        if call.outcome() != Outcome::Succeeded || pages != [None; 2] {
+            return Ok(report.into());
+        }
+        // The request again, under the same id, gives what the call found and does nothing more.
+        let session =
+            Some(SessionRef { org: call.org.clone(), conversation: call.conversation.clone(), generation: 0 });
+        match call.function.as_str() {
+            "reset_workspace" => self.server.workspace().await.map(|_| report.into()),
+            "read_file" | "list_files" | "list_artifacts" => self.fetch_again(session, call).await,
+            _ if !call.arguments_json.is_empty() && call.credentials.is_empty() => {
+                let ToolCall { request_id, function, arguments_json, .. } = call;
+                let request = CallToolRequest { session, request_id, function, arguments_json };
+                relayed(self.server.client.sandbox().call_tool(request).await?.into_inner())
+            }
+            _ => Ok(report.into()),
+        }
+    }
+
+    /// Until the call has finished or the wait is over, but always until there is a call to name.
+    async fn follow(&self, mut events: Streaming<CallEvent>, pages: [Option<u64>; 2]) -> Result<(ToolCall, Report)> {
+        let (mut call, mut windows) = (None::<Box<ToolCall>>, pages.map(Window::new));
+        while call.as_ref().is_none_or(|call| call.state() != CallState::Finished) {
+            let event = tokio::select! {
+                event = events.message() => event?.context("the daemon ended the stream early")?.event,
+                () = tokio::time::sleep_until(self.deadline), if call.is_some() => break,
+            };
+            match event {
+                Some(Event::Call(latest)) => {
+                    self.status.send_replace(format!("{} is {}", latest.id, json::word("CallState", latest.state)));
+                    call = Some(latest);
+                }
+                Some(Event::Output(it)) => {
+                    windows[usize::from(it.stream() == OutputStream::Stderr)].add(it.offset, &it.data)
+                }
+                None => {}
+            }
+        }
+        let call = *call.unwrap_or_default();
+        let [(stdout, next_stdout_offset), (stderr, next_stderr_offset)] = windows.map(Window::text);
+        let mut report = Report { stdout, stderr, next_stdout_offset, next_stderr_offset, ..Report::of(&call) };
+        if next_stdout_offset.or(next_stderr_offset).is_some() {
+            report.advise(
+                "For the output that is not shown, give get_tool_call this id and stdout_offset or stderr_offset.",
+            );
+        }
+        Ok((call, report))
+    }
+}
+
+/// Another server's result, with its text cut to the budget.
+fn relayed(CallToolResponse { call, result_json }: CallToolResponse) -> Result<CallToolResult> {
+    let theirs: CallToolResult = serde_json::from_str(&result_json)?;
+    let (mut ours, mut room, mut is_cut) = (CallToolResult::success(Vec::new()), 2 * BUDGET, false);
+    for block in theirs.content {
+        let size = match &block {
+            ContentBlock::Image(_) | ContentBlock::Audio(_) => 0,
+            other => other.as_text().map_or(serde_json::to_vec(other)?.len(), |it| it.text.len()),
+        };
+        is_cut |= size > room;
+        let start = block.as_text().filter(|_| room > 0).map(|it| ContentBlock::text(shorten(&it.text, room)));
+        ours.content.extend(if size > room { start } else { Some(block) });
+        room = room.saturating_sub(size);
+    }
+    ours.structured_content = theirs.structured_content;
+    is_cut |= ours.structured_content.take_if(|value| value.to_string().len() > 2 * BUDGET).is_some();
+    if let Some(ToolCall { id, .. }) = call.filter(|_| is_cut) {
+        let advice =
+            format!("[The result is cut. For all of it, as JSON, use get_tool_call with id {id} and stdout_offset 0.]");
+        ours.content.push(ContentBlock::text(advice));
+    }
+    Ok(ours)
+}
