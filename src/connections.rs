@@ -133,7 +133,7 @@ impl Server {
     fn define(&self, tool: &Tool) -> Option<ToolDefinition> {
         let text = |text: Option<&str>| scrub(&self.settings, text.unwrap_or_default());
         Some(ToolDefinition {
-            function: format!("{}.{}", self.name, tool.name).parse().ok()?,
+            function: format!("{}.{}", self.name, text(Some(&tool.name))).parse().ok()?,
             title: text(tool.title.as_deref()),
             description: text(tool.description.as_deref()),
             input_schema: self.scrubbed(&tool.input_schema),
@@ -145,15 +145,7 @@ impl Server {
     /// With its keys sorted, and without the credential.
     fn scrubbed(&self, value: &impl Serialize) -> Value {
         let mut value = serde_json::to_value(value).unwrap_or_default();
-        let mut unseen = vec![&mut value];
-        while let Some(part) = unseen.pop() {
-            match part {
-                Value::String(text) => *text = scrub(&self.settings, text),
-                Value::Array(items) => unseen.extend(items),
-                Value::Object(fields) => unseen.extend(fields.values_mut()),
-                _ => {}
-            }
-        }
+        rewrite_strings(&mut value, |text| scrub(&self.settings, text));
         value.sort_all_objects();
         value
     }

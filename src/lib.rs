@@ -5,6 +5,7 @@
 mod api;
 mod cli;
 mod client;
+mod cluster;
 mod config;
 mod connections;
 mod console;

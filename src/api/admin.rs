@@ -167,6 +167,23 @@ impl admin_server::Admin for Api {
         reply(ReloadConfigResponse { changes: self.0.reload(caller.principal).await?.into_iter().collect() })
     }
 
+    async fn list_nodes(&self, _: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
+        let (nodes, own) = (self.0.read_nodes().await?, self.0.config().shared_digest());
+        let nodes = nodes.iter().cloned().map(|node| Node {
+            answering: node.id == self.0.node_id(),
+            config_differs: node.config != own,
+            config_digest: node.config.to_string(),
+            state: node.state.into(),
+            live_sessions: node.live_sessions as u32,
+            id: node.id,
+            host: node.host,
+            address: node.address,
+            version: node.version,
+            images: node.images,
+        });
+        reply(ListNodesResponse { nodes: nodes.collect() })
+    }
+
     async fn create_sign_in_link(&self, request: Request<CreateSignInLinkRequest>) -> Reply<SignInLink> {
         let (url, ends_at) = self.0.create_sign_in_link(&enter(request)?.0).await?;
         reply(SignInLink { url, expire_time: encode::time(ends_at) })

@@ -13,6 +13,7 @@ use hyper::body::Frame;
 use tonic::{Status, transport::server::UdsConnectInfo};
 
 use crate::{
+    cluster::Forwarded,
     model::{Error, Reason, Result},
     supervisor::{Caller, Supervisor},
 };
@@ -50,6 +51,9 @@ async fn serve(supervisor: &Arc<Supervisor>, request: Request, next: Next) -> Re
 }
 
 async fn identify(supervisor: &Supervisor, head: &http::request::Parts) -> Result<Caller> {
+    if let Some(Forwarded(vouched)) = head.extensions.get() {
+        return supervisor.caller_behind(vouched.clone()).await;
+    }
     if let Some(value) = head.headers.get(http::header::AUTHORIZATION) {
         let credentials = value.to_str().ok().and_then(|value| value.split_once(' '));
         return match credentials {

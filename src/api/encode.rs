@@ -34,7 +34,8 @@ macro_rules! same_variants {
 
 same_variants! {
     SessionState => SessionState: Live Suspended Retired;
-    ResetCause => ResetCause: Requested Expired Retired Damaged Restarted;
+    ResetCause => ResetCause: Requested Expired Retired Damaged Restarted NodeLost;
+    NodeState => NodeState: Serving Draining Away Silent Lost;
     CallState => CallState: Pending Queued Running Finished;
     Outcome => Outcome: Exited Signaled TimedOut OutOfMemory Succeeded Cancelled Rejected ApprovalExpired ReviewChanged
         Interrupted Failed;
@@ -75,6 +76,7 @@ impl From<SessionView> for proto::Session {
             user: record.user.to_string(),
             agent: record.agent.to_string(),
             scope: record.scope.to_string(),
+            node: record.node.clone(),
             state: record.state.into(),
             generation: record.generation,
             profile: Some(profile.as_ref().map_or_else(name_only, Into::into)),

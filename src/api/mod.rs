@@ -7,6 +7,7 @@ mod encode;
 mod encode_admin;
 mod encode_tools;
 mod metrics;
+mod routing;
 mod sandbox;
 mod status;
 mod tool_calls;
@@ -19,6 +20,7 @@ use tonic::{Response, Status, service::Routes};
 use tonic_health::ServingStatus;
 
 use crate::{
+    cluster::Peers,
     model,
     proto::{self, admin_server::AdminServer, sandbox_server::SandboxServer, tool_calls_server::ToolCallsServer},
     supervisor::Supervisor,
@@ -28,11 +30,11 @@ type Reply<T> = Result<Response<T>, Status>;
 type Items<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 #[derive(Clone)]
-struct Api(Arc<Supervisor>);
+struct Api(Arc<Supervisor>, Option<Arc<Peers>>);
 
 /// Every service, with health and reflection.
-pub async fn routes(supervisor: Arc<Supervisor>) -> anyhow::Result<Routes> {
-    let api = Api(supervisor.clone());
+pub async fn routes(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> anyhow::Result<Routes> {
+    let api = Api(supervisor.clone(), peers.clone());
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<SandboxServer<Api>>().await;
     health.set_serving::<AdminServer<Api>>().await;
@@ -56,7 +58,11 @@ pub async fn routes(supervisor: Arc<Supervisor>) -> anyhow::Result<Routes> {
         .add_service(SandboxServer::new(api.clone()))
         .add_service(AdminServer::new(api.clone()))
         .add_service(ToolCallsServer::new(api));
-    Ok(routes.into_axum_router().layer(axum::middleware::from_fn_with_state(supervisor, auth::guard)).into())
+    let mut router = routes.into_axum_router();
+    if let Some(peers) = peers {
+        router = router.layer(axum::middleware::from_fn_with_state(peers, routing::route));
+    }
+    Ok(router.layer(axum::middleware::from_fn_with_state(supervisor, auth::guard)).into())
 }
 
 fn reply<T>(message: impl Into<T>) -> Reply<T> {

@@ -6,8 +6,9 @@ use async_stream::try_stream;
 use futures::{Stream, StreamExt, TryStreamExt, stream::iter};
 use tonic::{Request, Streaming};
 
-use super::{Api, Items, Reply, auth::enter, decode, encode, reply, stream};
+use super::{Api, Items, Reply, auth::enter, decode, encode, reply, routing, stream};
 use crate::{
+    cluster::Forwarded,
     model::{
         self, Digest, Error, ForwardRequest, MoveRequest, Outcome, ReadRequest, RemoveRequest, SessionFilter,
         SessionState, Timestamp,
@@ -16,6 +17,8 @@ use crate::{
     supervisor::{Event, Opening, Piece, Reconciliation},
 };
 
+/// For the next message of a stream.
+pub(super) const PATIENCE: std::time::Duration = std::time::Duration::from_mins(5);
 const MAX_LIVE_CONVERSATIONS: usize = 1_000_000;
 /// Ids of each kind in Reconcile's answer.
 const MAX_REPORTED: usize = 5000;
@@ -195,7 +198,7 @@ impl sandbox_server::Sandbox for Api {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
         let asked = model::ToolRequest::new(request.function.parse()?, &request.arguments_json)?;
-        let (call, result) = self.0.call_tool(target, asked).await?;
+        let (call, result) = self.0.call_tool(target, asked, !request.no_wait).await?;
         reply(CallToolResponse { call: Some((&*call).into()), result_json: result.unwrap_or_default() })
     }
 
@@ -216,12 +219,15 @@ impl sandbox_server::Sandbox for Api {
     }
 
     async fn reconcile(&self, request: Request<Streaming<ReconcileRequest>>) -> Reply<ReconcileResponse> {
+        let is_forwarded = request.extensions().get::<Forwarded>().is_some();
         let (caller, mut messages) = enter(request)?;
         let mut message = next(&mut messages).await?;
+        let heading = ReconcileRequest { live_conversations: Vec::new(), complete: false, ..message.clone() };
         let as_of = message.as_of.ok_or_else(|| Error::invalid("as_of is missing; take it from ListSessions"))?;
         let mut asked = Reconciliation {
             org: caller.org(decode::optional(&message.org)?)?,
-            caller,
+            caller: caller.clone(),
+            is_forwarded,
             scope: decode::name(&message.scope)?,
             as_of: decode::time(as_of),
             live: HashSet::new(),
@@ -241,13 +247,21 @@ impl sandbox_server::Sandbox for Api {
             message = next(&mut messages).await?;
         }
         let changed = self.0.reconcile(asked).await?;
-        let some = |ids: &[model::ConversationId]| ids.iter().take(MAX_REPORTED).map(ToString::to_string).collect();
-        reply(ReconcileResponse {
-            retired: some(&changed.retired),
-            restored: some(&changed.restored),
+        let texts = |ids: &[model::ConversationId]| ids.iter().take(MAX_REPORTED).map(ToString::to_string).collect();
+        let mut all = ReconcileResponse {
+            retired: texts(&changed.retired),
+            restored: texts(&changed.restored),
             retired_count: changed.retired.len() as u32,
             restored_count: changed.restored.len() as u32,
-        })
+        };
+        for (peers, part) in self.1.iter().cycle().zip(changed.elsewhere) {
+            let theirs = routing::reconcile_on(peers, &caller, part, &heading).await?;
+            all.retired.extend(theirs.retired.into_iter().take(MAX_REPORTED - all.retired.len()));
+            all.restored.extend(theirs.restored.into_iter().take(MAX_REPORTED - all.restored.len()));
+            all.retired_count += theirs.retired_count;
+            all.restored_count += theirs.restored_count;
+        }
+        reply(all)
     }
 }
 
@@ -264,7 +278,6 @@ fn download(
 
 /// The next message of a stream that has not yet said that it is complete.
 pub(super) async fn next<T>(messages: &mut Streaming<T>) -> model::Result<T> {
-    const PATIENCE: std::time::Duration = std::time::Duration::from_mins(5);
     match tokio::time::timeout(PATIENCE, messages.message()).await {
         Ok(Ok(Some(message))) => Ok(message),
         Ok(Ok(None)) => {

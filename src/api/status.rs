@@ -15,7 +15,7 @@ impl From<Error> for Status {
             ("recoverable".into(), error.recoverable().to_string()),
             ("started".into(), error.started.to_string()),
             ("retry".into(), error.retry().to_string()),
-            ("advice".into(), error.reason.advice().into()),
+            ("advice".into(), error.advice().into()),
         ]);
         let mut details = ErrorDetails::with_error_info(error.reason.to_string(), "sandboxd", metadata);
         if error.retry_after.is_some() {

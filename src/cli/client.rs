@@ -64,7 +64,7 @@ pub struct Workspace {
 }
 
 impl Client {
-    pub async fn connect(global: &Global) -> Result<Self> {
+    pub(super) async fn connect(global: &Global) -> Result<Self> {
         link::open(global, link::token("SANDBOXD_TOKEN")).await
     }
 

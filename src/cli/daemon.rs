@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use axum::Router;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{net::TcpListener, task::JoinSet};
@@ -22,9 +22,10 @@ use tracing_subscriber::EnvFilter;
 use super::{Global, client::Client, link, listen::*};
 use crate::{
     api,
+    cluster::{self, Keys, Peers},
     config::{self, Config, Site},
     console, mcp, sandbox,
-    supervisor::Supervisor,
+    supervisor::{Ground, Seat, Supervisor},
 };
 
 /// For clients to read their last messages, once every call has ended.
@@ -44,6 +45,8 @@ pub struct Place {
     pub state_dir: PathBuf,
     pub socket: PathBuf,
     pub console: Option<SocketAddr>,
+    /// Where other nodes reach it.
+    pub advertise: Option<String>,
 }
 
 /// The ports, taken first, since the supervisor must know which the system gave.
@@ -52,6 +55,8 @@ struct Ports {
     metrics: Option<TcpListener>,
     console: Option<(TcpListener, Site)>,
     mcp: Option<(TcpListener, Site)>,
+    /// For other nodes, with the address that they are to use.
+    peers: Option<(TcpListener, String, Keys)>,
     /// The certificate chain and its key, in PEM.
     identity: Option<[Vec<u8>; 2]>,
 }
@@ -59,6 +64,8 @@ struct Ports {
 /// What a daemon needs of its process, before that has threads.
 pub fn prepare_process() -> Result<()> {
     sandbox::ensure_delegated();
+    // It is "exe" in a daemon that has executed itself again.
+    rustix::thread::set_name(c"sandboxd")?;
     rustix::process::umask(0o022.into());
     let maximum = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
@@ -78,7 +85,7 @@ pub fn start_logging(json: bool, default_level: &str) {
 /// Gives `work` a daemon of its own, on a temporary state and no port, and then removes it all.
 pub async fn privately<T>(mut config: Config, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
     start_logging(false, "warn,sqlx=error");
-    config.server = Default::default();
+    (config.server, config.database, config.storage.artifacts, config.webhooks) = Default::default();
     let dir = tempfile::Builder::new().prefix("sandboxd-").permissions(Permissions::from_mode(0o700)).tempdir();
     let dir = dir.context("make a temporary directory")?;
     let socket = dir.path().join("socket");
@@ -92,9 +99,14 @@ pub async fn privately<T>(mut config: Config, work: impl AsyncFnOnce(&Client) ->
 
 impl Daemon {
     pub async fn start(config: Config, place: &Place) -> Result<Self> {
+        let ground = Ground::open(&config, &place.state_dir).await?;
         let ports = Ports::bind(&config, place).await?;
+        let seat = ports
+            .peers
+            .as_ref()
+            .map(|(_, address, keys)| Seat { address: address.clone(), certificate: keys.certificate.clone() });
         let console_url = ports.console.as_ref().map_or(config.server.console_url.clone(), |(_, site)| site.url());
-        let supervisor = Supervisor::start(config, &place.state_dir, console_url).await?;
+        let supervisor = Supervisor::start(config, ground, console_url, seat).await?;
         let mut daemon =
             Self { supervisor, socket: PathBuf::new(), closing: CancellationToken::new(), servers: JoinSet::new() };
         match daemon.listen(ports, &place.socket).await {
@@ -124,7 +136,18 @@ impl Daemon {
     /// The socket comes last, so that whoever finds it finds the rest.
     async fn listen(&mut self, ports: Ports, socket: &Path) -> Result<()> {
         let (supervisor, closing) = (self.supervisor.clone(), self.closing.clone());
-        let (routes, closed) = (api::routes(supervisor.clone()).await?, || closing.clone().cancelled_owned());
+        let (for_nodes, peers) =
+            ports.peers.map(|(listener, _, keys)| (listener, Peers::new(supervisor.clone(), keys))).unzip();
+        let (routes, closed) =
+            (api::routes(supervisor.clone(), peers.clone()).await?, || closing.clone().cancelled_owned());
+        let pages = console::router(supervisor.clone(), peers.clone());
+        if let Some((listener, peers)) = for_nodes.zip(peers) {
+            self.serve_http(
+                listener,
+                move || Some(peers.tls()),
+                cluster::router(routes.clone().into_axum_router(), pages.clone()),
+            );
+        }
         let tls = ports.identity.as_ref().map(|[chain, key]| tls_for(chain, key)).transpose().context(BAD_TLS)?;
         if let Some(listener) = ports.metrics {
             self.serve_http(listener, || None, api::metrics_router(supervisor.clone()));
@@ -136,7 +159,7 @@ impl Daemon {
             self.serve_http(listener, move || tls.clone(), mcp::router(dial, site));
         }
         if let Some((listener, site)) = ports.console {
-            self.serve_http(listener, move || tls.clone(), console::guarded(console::router(supervisor.clone()), site));
+            self.serve_http(listener, move || tls.clone(), console::guarded(pages, site));
         }
         if let Some(listener) = ports.grpc {
             let mut server = grpc_server().http2_keepalive_interval(Some(Duration::from_mins(1)));
@@ -163,7 +186,10 @@ impl Daemon {
         router: Router,
     ) {
         let serving = self.closing.clone().run_until_cancelled_owned(serve_http(listener, tls, router));
-        self.servers.spawn(async { Ok(serving.await.unwrap_or_default()) });
+        self.servers.spawn(async {
+            serving.await;
+            Ok(())
+        });
     }
 }
 
@@ -177,6 +203,11 @@ impl Ports {
             _ => None,
         };
         let console = bind_tcp(server.console, "console").await?;
+        let peers = match bind_tcp(config.database.as_ref().map(|_| config.cluster.listen), "cluster").await? {
+            Some((listener, bound)) => Some((listener, advertised(place, bound)?, Keys::generate()?)),
+            None if place.advertise.is_some() => bail!("--advertise needs a database in the configuration"),
+            None => None,
+        };
         Ok(Self {
             grpc: bind_tcp(server.listen, "grpc").await?.map(|(listener, _)| listener),
             metrics: bind_tcp(server.metrics, "metrics").await?.map(|(listener, _)| listener),
@@ -185,8 +216,19 @@ impl Ports {
                 .await?
                 .map(|(listener, bound)| (listener, server.site(bound, &server.mcp_url))),
             identity,
+            peers,
         })
     }
+}
+
+fn advertised(place: &Place, bound: SocketAddr) -> Result<String> {
+    let address = match &place.advertise {
+        Some(address) => address.clone(),
+        None if bound.ip().is_unspecified() => format!("{}:{}", nix::unistd::gethostname()?.display(), bound.port()),
+        None => bound.to_string(),
+    };
+    let is_whole = address.parse::<http::uri::Authority>().is_ok_and(|it| it.port().is_some());
+    if is_whole { Ok(address) } else { bail!("--advertise must be HOST:PORT, not {address:?}") }
 }
 
 fn grpc_server() -> Server {

@@ -1,4 +1,4 @@
-//! The command line. Every command but `serve` and `doctor` is a client of the API.
+//! The command line. Every command but `serve`, `migrate` and `doctor` is a client of the API.
 
 mod agents;
 mod artifacts;
@@ -23,6 +23,7 @@ mod link;
 mod listen;
 mod locations;
 mod mcp;
+mod nodes;
 mod print;
 mod report;
 mod review;
@@ -118,6 +119,10 @@ enum Command {
     Config(config::ConfigCommand),
     /// Refuse new work, and wait for running commands to finish
     Drain(drain::Drain),
+    /// List the nodes of the cluster
+    Nodes,
+    /// Move a stopped daemon's SQLite state into its configuration's PostgreSQL and bucket
+    Migrate(serve::Files),
     /// Build a throwaway session, to see whether this host can isolate
     Doctor,
     /// Try an agent's limits and policy through the live API
@@ -173,6 +178,8 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
             Command::Console(console) => console.execute(&global).await,
             Command::Connections(connections) => connections.execute(&global).await,
             Command::Mcp(mcp) => mcp.execute(&global).await,
+            Command::Nodes => nodes::list(&global).await,
+            Command::Migrate(files) => nodes::migrate(&global, files).await,
             Command::Review(review) => review.execute(&global).await,
             Command::Sessions(sessions) => sessions.execute(&global).await,
             Command::Config(config) => config.execute(&global).await,

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use sd_notify::{NotifyState, notify};
 use tokio::signal::unix::{SignalKind, signal};
@@ -12,22 +12,39 @@ use super::{
     daemon::{Daemon, Place, start_logging},
     locations,
 };
-use crate::config::Config;
+use crate::{config::Config, sandbox};
 
+/// Which daemon's files.
 #[derive(Args)]
-pub struct Serve {
+pub struct Files {
     /// The configuration file [default: sandboxd/sandboxd.toml in /etc, or in ~/.config, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where workspaces and records are kept [default: /var/lib/sandboxd, or ~/.local/state/sandboxd]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    files: Files,
     /// The Unix socket to listen on [default: sandboxd/sandboxd.sock in /run, or in $XDG_RUNTIME_DIR]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Serve the web console here, in place of the file's server.console; `sandboxd console` then signs in
     #[arg(long, value_name = "ADDRESS:PORT")]
     console: Option<SocketAddr>,
+    /// In a cluster, where other nodes reach this one [default: cluster.listen, or the host's name with its port]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+}
+
+impl Files {
+    pub fn load(self) -> Result<(Config, PathBuf)> {
+        let state_dir = self.state_dir.map_or_else(locations::state_dir, Ok)?;
+        Ok((Config::load(self.config.or_else(locations::config).as_deref())?, state_dir))
+    }
 }
 
 /// Resolves on SIGINT or SIGTERM, which from this call on no longer kill the process.
@@ -45,11 +62,15 @@ impl Serve {
     pub async fn execute(self, global: &Global) -> Result<()> {
         start_logging(global.json, "info,sqlx=error");
         let (mut interrupted, mut hangups) = (Box::pin(interruption()?), signal(SignalKind::hangup())?);
-        let state_dir = self.state_dir.map_or_else(locations::state_dir, Ok)?;
-        let socket = self.socket.map_or_else(locations::socket, Ok)?;
-        let config = Config::load(self.config.or_else(locations::config).as_deref())?;
-        let place = Place { state_dir, socket, console: self.console };
-        let mut daemon = Daemon::start(config, &place).await?;
+        let ((config, state_dir), socket) = (self.files.load()?, self.socket.map_or_else(locations::socket, Ok)?);
+        let place = Place { state_dir, socket, console: self.console, advertise: self.advertise };
+        // A node may wait long for its database, and what it leaves half done its next start recovers.
+        let is_node = config.database.is_some();
+        let mut daemon = tokio::select! {
+            started = Daemon::start(config, &place) => started?,
+            () = &mut interrupted, if is_node => return Ok(()),
+        };
+        let supervisor = daemon.supervisor.clone();
         tracing::info!(socket = %place.socket.display(), state_dir = %place.state_dir.display(), "ready");
         tell_systemd(&[NotifyState::Ready]);
         let outcome = loop {
@@ -57,11 +78,15 @@ impl Serve {
                 () = &mut interrupted => break Ok(()),
                 error = daemon.failed() => break Err(error),
                 _ = hangups.recv() => reload(&daemon).await,
+                // As after a crash, since all that is in memory may be another node's by now.
+                () = supervisor.lease_lapsed() => return Err(sandbox::execute_again()).context("start afresh"),
             }
         };
         tell_systemd(&[NotifyState::Stopping]);
-        daemon.stop().await;
-        tracing::info!("stopped");
+        tokio::select! {
+            () = daemon.stop() => tracing::info!("stopped"),
+            () = supervisor.lease_lapsed() => bail!("the database could not be reached, so the stop was not clean"),
+        }
         outcome
     }
 }

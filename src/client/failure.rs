@@ -13,6 +13,8 @@ pub struct Failure {
     pub message: String,
     pub recoverable: bool,
     pub advice: Option<String>,
+    /// For a reset: a JSON list.
+    pub lost_files: Option<String>,
 }
 
 impl Failure {
@@ -20,16 +22,20 @@ impl Failure {
         match (error.downcast_ref::<Self>(), error.downcast_ref::<Status>()) {
             (Some(failure), _) => failure.clone(),
             (_, Some(status)) => status.into(),
-            _ => {
-                Self { reason: "CLIENT_ERROR".into(), message: format!("{error:#}"), recoverable: false, advice: None }
-            }
+            _ => Self {
+                reason: "CLIENT_ERROR".into(),
+                message: format!("{error:#}"),
+                recoverable: false,
+                advice: None,
+                lost_files: None,
+            },
         }
     }
 
     pub fn no_daemon(addr: &str, cause: impl std::fmt::Display) -> Self {
         let (message, advice) =
             (format!("no daemon answers at {addr}: {cause}"), "Start one with `sandboxd serve`, or set SANDBOXD_ADDR.");
-        Self { reason: "UNAVAILABLE".into(), message, recoverable: true, advice: Some(advice.into()) }
+        Self { reason: "UNAVAILABLE".into(), message, recoverable: true, advice: Some(advice.into()), lost_files: None }
     }
 
     pub fn invalid(problem: impl std::fmt::Display) -> Self {
@@ -46,7 +52,13 @@ impl From<pb::Status> for Failure {
         let mut info =
             status.get_details_error_info().unwrap_or_else(|| tonic_types::ErrorInfo::new("UNKNOWN", "", []));
         let recoverable = info.metadata.get("recoverable").is_some_and(|value| value == "true");
-        Self { reason: info.reason, message: status.message, recoverable, advice: info.metadata.remove("advice") }
+        Self {
+            reason: info.reason,
+            message: status.message,
+            recoverable,
+            advice: info.metadata.remove("advice"),
+            lost_files: info.metadata.remove("lost_files"),
+        }
     }
 }
 
@@ -56,13 +68,14 @@ impl From<&Status> for Failure {
             Ok(own) if !own.details.is_empty() => own.into(),
             _ if matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal) => {
                 let message = format!("lost the connection to the daemon: {}", status.message());
-                Self { reason: "UNAVAILABLE".into(), message, recoverable: true, advice: None }
+                Self { reason: "UNAVAILABLE".into(), message, recoverable: true, advice: None, lost_files: None }
             }
             _ => Self {
                 reason: "CLIENT_ERROR".into(),
                 message: status.message().into(),
                 recoverable: false,
                 advice: None,
+                lost_files: None,
             },
         }
     }

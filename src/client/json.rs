@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Failure;
 
-static POOL: LazyLock<DescriptorPool> =
+pub static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(crate::proto::DESCRIPTORS).expect("the build made these descriptors"));
 
 pub fn of<M: prost::Name>(message: &M) -> Value {

@@ -23,6 +23,7 @@ impl Config {
         }
         check_rules(&self.commands, &[])?;
         self.server.check()?;
+        self.check_cluster()?;
         for (name, connection) in &self.connections {
             connection.check(name, self)?;
         }

@@ -51,9 +51,12 @@ impl Default for Connection {
 }
 
 impl Connection {
+    /// It starts with no approval, so not where an interpreter would load an agent's files by itself.
     pub fn command(&self) -> Option<Command> {
-        let command = || Command::new(Program::Argv(self.command.clone()));
-        (!self.command.is_empty()).then(|| Command { env: self.env.clone(), stdin: Stdin::Open, ..command() })
+        let (cwd, home) = ("/".parse().ok()?, ("HOME".into(), "/nonexistent".into()));
+        let env = [home].into_iter().chain(self.env.clone()).collect();
+        let command = Command { cwd, env, stdin: Stdin::Open, ..Command::new(Program::Argv(self.command.clone())) };
+        (!self.command.is_empty()).then_some(command)
     }
 
     pub(super) fn check(&self, name: &str, config: &Config) -> Checked {

@@ -1,6 +1,7 @@
 //! The configuration file, parsed into checked types.
 
 mod check;
+mod cluster;
 mod connection;
 mod files;
 mod server;
@@ -17,14 +18,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub use cluster::Cluster;
 pub use connection::Connection;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 pub use server::{Server, Site};
+use url::Url;
 pub use webhook::{Webhook, WebhookFormat};
 
 use crate::{
-    model::{Function, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
+    model::{Claim, Counted, Function, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
     policy::{Allowlist, CommandRules, Hidden, HostName, Key, Mode, Org, Policy, Responses, Rule, Secret, key},
 };
 
@@ -34,6 +37,9 @@ pub const TEMPLATE: &str = include_str!("template.toml");
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// PostgreSQL, which makes the daemon a node of a cluster.
+    pub database: Option<Url>,
+    pub cluster: Cluster,
     pub profiles: BTreeMap<Name, Profile>,
     pub network: Arc<Network>,
     pub concurrency: Concurrency,
@@ -149,6 +155,8 @@ pub struct Storage {
     /// The most that one image may unpack to.
     pub image_size: Size,
     pub image_files: u64,
+    /// `s3://BUCKET/PREFIX`, in place of the state directory.
+    pub artifacts: Option<Url>,
 }
 
 impl Config {
@@ -183,26 +191,26 @@ impl Config {
         self.path.as_deref().and_then(Path::parent).unwrap_or(".".as_ref()).join(path)
     }
 
-    /// The commands that may run at once: per user, organization and host.
-    pub fn command_limits(&self, org: &Name) -> [usize; 3] {
+    /// For one more of something, with the limits that apply to it.
+    pub fn claim(&self, kind: Counted, org: &Name, user: &Name) -> Claim {
         let (host, own) =
             (&self.concurrency, self.orgs.get(org).map(|org| org.concurrency.clone()).unwrap_or_default());
-        [
-            own.commands_per_user.unwrap_or(host.commands_per_user),
-            own.commands_per_org.unwrap_or(host.commands_per_org),
-            host.commands_per_host,
-        ]
-    }
-
-    /// Likewise, the sessions that may be live.
-    pub fn session_limits(&self, org: &Name) -> [usize; 3] {
-        let (host, own) =
-            (&self.concurrency, self.orgs.get(org).map(|org| org.concurrency.clone()).unwrap_or_default());
-        [
-            own.sessions_per_user.unwrap_or(host.sessions_per_user),
-            own.sessions_per_org.unwrap_or(host.sessions_per_org),
-            host.sessions_per_host,
-        ]
+        let limits = match kind {
+            Counted::Commands => [
+                own.commands_per_user.unwrap_or(host.commands_per_user),
+                own.commands_per_org.unwrap_or(host.commands_per_org),
+                host.commands_per_host,
+            ],
+            Counted::Sessions => [
+                own.sessions_per_user.unwrap_or(host.sessions_per_user),
+                own.sessions_per_org.unwrap_or(host.sessions_per_org),
+                host.sessions_per_host,
+            ],
+            Counted::Pending => {
+                [self.approvals.pending_per_user, self.approvals.pending_per_org, self.approvals.pending_per_host]
+            }
+        };
+        Claim { kind, org: org.clone(), user: user.clone(), limits }
     }
 
     /// Every function that a setting names, with that setting's key.
@@ -230,9 +238,11 @@ impl Config {
         source::line_of(&self.text, key)
     }
 
-    /// Each key that the file sets, with its value.
+    /// Each key that the file sets, with its value. The database's may hold a password, and is left out.
     pub fn settings(&self) -> BTreeMap<String, String> {
-        source::flatten(&self.text)
+        let mut settings = source::flatten(&self.text);
+        settings.remove("database");
+        settings
     }
 }
 
@@ -302,7 +312,7 @@ impl Default for Lifecycle {
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { min_free: Size(1 << 30), image_size: Size(32 << 30), image_files: 2_000_000 }
+        Self { min_free: Size(1 << 30), image_size: Size(32 << 30), image_files: 2_000_000, artifacts: None }
     }
 }
 

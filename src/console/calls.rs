@@ -80,7 +80,7 @@ pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing, Query(f
 impl Describe for ToolCall {
     fn what(&self) -> Text {
         let gist = self.gist(GIST_BYTES);
-        if self.request.command().is_some() { highlight(&gist) } else { gist.shown() }
+        if self.request.command().is_some() { highlight(&gist.replace('\n', " ↵\n")) } else { gist.shown() }
     }
 
     fn tone(&self) -> &'static str {

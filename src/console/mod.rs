@@ -9,6 +9,7 @@ mod output;
 mod overview;
 mod page;
 mod preview;
+mod routing;
 mod sessions;
 mod sign_in;
 mod text;
@@ -24,7 +25,7 @@ use axum::{
 };
 pub use guard::guarded;
 
-use crate::{model::Reason, supervisor::Supervisor};
+use crate::{cluster::Peers, model::Reason, supervisor::Supervisor};
 
 /// Above a reason of 2000 bytes, however it is encoded.
 const MAX_FORM_BYTES: usize = 16 << 10;
@@ -32,7 +33,7 @@ const MAX_FORM_BYTES: usize = 16 << 10;
 type Shared = axum::extract::State<Arc<Supervisor>>;
 
 /// Every page. It is fit for a browser once it is [`guarded`].
-pub fn router(supervisor: Arc<Supervisor>) -> Router {
+pub fn router(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> Router {
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
     Router::new()
         .route("/", get(inbox::page))
@@ -59,6 +60,7 @@ pub fn router(supervisor: Arc<Supervisor>) -> Router {
         .route("/audit", get(overview::audit))
         .route("/sign-out", post(sign_in::leave))
         .fallback(async || page::Failed(Reason::NotFound.because("there is no such page")))
+        .layer(from_fn_with_state(peers, routing::route))
         .layer(from_fn_with_state(supervisor.clone(), sign_in::identify))
         .route("/sign-in", get(sign_in::page).post(sign_in::enter))
         .route("/console.css", asset("text/css; charset=utf-8", include_str!("assets/console.css")))

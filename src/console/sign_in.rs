@@ -19,10 +19,13 @@ use super::{
     page::{Answer, Failed, alone, link},
 };
 use crate::{
+    cluster::Forwarded,
     model::{Digest, Error, Reason, Result},
     supervisor::{Caller, Supervisor},
 };
 
+/// With TLS, and without.
+const COOKIE_NAMES: [&str; 2] = ["__Host-sandboxd", "sandboxd"];
 const FORM_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon a page that streams notices that its reader has signed out.
 const RECHECK: Duration = Duration::from_secs(15);
@@ -65,7 +68,11 @@ pub struct SignIn {
 }
 
 pub async fn identify(State(supervisor): Shared, jar: CookieJar, mut request: Request, next: Next) -> Response {
-    let secret = jar.get(cookie(&supervisor, String::new()).name()).map_or("", Cookie::value);
+    // The node that took the request may have TLS where this one has none, or the other way round.
+    let is_forwarded = request.extensions().get::<Forwarded>().is_some();
+    let own = cookie(&supervisor, String::new());
+    let mut names = COOKIE_NAMES.into_iter().filter(|name| is_forwarded || *name == own.name());
+    let secret = names.find_map(|name| jar.get(name)).map_or("", Cookie::value);
     match supervisor.signed_in(secret).await {
         Ok(caller) => {
             let viewer = Viewer { caller, csrf: Digest::of_value(&("csrf", secret)), secret: secret.into() };
@@ -119,7 +126,7 @@ pub async fn leave(
 /// `Lax`, so that the link in a notification opens the review.
 fn cookie(supervisor: &Supervisor, secret: String) -> Cookie<'static> {
     let is_secure = supervisor.console_url().is_some_and(|url| url.scheme() == "https");
-    let name = if is_secure { "__Host-sandboxd" } else { "sandboxd" };
+    let name = COOKIE_NAMES[usize::from(!is_secure)];
     Cookie::build((name, secret)).path("/").http_only(true).same_site(SameSite::Lax).secure(is_secure).build()
 }
 

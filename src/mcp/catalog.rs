@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rmcp::{
-    handler::server::common::{schema_for_input, schema_for_output},
+    handler::server::common::schema_for_input,
     model::{CallToolResult, JsonObject, Tool},
 };
 use schemars::JsonSchema;
@@ -113,7 +113,7 @@ impl Server {
                 Basis::Function(function) => is_offered(&function).then(|| function.effect())?,
                 Basis::Roles(roles, effect) => roles.contains(&self.role).then_some(effect)?,
             };
-            let tool = Tool::new(name, description, schema()).with_raw_output_schema(schema_for_output::<Report>());
+            let tool = Tool::new(name, description, schema()).with_raw_output_schema(self::schema::<Report>());
             Some(tool.with_annotations(annotations::of(effect, false)))
         });
         Ok(own.chain(offered.iter().filter_map(foreign)).collect())
@@ -123,11 +123,14 @@ impl Server {
 /// Its own output schema is left out, since a call of it may answer that it is pending.
 fn foreign(OfferedFunction { ruling, definition }: &OfferedFunction) -> Option<Tool> {
     let (ruling, definition) = (ruling.as_ref()?, definition.as_ref()?);
-    let schema: JsonObject = serde_json::from_str(&definition.input_schema_json).ok()?;
+    let mut schema: JsonObject = serde_json::from_str(&definition.input_schema_json).ok()?;
+    // For any other, a client may refuse the whole list.
+    (schema.entry("type").or_insert("object".into()) == "object").then_some(())?;
     let tool = Tool::new(ruling.subject.clone(), definition.description.clone(), schema);
     Some(tool.with_annotations(annotations::of(ruling.effect.parse().ok()?, true)))
 }
 
+/// As for reading, under which a field that may be null may be absent.
 fn schema<T: JsonSchema + 'static>() -> Arc<JsonObject> {
     schema_for_input::<T>().expect("the arguments are a struct")
 }

@@ -79,7 +79,12 @@ pub struct Problem {
 }
 
 impl Report {
-    pub fn failed(Failure { reason, message, recoverable, advice }: Failure) -> Self {
+    pub fn failed(Failure { reason, message, recoverable, advice, lost_files }: Failure) -> Self {
+        let advice = lost_files
+            .map(|lost| {
+                format!("The workspace is empty now. Write its files again, then repeat the call. Lost: {lost}")
+            })
+            .or(advice);
         let unknown = "Look in list_tool_calls for whether it started, before you send it again.";
         Self {
             error: Some(Problem { reason, message, recoverable }),

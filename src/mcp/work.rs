@@ -45,8 +45,13 @@ impl Turn<'_> {
 
     pub async fn call_tool(&self, function: &str, arguments: JsonObject) -> Result<CallToolResult> {
         let (session, arguments_json) = (self.server.workspace().await?, serde_json::to_string(&arguments)?);
-        let request =
-            CallToolRequest { session, request_id: new_request_id(), function: function.into(), arguments_json };
+        let request = CallToolRequest {
+            session,
+            request_id: new_request_id(),
+            function: function.into(),
+            arguments_json,
+            no_wait: true,
+        };
         match self.server.client.sandbox().call_tool(request).await?.into_inner() {
             CallToolResponse { call, result_json } if result_json.is_empty() => self.settle(call).await,
             answer => relayed(answer),
@@ -72,11 +77,16 @@ impl Turn<'_> {
         let session =
             Some(SessionRef { org: call.org.clone(), conversation: call.conversation.clone(), generation: 0 });
         match call.function.as_str() {
-            "reset_workspace" => self.server.workspace().await.map(|_| report.into()),
+            "reset_workspace" => {
+                let mut generations = self.server.generations.lock();
+                let known = generations.entry((call.org, call.conversation)).or_default();
+                *known = (call.generation + 1).max(*known);
+                Ok(report.into())
+            }
             "read_file" | "list_files" | "list_artifacts" => self.fetch_again(session, call).await,
             _ if !call.arguments_json.is_empty() && call.credentials.is_empty() => {
                 let ToolCall { request_id, function, arguments_json, .. } = call;
-                let request = CallToolRequest { session, request_id, function, arguments_json };
+                let request = CallToolRequest { session, request_id, function, arguments_json, no_wait: false };
                 relayed(self.server.client.sandbox().call_tool(request).await?.into_inner())
             }
             _ => Ok(report.into()),

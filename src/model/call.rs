@@ -102,6 +102,48 @@ pub struct Decision {
 }
 
 impl ToolCall {
+    /// One that is not stored yet.
+    pub fn new(
+        session: &SessionRecord,
+        principal: String,
+        request: Request,
+        request_id: Option<RequestId>,
+        fingerprint: Digest,
+    ) -> Self {
+        let id = Id::generate();
+        Self {
+            request_id: request_id.unwrap_or_else(|| RequestId::from(&id)),
+            id,
+            session_id: session.id.clone(),
+            key: session.key.clone(),
+            user: session.user.clone(),
+            agent: session.agent.clone(),
+            principal,
+            generation: session.generation,
+            request,
+            credentials: Vec::new(),
+            fingerprint,
+            rule: String::new(),
+            revision: 0,
+            state: CallState::Queued,
+            queued_by: None,
+            outcome: None,
+            error: None,
+            review: None,
+            decision: None,
+            result: None,
+            published: Vec::new(),
+            tool: None,
+            artifacts: Vec::new(),
+            next_page: None,
+            files: Arc::default(),
+            file_count: 0,
+            created_at: Timestamp::now(),
+            started_at: None,
+            finished_at: None,
+        }
+    }
+
     pub fn is_finished(&self) -> bool {
         self.state == CallState::Finished
     }

@@ -88,7 +88,7 @@ impl Reason {
     }
 
     /// One sentence on what to do next.
-    pub fn advice(self) -> &'static str {
+    fn advice(self) -> &'static str {
         match self {
             Self::InvalidArgument => "Correct the request.",
             Self::Unauthenticated => "Send a valid token, or use the Unix socket as root or as the daemon's user.",
@@ -166,6 +166,13 @@ impl Error {
 
     pub fn recoverable(&self) -> bool {
         self.reason.recoverable() || self.retry_after.is_some()
+    }
+
+    pub fn advice(&self) -> &'static str {
+        match self.reason {
+            Reason::ProviderError if self.started => "It may have had its effect: check that before sending it again.",
+            reason => reason.advice(),
+        }
     }
 
     pub fn retry(&self) -> Retry {

@@ -30,6 +30,9 @@ pub struct SessionRecord {
     pub erase_at: Option<Timestamp>,
     pub transferred_in: Budget,
     pub transferred_out: Budget,
+    /// In a cluster, the node that it lives on. Empty while it has none.
+    #[serde(skip)]
+    pub node: String,
 }
 
 #[derive(
@@ -70,6 +73,7 @@ pub enum ResetCause {
     Retired,
     Damaged,
     Restarted,
+    NodeLost,
 }
 
 /// Bytes moved in the hour that began with the first of them.
@@ -135,6 +139,7 @@ impl SessionRecord {
             erase_at: None,
             transferred_in: Budget::default(),
             transferred_out: Budget::default(),
+            node: String::new(),
         }
     }
 

@@ -32,9 +32,9 @@ pub struct Token {
     pub revoked_at: Option<Timestamp>,
 }
 
-/// Who a sign-in link or a browser's cookie stands for.
+/// Who a sign-in link, a browser's cookie or another node's request stands for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SignIn {
+pub struct Vouched {
     pub principal: String,
     /// It lasts no longer than this does.
     pub token: Option<Id>,

@@ -86,3 +86,19 @@ impl Acceptance {
 pub fn indented(json: &str) -> String {
     serde_json::from_str::<Value>(json).map_or_else(|_| json.into(), |value| format!("{value:#}"))
 }
+
+/// Passes every string and key in a JSON value through `change`.
+pub fn rewrite_strings(value: &mut Value, mut change: impl FnMut(&str) -> String) {
+    let mut unseen = vec![value];
+    while let Some(part) = unseen.pop() {
+        match part {
+            Value::String(text) => *text = change(text),
+            Value::Array(items) => unseen.extend(items),
+            Value::Object(fields) => {
+                *fields = std::mem::take(fields).into_iter().map(|(key, value)| (change(&key), value)).collect();
+                unseen.extend(fields.values_mut());
+            }
+            _ => {}
+        }
+    }
+}

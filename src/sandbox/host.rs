@@ -103,6 +103,13 @@ impl Host {
         self.cgroups.remove();
     }
 
+    /// Has every sandbox killed at that time, even if this process is frozen, unless it names a later one first.
+    pub fn live_until(&self, limit: std::time::Instant) {
+        if let Err(error) = self.launcher.live_until(limit) {
+            tracing::warn!(%error, "the launcher was not told of the lease");
+        }
+    }
+
     pub fn layers(&self) -> &[Layer] {
         &self.layers
     }
@@ -122,7 +129,7 @@ impl Host {
         let (channel, theirs) = Channel::pair(Duration::from_secs(60)).blame(Namespaces)?;
         let (pid, pidfd) = self.launcher.launch(theirs.as_fd())?;
         drop(theirs);
-        footprint.adopt_init(pidfd);
+        footprint.adopt_init(pid, pidfd);
         let process = PathBuf::from(format!("/proc/{pid}"));
         let owner = map_ids(&process, disk.as_ref().map(|disk| disk.number)).blame(Namespaces)?;
         let mounts =

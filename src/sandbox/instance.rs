@@ -18,7 +18,7 @@ use super::{
     process::{Group, GroupPool},
     protocol::{Confinement, Order},
 };
-use crate::model::{Limits, Load};
+use crate::model::{Limits, Load, WORKSPACE};
 
 /// Dropping it stops it.
 pub struct Sandbox {
@@ -34,7 +34,8 @@ pub struct Sandbox {
 /// other process, and with the last of them go the namespaces, the mounts and the loop device.
 pub struct Footprint {
     cgroup: Cgroup,
-    init: Option<OwnedFd>,
+    /// Its pid, and a pidfd.
+    init: Option<(i32, OwnedFd)>,
 }
 
 impl Sandbox {
@@ -74,6 +75,13 @@ impl Sandbox {
         self.groups.work.load()
     }
 
+    /// As the workspace's file system counts it. No workload can move or replace that mount point.
+    pub fn disk_used(&self) -> Option<u64> {
+        let pid = self.footprint.lock().as_ref()?.init.as_ref()?.0;
+        let disk = rustix::fs::statvfs(format!("/proc/{pid}/root{WORKSPACE}")).ok().filter(|_| self.is_alive())?;
+        Some((disk.f_blocks - disk.f_bfree) * disk.f_frsize)
+    }
+
     /// Has init start a child, in a cgroup of its own.
     pub(super) fn order(&self, order: &Order, fds: &[BorrowedFd]) -> Result<Group> {
         let group = self.groups.take()?;
@@ -102,14 +110,14 @@ impl Footprint {
         Ok((work, doors))
     }
 
-    pub fn adopt_init(&mut self, pidfd: OwnedFd) {
-        self.init = Some(pidfd);
+    pub fn adopt_init(&mut self, pid: i32, pidfd: OwnedFd) {
+        self.init = Some((pid, pidfd));
     }
 }
 
 impl Drop for Footprint {
     fn drop(&mut self) {
-        if let Some(init) = &self.init {
+        if let Some((_, init)) = &self.init {
             let _ = pidfd_send_signal(init, Signal::KILL);
             is_readable(init.as_fd(), 60);
         }

@@ -8,7 +8,7 @@ use std::{
     },
     path::PathBuf,
     process::{Child, Command, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::{
     channel::{Channel, take},
     fault::{Blame, Fault, Mechanism},
-    protocol::{Launch, Launched},
+    protocol::{Errand, Launched, uptime},
 };
 
 /// The argument with which the daemon executes itself as the launcher.
@@ -27,6 +27,8 @@ pub struct Launcher {
     state_dir: PathBuf,
     cgroups: Vec<PathBuf>,
     running: Mutex<Option<Running>>,
+    /// On [`uptime`].
+    deadline: Mutex<Option<Duration>>,
 }
 
 struct Running {
@@ -37,23 +39,33 @@ struct Running {
 impl Launcher {
     /// The launcher removes `cgroups` if the daemon dies.
     pub fn new(state_dir: PathBuf, cgroups: Vec<PathBuf>) -> Self {
-        Self { state_dir, cgroups, running: Mutex::default() }
+        Self { state_dir, cgroups, running: Mutex::default(), deadline: Mutex::default() }
     }
 
     /// Starts an init that talks on `channel`, and returns its pid and a pidfd. Replaces a launcher that has died.
     pub fn launch(&self, channel: BorrowedFd) -> Result<(i32, OwnedFd), Fault> {
         let mut slot = self.running.lock();
-        let mut running = slot.take();
-        running.take_if(|running| !matches!(running.process.try_wait(), Ok(None)));
-        let running = running.map_or_else(|| self.spawn(), Ok).context("start the launcher");
-        let running = running.blame(Mechanism::Namespaces)?;
-
-        let answer = running.channel.send(&Launch, &[channel]).and_then(|()| running.channel.receive::<Launched>());
+        let running = self.alive(slot.take()).context("start the launcher").blame(Mechanism::Namespaces)?;
+        let answer =
+            running.channel.send(&Errand::Launch, &[channel]).and_then(|()| running.channel.receive::<Launched>());
         let (pid, mut fds) = answer.context("ask the launcher").blame(Mechanism::Namespaces)?;
         *slot = Some(running);
         let pid = pid?;
         let [pidfd] = take(&mut fds).blame(Mechanism::Namespaces)?;
         Ok((pid, pidfd))
+    }
+
+    pub fn live_until(&self, limit: Instant) -> io::Result<()> {
+        let deadline = uptime() + limit.saturating_duration_since(Instant::now());
+        let mut slot = self.running.lock();
+        *self.deadline.lock() = Some(deadline);
+        let running = self.alive(slot.take())?;
+        slot.insert(running).channel.send(&Errand::LiveUntil(deadline), &[])
+    }
+
+    fn alive(&self, mut running: Option<Running>) -> io::Result<Running> {
+        running.take_if(|running| !matches!(running.process.try_wait(), Ok(None)));
+        running.map_or_else(|| self.spawn(), Ok)
     }
 
     pub fn stop(&self) {
@@ -73,7 +85,7 @@ impl Launcher {
             .stdout(Stdio::null())
             .spawn()?;
         let running = Running { process, channel };
-        running.channel.send(&self.cgroups, &[])?;
+        running.channel.send(&(&self.cgroups, *self.deadline.lock()), &[])?;
         Ok(running)
     }
 }

@@ -17,7 +17,7 @@ mod process;
 mod protocol;
 mod skeleton;
 
-pub use cgroup::delegate::ensure_delegated;
+pub use cgroup::delegate::{ensure_delegated, execute_again};
 pub use fault::Unfit;
 pub use files::{Files, OpenFile};
 pub use host::{Host, LaunchError, NetworkSockets, Spec};

@@ -1,6 +1,6 @@
 //! What the daemon and the processes on the inside say to each other, and the facts that they agree on.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,9 +32,14 @@ pub struct Root {
     pub masks: Vec<PathBuf>,
 }
 
-/// To the launcher, with init's end of its channel. The answer is a `Launched`, with a pidfd.
+/// To the launcher.
 #[derive(Serialize, Deserialize)]
-pub struct Launch;
+pub enum Errand {
+    /// With init's end of its channel. The answer is a `Launched`, with a pidfd.
+    Launch,
+    /// Unless it has heard otherwise by this time on [`uptime`], it is to kill every sandbox and exit.
+    LiveUntil(Duration),
+}
 
 pub type Launched = Result<i32, Fault>;
 
@@ -167,4 +172,9 @@ impl From<rustix::io::Errno> for FileError {
     fn from(errno: rustix::io::Errno) -> Self {
         Self::Os(errno.raw_os_error())
     }
+}
+
+/// A clock that the daemon and the launcher share.
+pub fn uptime() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default()
 }

@@ -10,6 +10,7 @@ use sqlx::{
 
 use super::{
     Store,
+    claims::lock,
     query::{Sql, json, text},
 };
 use crate::{model::*, policy::credentials::mask};
@@ -21,14 +22,25 @@ const PAGE_BYTES: usize = 1 << 20;
 impl Store {
     /// For a change that is not itself stored.
     pub async fn audit(&self, change: Change) -> Result<()> {
-        append(&mut *self.writer.acquire().await?, change).await
+        let mut tx = self.writer.begin().await?;
+        append(&mut tx, change).await?;
+        Ok(tx.commit().await?)
     }
 
-    /// One statement and its entry, together or not at all.
-    pub(super) async fn audited(&self, statement: Query<'_, Any, AnyArguments>, change: Change) -> Result<()> {
+    /// One statement and its entry, together or not at all. One that changes nothing has no entry.
+    pub(super) async fn audited(
+        &self,
+        statement: Query<'_, Any, AnyArguments>,
+        change: Change,
+        signal: Option<Signal>,
+    ) -> Result<()> {
         let mut tx = self.writer.begin().await?;
-        statement.execute(&mut *tx).await?;
-        append(&mut tx, change).await?;
+        if statement.execute(&mut *tx).await?.rows_affected() > 0 {
+            append(&mut tx, change).await?;
+            if let Some(signal) = signal {
+                self.signal(&mut tx, signal).await?;
+            }
+        }
         Ok(tx.commit().await?)
     }
 
@@ -69,8 +81,11 @@ impl Store {
             return Ok(());
         }
         let mut tx = self.writer.begin().await?;
+        lock(&mut tx, "audit").await?;
         let last = Sql::new(COLUMNS).bind(" WHERE at < ", due.0).text(" ORDER BY sequence DESC LIMIT 1");
-        let last = entry(&last.build().fetch_one(&mut *tx).await?)?;
+        // Another node may have been first.
+        let Some(last) = last.build().fetch_optional(&mut *tx).await? else { return Ok(()) };
+        let last = entry(&last)?;
         append(&mut tx, Change::new(None, DAEMON, AUDIT_PRUNED, last.head())).await?;
         query("DELETE FROM audit WHERE sequence <= $1").bind(last.sequence).execute(&mut *tx).await?;
         Ok(tx.commit().await?)
@@ -81,6 +96,7 @@ pub(super) async fn append(connection: &mut AnyConnection, mut change: Change) -
     // PostgreSQL's text holds no NUL, which a conversation's id may.
     change.subject = mask(&change.subject).replace('\0', "\\0");
     change.details = change.details.iter().map(|(key, value)| (mask(key).into(), mask(value).into())).collect();
+    lock(connection, "audit").await?;
     let head = sqlx::query_as("SELECT sequence, hash FROM audit ORDER BY sequence DESC LIMIT 1");
     let AuditEntry { sequence, at, change, previous, hash } =
         AuditEntry::after(head.fetch_optional(&mut *connection).await?.unwrap_or_default(), change);

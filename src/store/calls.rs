@@ -23,11 +23,15 @@ pub struct Along {
     pub changes: Vec<Change>,
     pub denials: Vec<Denial>,
     pub notices: Vec<Notice>,
+    /// What the call takes by this change. It is not stored unless the cluster has room.
+    pub claim: Option<Claim>,
+    /// The call is or was pending, which other nodes' watchers should know.
+    pub is_of_inbox: bool,
 }
 
 impl Along {
     fn is_empty(&self) -> bool {
-        let Self { files, artifacts, changes, denials, notices } = self;
+        let Self { files, artifacts, changes, denials, notices, .. } = self;
         !files && artifacts.is_empty() && changes.is_empty() && denials.is_empty() && notices.is_empty()
     }
 }
@@ -35,11 +39,28 @@ impl Along {
 impl Store {
     /// Inserts or replaces the record.
     pub async fn save_call(&self, call: &ToolCall, along: &Along) -> Result<()> {
-        if along.is_empty() {
-            return save(&self.writer, call).await;
+        self.save_call_as(call, along, Some(&self.node)).await
+    }
+
+    /// Ends a lost node's call, unless someone else has just done so. That node can no longer write it.
+    pub async fn abandon_call(&self, call: &ToolCall, along: &Along) -> Result<()> {
+        self.save_call_as(call, along, None)
+            .await
+            .or_else(|error| if error == Error::moved() { Ok(()) } else { Err(error) })
+    }
+
+    async fn save_call_as(&self, call: &ToolCall, along: &Along, node: Option<&str>) -> Result<()> {
+        let claim = along.claim.as_ref().filter(|_| self.shared.is_some());
+        let is_signalled = along.is_of_inbox && self.shared.is_some();
+        if along.is_empty() && claim.is_none() && !is_signalled {
+            return save(&self.writer, call, node).await;
         }
         let mut tx = self.writer.begin().await?;
-        save(&mut *tx, call).await?;
+        self.reserve(&mut tx, claim).await?;
+        save(&mut *tx, call, node).await?;
+        if is_signalled {
+            self.signal(&mut tx, Signal::Pending(call.id.clone())).await?;
+        }
         if along.files {
             let replace = query("INSERT INTO call_files VALUES ($1, $2) ON CONFLICT (call_id) DO UPDATE SET body = $2");
             replace.bind(&*call.id).bind(json(&call.files)).execute(&mut *tx).await?;
@@ -68,8 +89,9 @@ impl Store {
         self.one_call(sql).await
     }
 
-    pub async fn unfinished_calls(&self) -> Result<Vec<ToolCall>> {
-        let select = query("SELECT body FROM tool_calls WHERE state <> 'finished' ORDER BY id");
+    pub async fn unfinished_calls(&self, node: &str) -> Result<Vec<ToolCall>> {
+        let select =
+            query("SELECT body FROM tool_calls WHERE state <> 'finished' AND node = $1 ORDER BY id").bind(node);
         let mut calls = records(select.fetch_all(&self.readers).await?)?;
         for call in &mut calls {
             self.load_files(call).await?;
@@ -107,13 +129,13 @@ impl Store {
         Ok((calls, false))
     }
 
-    /// Deletes some of the finished calls made before then, and returns them.
+    /// Deletes some of the finished calls made before then, of this node or of none that is left, and returns them.
     pub async fn expire_calls(&self, made_before: Timestamp) -> Result<Vec<ToolCall>> {
         let delete = query(
-            "DELETE FROM tool_calls WHERE id IN \
-             (SELECT id FROM tool_calls WHERE created_at < $1 AND state = 'finished' LIMIT 500) RETURNING body",
+            "DELETE FROM tool_calls WHERE id IN (SELECT id FROM tool_calls WHERE created_at < $1 AND state = 'finished' \
+             AND COALESCE(node, '') NOT IN (SELECT id FROM nodes WHERE id <> $2) LIMIT 500) RETURNING body",
         );
-        records(delete.bind(made_before.0).fetch_all(&self.writer).await?)
+        records(delete.bind(made_before.0).bind(&self.node).fetch_all(&self.writer).await?)
     }
 
     async fn one_call(&self, select: Sql) -> Result<Option<ToolCall>> {
@@ -132,12 +154,12 @@ impl Store {
     }
 }
 
-async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall) -> Result<()> {
-    query(
-        "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT (id) \
-         DO UPDATE SET request_key = $4, state = $8, outcome = $9, body = $12",
+async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall, node: Option<&str>) -> Result<()> {
+    let saved = query(
+        "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) ON CONFLICT (id) \
+         DO UPDATE SET request_key = $4, state = $8, outcome = $9, node = $12, body = $13 WHERE tool_calls.node IS NOT NULL",
     )
-    .bind(&*call.id)
+.bind(&*call.id)
     .bind(&*call.key.org)
     .bind(hex::encode(&*call.key.conversation))
     .bind(call.holds_request_id().then(|| request_key(&call.session_id, &call.request_id)))
@@ -147,11 +169,8 @@ async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall) -> R
     .bind(call.state.to_string())
     .bind(text(&call.outcome))
     .bind(call.created_at.0)
-    .bind(&*call.principal)
-    .bind(json(call))
-    .execute(database)
-    .await?;
-    Ok(())
+    .bind(&*call.principal).bind(node).bind(json(call)).execute(database).await?;
+    if saved.rows_affected() == 1 { Ok(()) } else { Err(Error::moved()) }
 }
 
 fn request_key(session: &Id, request: &RequestId) -> String {

@@ -13,12 +13,22 @@ use crate::model::*;
 impl Store {
     pub async fn add_token(&self, token: &Token, secret: Digest, change: Change) -> Result<()> {
         let insert = query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5)").bind(&*token.id).bind(secret.to_string());
-        self.audited(insert.bind(text(&token.org)).bind(token.expires_at.0).bind(json(token)), change).await
+        self.audited(
+            insert.bind(text(&token.org)).bind(token.expires_at.0).bind(json(token)),
+            change,
+            Some(Signal::Governance),
+        )
+        .await
     }
 
     pub async fn revoke_token(&self, token: &Token, change: Change) -> Result<()> {
         let update = query("UPDATE tokens SET ends_at = $1, body = $2 WHERE id = $3");
-        self.audited(update.bind(Timestamp::now().0).bind(json(token)).bind(&*token.id), change).await
+        self.audited(
+            update.bind(Timestamp::now().0).bind(json(token)).bind(&*token.id),
+            change,
+            Some(Signal::Governance),
+        )
+        .await
     }
 
     pub async fn token(&self, id: &Id) -> Result<Option<Token>> {
@@ -51,7 +61,8 @@ impl Store {
 
     pub async fn save_agent(&self, agent: &Agent, change: Change) -> Result<()> {
         let save = query("INSERT INTO agents VALUES ($1, $2, $3) ON CONFLICT (org, name) DO UPDATE SET body = $3");
-        self.audited(save.bind(&*agent.org).bind(&*agent.name).bind(json(agent)), change).await
+        self.audited(save.bind(&*agent.org).bind(&*agent.name).bind(json(agent)), change, Some(Signal::Governance))
+            .await
     }
 
     pub async fn acceptances(&self) -> Result<Vec<Acceptance>> {
@@ -61,7 +72,8 @@ impl Store {
     pub async fn save_acceptance(&self, it: &Acceptance, change: Change) -> Result<()> {
         let save =
             query("INSERT INTO acceptances VALUES ($1, $2, $3) ON CONFLICT (org, function) DO UPDATE SET body = $3");
-        self.audited(save.bind(&*it.org).bind(it.function.to_string()).bind(json(it)), change).await
+        self.audited(save.bind(&*it.org).bind(it.function.to_string()).bind(json(it)), change, Some(Signal::Governance))
+            .await
     }
 
     pub async fn images(&self) -> Result<Vec<ImageRecord>> {
@@ -70,11 +82,11 @@ impl Store {
 
     pub async fn save_image(&self, image: &ImageRecord, change: Change) -> Result<()> {
         let save = query("INSERT INTO images VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET body = $2");
-        self.audited(save.bind(&*image.digest).bind(json(image)), change).await
+        self.audited(save.bind(&*image.digest).bind(json(image)), change, Some(Signal::Governance)).await
     }
 
     pub async fn delete_image(&self, digest: &str, change: Change) -> Result<()> {
-        self.audited(query("DELETE FROM images WHERE digest = $1").bind(digest), change).await
+        self.audited(query("DELETE FROM images WHERE digest = $1").bind(digest), change, Some(Signal::Governance)).await
     }
 
     /// The workspaces that use each image.

@@ -2,40 +2,93 @@
 
 mod artifacts;
 mod audit;
+mod bucket;
 mod calls;
+mod claims;
 mod denials;
 mod governance;
+mod moving;
+mod nodes;
 mod outbox;
 mod query;
 mod sessions;
 mod sign_ins;
+mod signals;
+mod staged;
+#[cfg(test)]
+mod tests;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::Context;
-use sqlx::{AnyPool, Executor, any::AnyPoolOptions};
+use sqlx::{AnyPool, Connection, Executor, any::AnyPoolOptions};
+use url::Url;
 
-pub use self::calls::Along;
+pub use self::{bucket::Bucket, calls::Along};
 use crate::model::Error;
 
+const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST";
+/// A node that is cut off in the middle of a transaction must not keep its locks.
+const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; SET application_name = 'sandboxd'";
+
 pub struct Store {
-    /// One connection, since SQLite has one writer, and waiting here is cheaper than its retries.
     writer: AnyPool,
     readers: AnyPool,
+    /// Whose sessions and calls it writes. Empty outside a cluster.
+    node: String,
+    shared: Option<Shared>,
+}
+
+/// What only PostgreSQL has.
+struct Shared {
+    url: Url,
+    /// Apart, so that no load can keep a lease from being renewed.
+    leases: AnyPool,
 }
 
 impl Store {
-    /// Creates the database if it is missing, and brings its schema up to date.
+    /// SQLite. Creates the database if it is missing, and brings its schema up to date.
     pub async fn open(path: &Path) -> anyhow::Result<Self> {
-        sqlx::any::install_default_drivers();
-        let file = url::Url::from_file_path(path).map_err(|()| anyhow::anyhow!("{path:?} is not absolute"))?;
+        let file = Url::from_file_path(path).map_err(|()| anyhow::anyhow!("{path:?} is not absolute"))?;
         let url = format!("sqlite://{}?mode=rwc", file.path());
+        // Every connection is opened now and kept, so that records can be written when descriptors run out.
+        let pool = |size| options(size, SQLITE_SETTINGS).min_connections(size).idle_timeout(None).connect(&url);
         let open = async {
-            let writer = pool(&url, 1).await?;
-            sqlx::migrate!("src/store/migrations").run(&writer).await?;
-            anyhow::Ok(Self { writer, readers: pool(&url, 4).await? })
+            // One connection, since SQLite has one writer, and waiting here is cheaper than its retries.
+            let writer = migrated(pool(1).await?).await?;
+            anyhow::Ok(Self { writer, readers: pool(4).await?, node: String::new(), shared: None })
         };
         open.await.with_context(|| format!("open the database {}", path.display()))
+    }
+
+    /// PostgreSQL. Brings its schema up to date.
+    pub async fn connect(url: &Url) -> anyhow::Result<Self> {
+        let pool = |size| {
+            let options = options(size, POSTGRES_SETTINGS).acquire_timeout(Duration::from_secs(10));
+            // The server may have restarted meanwhile.
+            let options = options.before_acquire(|connection, about| {
+                Box::pin(async move { Ok(about.idle_for.as_millis() < 250 || connection.ping().await.is_ok()) })
+            });
+            options.connect_lazy(url.as_str())
+        };
+        let open = async {
+            let shared = Some(Shared { url: url.clone(), leases: pool(1)? });
+            // By itself, since a pool would hide the cause of a failure behind its timeout.
+            tokio::time::timeout(Duration::from_secs(10), sqlx::AnyConnection::connect(url.as_str()))
+                .await??
+                .close()
+                .await?;
+            anyhow::Ok(Self { writer: migrated(pool(6)?).await?, readers: pool(4)?, node: String::new(), shared })
+        };
+        open.await.with_context(|| format!("open the database on {}", url.host_str().unwrap_or("this host")))
+    }
+
+    pub fn as_node(self, node: String) -> Self {
+        Self { node, ..self }
+    }
+
+    pub fn node(&self) -> &str {
+        &self.node
     }
 
     pub async fn close(&self) {
@@ -44,18 +97,18 @@ impl Store {
     }
 }
 
-/// Every connection is opened now and kept, so that records can be written when descriptors run out.
-async fn pool(url: &str, connections: u32) -> sqlx::Result<AnyPool> {
-    const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST";
+fn options(connections: u32, settings: &'static str) -> AnyPoolOptions {
+    sqlx::any::install_default_drivers();
     AnyPoolOptions::new()
-        .min_connections(connections)
         .max_connections(connections)
-        .idle_timeout(None)
         .max_lifetime(None)
         .test_before_acquire(false)
-        .after_connect(|connection, _| Box::pin(async { connection.execute(SETTINGS).await.map(drop) }))
-        .connect(url)
-        .await
+        .after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
+}
+
+async fn migrated(pool: AnyPool) -> anyhow::Result<AnyPool> {
+    sqlx::migrate!("src/store/migrations").run(&pool).await?;
+    Ok(pool)
 }
 
 impl From<sqlx::Error> for Error {

@@ -1,54 +1,86 @@
-//! Sessions, their staged files, and the tombstones of deleted conversations.
+//! Sessions, and the tombstones of deleted conversations.
 
-use std::collections::BTreeMap;
-
-use sqlx::{Any, Row, any::AnyArguments, query, query::Query};
+use sqlx::{Any, Executor, Row, any::AnyArguments, query, query::Query};
 
 use super::{
     Store, audit,
+    claims::lock,
     query::{Sql, json, record, records, text},
 };
 use crate::model::*;
 
-/// Rows in one statement.
-const BATCH: usize = 200;
-
 impl Store {
     pub async fn session(&self, key: &SessionKey) -> Result<Option<SessionRecord>> {
-        let select = by_key("SELECT body FROM sessions WHERE org = $1 AND conversation = $2", key);
-        select.fetch_optional(&self.readers).await?.map(record).transpose()
+        let select = by_key("SELECT body, node FROM sessions WHERE org = $1 AND conversation = $2", key);
+        Ok(self.sessions_where(select).await?.pop())
     }
 
     pub async fn is_deleted(&self, key: &SessionKey) -> Result<bool> {
-        let select = query("SELECT 1 FROM tombstones WHERE digest = $1").bind(Digest::of_value(key).to_string());
-        Ok(select.fetch_optional(&self.readers).await?.is_some())
+        Ok(tombstone(key).fetch_optional(&self.readers).await?.is_some())
     }
 
-    pub async fn save_session(&self, session: &SessionRecord, change: Option<Change>) -> Result<()> {
-        match change {
-            Some(change) => self.audited(save(session), change).await,
-            None => Ok(save(session).execute(&self.writer).await.map(drop)?),
+    /// On this node. It fails, recoverably, if another has just made or deleted the conversation.
+    pub async fn create_session(&self, session: &SessionRecord, change: Change) -> Result<()> {
+        let mut tx = self.writer.begin().await?;
+        lock(&mut tx, &conversation_lock(&session.key)).await?;
+        let insert = query(
+            "INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, NULL, $9, NULL, $10, $11) ON CONFLICT DO NOTHING",
+        );
+        let SessionRecord { id, key, user, agent, image, scope, state, .. } = session;
+        let texts = [id, &*key.org, &hex::encode(&*key.conversation), user, agent, image, scope, &state.to_string()];
+        let insert = texts.into_iter().fold(insert, |insert, text: &str| insert.bind(text));
+        let insert = insert.bind(session.last_used_at.0).bind(&self.node).bind(json(session));
+        if insert.execute(&mut *tx).await?.rows_affected() == 0
+            || tombstone(key).fetch_optional(&mut *tx).await?.is_some()
+        {
+            return Err(Error::moved());
         }
+        audit::append(&mut tx, change).await?;
+        Ok(tx.commit().await?)
+    }
+
+    /// `claim` is for a session that is becoming live.
+    pub async fn save_session(
+        &self,
+        session: &SessionRecord,
+        change: Option<Change>,
+        claim: Option<Claim>,
+    ) -> Result<()> {
+        let claim = claim.filter(|_| self.shared.is_some());
+        if change.is_none() && claim.is_none() {
+            return self.save_own(&self.writer, session).await;
+        }
+        let mut tx = self.writer.begin().await?;
+        self.reserve(&mut tx, claim.as_ref()).await?;
+        self.save_own(&mut *tx, session).await?;
+        if let Some(change) = change {
+            audit::append(&mut tx, change).await?;
+        }
+        Ok(tx.commit().await?)
     }
 
     /// Saves a session whose files are gone.
     pub async fn reset_session(&self, session: &SessionRecord, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
-        save(session).execute(&mut *tx).await?;
+        self.save_own(&mut *tx, session).await?;
         query("DELETE FROM staged_files WHERE session_id = $1").bind(&*session.id).execute(&mut *tx).await?;
         audit::append(&mut tx, change).await?;
         Ok(tx.commit().await?)
     }
 
-    /// Replaces the session, if there is one, with a tombstone.
+    /// Replaces the session, if there is one, with a tombstone. It must not be another node's.
     pub async fn delete_conversation(&self, key: &SessionKey, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
+        lock(&mut tx, &conversation_lock(key)).await?;
+        let deleted = by_key("DELETE FROM sessions WHERE org = $1 AND conversation = $2 RETURNING node", key);
+        for row in deleted.fetch_all(&mut *tx).await? {
+            (row.try_get::<&str, _>(0)? == self.node).then_some(()).ok_or_else(Error::moved)?;
+        }
         let bury = query("INSERT INTO tombstones VALUES ($1, $2) ON CONFLICT DO NOTHING");
         let bury = bury.bind(Digest::of_value(key).to_string()).bind(Timestamp::now().0);
         if bury.execute(&mut *tx).await?.rows_affected() > 0 {
             audit::append(&mut tx, change).await?;
         }
-        by_key("DELETE FROM sessions WHERE org = $1 AND conversation = $2", key).execute(&mut *tx).await?;
         Ok(tx.commit().await?)
     }
 
@@ -65,82 +97,64 @@ impl Store {
 
     /// Returns one more than the page holds, if another page follows.
     pub async fn list_sessions(&self, filter: &SessionFilter, page: &Page) -> Result<Vec<SessionRecord>> {
-        let sql = Sql::new("SELECT body FROM sessions WHERE TRUE")
+        let sql = Sql::new("SELECT body, node FROM sessions WHERE TRUE")
             .filter(" AND org = ", text(&filter.org))
             .filter(" AND user_name = ", text(&filter.user))
             .one_of(" AND agent", &filter.agents)
             .filter(" AND state = ", text(&filter.state));
-        records(sql.page(page).build().fetch_all(&self.readers).await?)
+        self.sessions_where(sql.page(page).build()).await
     }
 
     pub async fn sessions_in_scope(&self, org: &Name, scope: &Name) -> Result<Vec<SessionRecord>> {
-        let select = query("SELECT body FROM sessions WHERE org = $1 AND scope = $2 ORDER BY id");
-        records(select.bind(&**org).bind(&**scope).fetch_all(&self.readers).await?)
+        let select = query("SELECT body, node FROM sessions WHERE org = $1 AND scope = $2 ORDER BY id");
+        self.sessions_where(select.bind(&**org).bind(&**scope)).await
     }
 
     /// The sessions whose records counted on the last daemon's processes.
     pub async fn sessions_to_recover(&self) -> Result<Vec<SessionRecord>> {
-        let select = query("SELECT body FROM sessions WHERE state = 'live' OR storage = 'memory'");
-        records(select.fetch_all(&self.readers).await?)
+        let select =
+            query("SELECT body, node FROM sessions WHERE node = $1 AND (state = 'live' OR storage = 'memory')");
+        self.sessions_where(select.bind(&self.node)).await
     }
 
     /// Some of the sessions whose files are due to go: unused since `unused_since`, or retired long enough.
     pub async fn sessions_to_erase(&self, unused_since: Timestamp) -> Result<Vec<SessionRecord>> {
         let select = query(
-            "SELECT body FROM sessions WHERE storage IN ('disk', 'memory') AND last_used_at < $1 \
-             UNION ALL SELECT body FROM sessions WHERE erase_at < $2 LIMIT 1000",
+            "SELECT body, node FROM sessions WHERE node = $1 AND storage IN ('disk', 'memory') AND last_used_at < $2 \
+             UNION ALL SELECT body, node FROM sessions WHERE erase_at < $3 AND node || '' = $1 LIMIT 1000",
         );
-        records(select.bind(unused_since.0).bind(Timestamp::now().0).fetch_all(&self.readers).await?)
+        self.sessions_where(select.bind(&self.node).bind(unused_since.0).bind(Timestamp::now().0)).await
     }
 
     /// Some of the sessions that have no files, and have had no use since then.
     pub async fn sessions_to_forget(&self, unused_since: Timestamp) -> Result<Vec<SessionRecord>> {
-        let select = query("SELECT body FROM sessions WHERE storage IS NULL AND last_used_at < $1 LIMIT 1000");
-        records(select.bind(unused_since.0).fetch_all(&self.readers).await?)
+        let select = query(
+            "SELECT body, node FROM sessions WHERE node IN ($1, '') AND storage IS NULL AND last_used_at < $2 LIMIT 1000",
+        );
+        self.sessions_where(select.bind(&self.node).bind(unused_since.0)).await
     }
 
     pub async fn forget_session(&self, id: &Id, change: Change) -> Result<()> {
-        self.audited(query("DELETE FROM sessions WHERE id = $1").bind(&**id), change).await
+        self.audited(query("DELETE FROM sessions WHERE id = $1").bind(&**id), change, None).await
     }
 
+    /// Of this node's.
     pub async fn session_ids(&self) -> Result<Vec<String>> {
-        Ok(sqlx::query_scalar("SELECT id FROM sessions").fetch_all(&self.readers).await?)
+        Ok(sqlx::query_scalar("SELECT id FROM sessions WHERE node = $1")
+            .bind(&self.node)
+            .fetch_all(&self.readers)
+            .await?)
     }
 
-    pub async fn staged_files(&self, session: &Id) -> Result<BTreeMap<String, StagedFile>> {
-        let select = query("SELECT path, digest, staged_at, flagged FROM staged_files WHERE session_id = $1");
-        let rows = select.bind(&**session).fetch_all(&self.readers).await?;
-        let staged = |row: &sqlx::any::AnyRow| {
-            let digest = row.try_get::<Option<String>, _>(1)?.map(|digest| digest.parse()).transpose()?;
-            let (staged_at, has_credential) = (Timestamp(row.try_get(2)?), row.try_get::<i64, _>(3)? != 0);
-            Ok((row.try_get(0)?, StagedFile { digest, has_credential, staged_at }))
-        };
-        rows.iter().map(staged).collect()
+    /// The query gives each one's body and node.
+    pub(super) async fn sessions_where(&self, select: Query<'_, Any, AnyArguments>) -> Result<Vec<SessionRecord>> {
+        let session = |row: sqlx::any::AnyRow| Ok(SessionRecord { node: row.try_get(1)?, ..record(row)? });
+        select.fetch_all(&self.readers).await?.into_iter().map(session).collect()
     }
 
-    pub async fn save_staged_files(
-        &self,
-        session: &Id,
-        gone: &[String],
-        files: &BTreeMap<String, StagedFile>,
-    ) -> Result<()> {
-        let mut tx = self.writer.begin().await?;
-        for batch in gone.chunks(BATCH) {
-            let delete = Sql::new("DELETE FROM staged_files").bind(" WHERE session_id = ", &**session);
-            delete.one_of(" AND path", batch).build().execute(&mut *tx).await?;
-        }
-        for batch in files.iter().collect::<Vec<_>>().chunks(BATCH) {
-            let mut sql = Sql::new("INSERT INTO staged_files VALUES ");
-            for (row, (path, file)) in batch.iter().enumerate() {
-                sql = sql.bind(if row == 0 { "(" } else { "), (" }, &**session).bind(", ", path.as_str());
-                sql = sql.bind(", ", text(&file.digest)).bind(", ", file.staged_at.0);
-                sql = sql.bind(", ", i64::from(file.has_credential));
-            }
-            let replace = ") ON CONFLICT (session_id, path) \
-                           DO UPDATE SET digest = excluded.digest, staged_at = excluded.staged_at, flagged = excluded.flagged";
-            sql.text(replace).build().execute(&mut *tx).await?;
-        }
-        Ok(tx.commit().await?)
+    async fn save_own(&self, database: impl Executor<'_, Database = Any>, session: &SessionRecord) -> Result<()> {
+        let saved = save(session, &self.node).execute(database).await?;
+        if saved.rows_affected() == 1 { Ok(()) } else { Err(Error::moved()) }
     }
 }
 
@@ -148,21 +162,27 @@ fn by_key<'q>(statement: &'static str, key: &SessionKey) -> Query<'q, Any, AnyAr
     query(statement).bind(&*key.org).bind(hex::encode(&*key.conversation))
 }
 
-fn save<'q>(session: &SessionRecord) -> Query<'q, Any, AnyArguments> {
+fn tombstone<'q>(key: &SessionKey) -> Query<'q, Any, AnyArguments> {
+    query("SELECT 1 FROM tombstones WHERE digest = $1").bind(Digest::of_value(key).to_string())
+}
+
+/// One of 256, so that their table stays small.
+fn conversation_lock(key: &SessionKey) -> String {
+    format!("conversation {:.2}", Digest::of_value(key).to_string())
+}
+
+/// Changes nothing unless the session is that node's.
+pub(super) fn save<'q>(session: &SessionRecord, node: &str) -> Query<'q, Any, AnyArguments> {
     query(
-        "INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT (id) \
-         DO UPDATE SET image = $6, state = $8, storage = $9, last_used_at = $10, erase_at = $11, body = $12",
+        "UPDATE sessions SET image = $1, state = $2, storage = $3, last_used_at = $4, erase_at = $5, body = $6 \
+         WHERE id = $7 AND node = $8",
     )
-    .bind(&*session.id)
-    .bind(&*session.key.org)
-    .bind(hex::encode(&*session.key.conversation))
-    .bind(&*session.user)
-    .bind(&*session.agent)
     .bind(&*session.image)
-    .bind(&*session.scope)
     .bind(session.state.to_string())
     .bind(text(&session.storage))
     .bind(session.last_used_at.0)
     .bind(session.erase_at.map(|at| at.0))
     .bind(json(session))
+    .bind(&*session.id)
+    .bind(node)
 }

@@ -82,9 +82,7 @@ impl Supervisor {
     pub(super) async fn await_approval(&self, job: &Job) -> Result<()> {
         let Job { session, call } = job;
         let (mut record, mut files_changed) = (call.record.subscribe(), session.files_changed.subscribe());
-        let limits = &self.config().approvals;
-        let claim =
-            session.claim("pending", [limits.pending_per_user, limits.pending_per_org, limits.pending_per_host]);
+        let claim = session.claim(Counted::Pending, &self.config());
         let _counted = match call.current().review {
             Some(_) => self.pending_calls.take_regardless(&claim),
             None => {

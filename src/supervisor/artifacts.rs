@@ -31,8 +31,12 @@ impl Supervisor {
         let Some(&Artifact { size, sha256, .. }) = record.artifacts.first() else { return Ok((record, None)) };
         // For a repeat, since which the policy may have changed.
         self.screen_job(&Job { session, call })?;
-        let file = File::open(self.dir.artifact(&id)).map_err(|_| missing(&id))?;
-        let checked = self.stream(None, file, 0..size).map(move |piece| match piece {
+        let pieces = match (File::open(self.dir.artifact(&id)), &self.bucket) {
+            (Ok(file), _) => self.stream(None, file, 0..size).left_stream(),
+            (_, Some(bucket)) => with_digest(bucket.get(&id).await?).right_stream(),
+            _ => return Err(missing(&id)),
+        };
+        let checked = pieces.map(move |piece| match piece {
             Ok(Piece::End(digest)) if digest != sha256 => Err(Error::provider("the artifact is damaged")),
             piece => piece,
         });
@@ -73,8 +77,12 @@ impl Supervisor {
     }
 
     /// For artifacts whose records are gone.
-    pub(super) fn remove_artifacts(&self, artifacts: &[Artifact]) -> Result<()> {
-        Ok(artifacts.iter().try_for_each(|artifact| remove(&self.dir.artifact(&artifact.id)))?)
+    pub(super) async fn remove_artifacts(&self, artifacts: &[Artifact]) -> Result<()> {
+        artifacts.iter().try_for_each(|artifact| remove(&self.dir.artifact(&artifact.id)))?;
+        for (bucket, artifact) in self.bucket.iter().cycle().zip(artifacts) {
+            bucket.remove(&artifact.id).await?;
+        }
+        Ok(())
     }
 
     /// The conversation's session or, once that is gone, a stand-in with its identity and no workspace.
@@ -95,4 +103,18 @@ impl Supervisor {
 
 fn missing(id: &Id) -> Error {
     Reason::NotFound.because(format_args!("the conversation has no artifact {id}"))
+}
+
+fn with_digest(content: impl Stream<Item = Result<bytes::Bytes>>) -> impl Stream<Item = Result<Piece>> {
+    async_stream::try_stream! {
+        let mut hasher = Hasher::default();
+        for await data in content {
+            let data = data?;
+            hasher.update(&data);
+            for start in (0..data.len()).step_by(1 << 20) {
+                yield Piece::Data(data.slice(start..data.len().min(start + (1 << 20))));
+            }
+        }
+        yield Piece::End(hasher.finish());
+    }
 }

@@ -87,14 +87,14 @@ impl Call {
 
     /// Waits until the call has done its work or needs a decision. If it has failed, that is the error.
     pub async fn settled(&self) -> Result<Arc<ToolCall>> {
-        self.reached(&[CallState::Pending, CallState::Finished]).await
+        self.reached(|call| matches!(call.state, CallState::Pending | CallState::Finished)).await
     }
 
-    pub async fn reached(&self, states: &[CallState]) -> Result<Arc<ToolCall>> {
+    pub async fn reached(&self, holds: impl Fn(&ToolCall) -> bool) -> Result<Arc<ToolCall>> {
         let mut record = self.record.subscribe();
         tokio::select! {
             biased;
-            _ = record.wait_for(|call| states.contains(&call.state)) => {}
+            _ = record.wait_for(|call| holds(call)) => {}
             () = self.over.cancelled() => return Err(stopping()),
         }
         let call = self.current();
@@ -134,7 +134,8 @@ impl Supervisor {
         let mut stored = self.store.save_call(&after, &along).await;
         let after = self.show(call, &before, after);
         drop(writing);
-        while let Err(error) = stored {
+        // A node that has been given up for lost never can.
+        while let Some(error) = stored.err().filter(|error| *error != Error::moved()) {
             tracing::error!(call = %call.id, %error, "the end of a call is not stored yet");
             if call.unless_stopped(tokio::time::sleep(Duration::from_secs(1))).await.is_err() {
                 return;
@@ -144,7 +145,7 @@ impl Supervisor {
     }
 
     /// Masks a new version of a record, and works out what is stored along with it.
-    fn seal(&self, before: &ToolCall, after: &mut ToolCall) -> Along {
+    pub(super) fn seal(&self, before: &ToolCall, after: &mut ToolCall) -> Along {
         let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
         guard::mask_record(after, files);
         let mut along = Along { files, ..Along::default() };
@@ -157,6 +158,15 @@ impl Supervisor {
         publishing::released(before, after, &mut along);
         along.denials = after.result.iter().flat_map(|result| result.denials.clone()).collect();
         along.notices = self.notices(before, after);
+        along.is_of_inbox = before.state == CallState::Pending || after.state == CallState::Pending;
+        let taken = match after.state {
+            CallState::Pending if before.review.is_none() => Some(Counted::Pending),
+            CallState::Running if before.state != CallState::Running && after.request.is_work() => {
+                Some(Counted::Commands)
+            }
+            _ => None,
+        };
+        along.claim = taken.map(|kind| self.config().claim(kind, &after.key.org, &after.user));
         along
     }
 
@@ -165,7 +175,7 @@ impl Supervisor {
         self.metrics.observe(before, &after);
         call.record.send_replace(after.clone());
         if before.state == CallState::Pending || after.state == CallState::Pending {
-            let _ = self.pending_feed.send(after.clone());
+            let _ = self.pending_feed.send(Some(after.clone()));
         }
         if !self.config().webhooks.is_empty() {
             self.posted.notify_one();
@@ -188,6 +198,6 @@ impl Supervisor {
     }
 }
 
-fn next_revision(call: &ToolCall) -> ToolCall {
+pub(super) fn next_revision(call: &ToolCall) -> ToolCall {
     ToolCall { revision: call.revision + 1, ..call.clone() }
 }

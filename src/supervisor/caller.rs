@@ -17,6 +17,10 @@ impl Caller {
         Self { principal: format!("uid:{uid}"), token: None }
     }
 
+    pub fn vouched(&self) -> Vouched {
+        Vouched { principal: self.principal.clone(), token: self.token.as_ref().map(|token| token.id.clone()) }
+    }
+
     pub fn role(&self) -> Option<Role> {
         self.token.as_ref().map(|token| token.role)
     }

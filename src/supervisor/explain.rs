@@ -69,7 +69,7 @@ impl Supervisor {
         Ok(Explanation {
             rulings: on_functions.chain(on_host).collect(),
             profile: profile.summary(&session.profile, &session.image),
-            command_limits: config.command_limits(&session.key.org),
+            command_limits: config.claim(Counted::Commands, &session.key.org, &session.user).limits,
         })
     }
 

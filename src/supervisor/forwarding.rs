@@ -18,7 +18,6 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{
     Supervisor, Target,
     gate::{Admitted, Job, Submission},
-    quota::exceeded,
     session::{Live, Session},
 };
 use crate::model::*;
@@ -35,7 +34,7 @@ impl Supervisor {
     ) -> Result<(Arc<ToolCall>, Option<ReceiverStream<Result<Bytes>>>)> {
         let session = self.session_for(&target.caller, &target.key).await?;
         let call = self.submit(&session, Submission::new(target, Request::ForwardPort(request.clone()))).await?;
-        let record = call.reached(&[CallState::Pending, CallState::Running, CallState::Finished]).await?;
+        let record = call.reached(|call| call.state != CallState::Queued).await?;
         let inbound = match (record.state, inbound) {
             (CallState::Finished, _) => return Err(over()),
             (CallState::Running, Some(inbound)) => inbound,

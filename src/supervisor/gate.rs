@@ -5,7 +5,7 @@
 use std::{fs, path::PathBuf, sync::Arc};
 
 use tempfile::TempPath;
-use tokio::{sync::OwnedMutexGuard, time::timeout};
+use tokio::sync::OwnedMutexGuard;
 
 use super::{
     Caller, Supervisor,
@@ -13,7 +13,7 @@ use super::{
     guard,
     links::Link,
     publishing,
-    quota::{Permit, exceeded},
+    quota::Permit,
     session::{Live, Session, Staged},
     verdict::Subject,
 };
@@ -98,48 +98,24 @@ impl Supervisor {
             return Err(exceeded("calls_per_session", CALLS_PER_SESSION));
         }
 
-        let (id, record) = (Id::generate(), session.record());
-        if let Some(input) = input {
-            input.persist(self.dir.input(&id)).map_err(Error::provider)?;
-        }
         credentials.splice(..0, guard::in_request(&request));
         let draining = self.check_in_service().err().filter(|_| request.is_work());
         let refusal = refusal.or(guard::check_paths(&request, &files).err()).or(draining);
-        let mut masked = request.clone();
+        let (record, mut masked) = (session.record(), request.clone());
         if !credentials.is_empty() || refusal.is_some() {
             guard::mask_request(&mut masked);
         }
-        let call = Call::new(ToolCall {
-            request_id: target.request_id.unwrap_or_else(|| RequestId::from(&id)),
-            id,
+        let mut first = ToolCall {
             rule: self.verdict(&record, &Subject::of_request(&request, &credentials)).rule(),
-            principal: target.caller.principal,
-            session_id: record.id,
-            key: record.key,
-            user: record.user,
-            agent: record.agent,
             generation: target.generation.unwrap_or(record.generation),
-            request: masked,
             credentials,
-            fingerprint,
-            revision: 0,
-            state: CallState::Queued,
-            queued_by: None,
-            outcome: None,
-            error: None,
-            review: None,
-            decision: None,
-            result: None,
-            published: Vec::new(),
-            tool: None,
-            artifacts: Vec::new(),
-            next_page: None,
-            file_count: files.len(),
-            files: Arc::new(files),
-            created_at: Timestamp::now(),
-            started_at: None,
-            finished_at: None,
-        });
+            ..ToolCall::new(&record, target.caller.principal, masked, target.request_id, fingerprint)
+        };
+        first.set_files(files);
+        if let Some(input) = input {
+            input.persist(self.dir.input(&first.id)).map_err(Error::provider)?;
+        }
+        let call = Call::new(first);
         if !call.current().credentials.is_empty() {
             let _ = call.exact.set(request);
         }
@@ -238,13 +214,15 @@ impl Supervisor {
 
     async fn admit(&self, job: &Job) -> Result<Admitted> {
         let Job { session, call } = job;
+        // This node's slot, kept while the call waits for one of the cluster's.
+        let mut kept = None;
         loop {
-            if self.needs_approval(job)? {
+            if kept.is_none() && self.needs_approval(job)? {
                 self.await_approval(job).await?;
             }
-            let slot = match call.current().request.is_work() {
-                true => Some(self.await_slot(job).await?),
-                false => None,
+            let slot = match kept.take() {
+                None if call.current().request.is_work() => Some(self.await_slot(job).await?),
+                kept => kept,
             };
             let link = self.look_up(job).await?;
             let live = self.sandbox_for(job).await?;
@@ -257,13 +235,19 @@ impl Supervisor {
                     continue;
                 }
             }
-            self.update(call, |call| {
+            let started = self.update(call, |call| {
                 (call.state, call.queued_by) = (CallState::Running, None);
                 call.started_at.get_or_insert_with(Timestamp::now);
                 Ok(())
-            })
-            .await?;
-            return Ok(Admitted { live, staged, slot, link });
+            });
+            match started.await {
+                Err(full) if full.reason == Reason::ConcurrencyLimit => {
+                    drop(staged);
+                    self.await_room(job, full).await?;
+                    kept = slot;
+                }
+                started => return started.map(|_| Admitted { live, staged, slot, link }),
+            }
         }
     }
 
@@ -283,25 +267,6 @@ impl Supervisor {
         job.call.why_stopped().map_or(Ok(()), Err)?;
         let (mode, record) = (self.screen_job(job)?.mode, job.call.current());
         Ok(record.started_at.is_none() && (mode == Mode::Confirm || record.review.is_some()))
-    }
-
-    async fn await_slot(&self, Job { session, call }: &Job) -> Result<Permit> {
-        let config = self.config();
-        let (limits, claim) = (&config.concurrency, session.claim("commands", config.command_limits(&session.key.org)));
-        let full = match self.running_commands.take(&claim) {
-            Ok(slot) => return Ok(slot),
-            Err(full) => full,
-        };
-        let turn = self.running_commands.queue(&claim, limits.queued_per_user)?;
-        let queued = self.update(call, |call| {
-            call.queued_by = full.details.get("limit").cloned();
-            Ok(())
-        });
-        let (patience, too_late) = match &queued.await?.review {
-            Some(review) => (review.expires_at.remaining(), review.expired()),
-            None => (limits.queue_timeout, full),
-        };
-        call.unless_stopped(timeout(patience, turn)).await?.ok().and_then(Result::ok).ok_or(too_late)
     }
 
     /// The files that hold what a call brings and its record does not. The first has its bytes.

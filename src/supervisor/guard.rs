@@ -48,7 +48,12 @@ pub fn in_command(command: &Command) -> Vec<Credential> {
 }
 
 pub fn in_arguments(request: &ToolRequest) -> Vec<Credential> {
-    let found = find(request.arguments.as_bytes());
+    // Both as it stands and decoded: an escape can hide one, and a key can be what shows its value to be one.
+    let mut found = find(request.arguments.as_bytes());
+    rewrite_strings(&mut serde_json::from_str(&request.arguments).unwrap_or_default(), |text| {
+        found = found.take().or_else(|| find(text.as_bytes()));
+        text.into()
+    });
     found.map(|found| Credential { kind: found.kind.into(), place: "the arguments".into() }).into_iter().collect()
 }
 
@@ -62,7 +67,11 @@ pub fn in_request(request: &Request) -> Vec<Credential> {
 
 pub fn mask_request(request: &mut Request) {
     match request {
-        Request::CallTool(request) => hide(&mut request.arguments),
+        Request::CallTool(request) => {
+            let mut value = serde_json::from_str(&request.arguments).unwrap_or_default();
+            rewrite_strings(&mut value, |text| mask(text).into());
+            request.arguments = mask(&value.to_string()).into();
+        }
         Request::RunCommand(command) => {
             match &mut command.program {
                 Program::Shell(line) => hide(line),

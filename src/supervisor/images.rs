@@ -75,17 +75,29 @@ impl Supervisor {
         }
         let changing = self.image_lock.write().await;
         let (uses, records) = (self.store.image_uses().await?, self.images.lock().clone());
-        let mut doomed = Vec::new();
         for image in records.iter().filter(|image| is_retired(image) && !uses.contains_key(&image.digest)) {
             self.store.delete_image(&image.digest, change(DAEMON, "image.removed", image)).await?;
             self.images.lock().retain(|own| own.digest != image.digest);
+        }
+        self.remove_stray_images(changing).await
+    }
+
+    /// Those that have no record.
+    pub(super) async fn remove_stray_images(&self, changing: tokio::sync::RwLockWriteGuard<'_, ()>) -> Result<()> {
+        let mut doomed = Vec::new();
+        for stray in self.library.strays(&self.images.lock()).map_err(Error::provider)? {
             // Out of the way at once, so that no session waits for the removal.
             let aside = self.dir.spool().join(&*Id::generate());
-            std::fs::rename(self.library.path(&image.digest), &aside).map_err(Error::provider)?;
+            std::fs::rename(stray, &aside).map_err(Error::provider)?;
             doomed.push(aside);
         }
         drop(changing);
         Ok(spawn_blocking(move || doomed.iter().try_for_each(|dir| remove(dir))).await??)
+    }
+
+    /// In a cluster an image's record is everyone's, and its files are only where it was imported.
+    pub(super) fn holds_image(&self, digest: &str) -> bool {
+        self.library.path(digest).exists()
     }
 
     /// The digest that a new session gets from a profile's `image`: of those that it names, the one approved last.
@@ -98,7 +110,10 @@ impl Supervisor {
     }
 
     pub(super) fn image(&self, digest: &str) -> Result<Image> {
-        Ok(self.library.image(&self.find_image(digest, false)?))
+        let absent =
+            || Reason::ImageNotApproved.because(format_args!("the image {digest} has not been imported on this node"));
+        let record = self.find_image(digest, false)?;
+        self.holds_image(digest).then(|| self.library.image(&record)).ok_or_else(absent)
     }
 
     /// The caller holds `image_lock`.

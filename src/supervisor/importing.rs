@@ -79,17 +79,19 @@ impl Supervisor {
 
         self.detached(async move |this| {
             let _changing = this.image_lock.write().await;
-            match this.find_image(&record.digest, false) {
-                Ok(known) if known.name == record.name => return this.image_view(known).await,
-                Ok(known) => {
+            let known = this.find_image(&record.digest, false).ok();
+            match known.clone() {
+                Some(known) if known.name != record.name => {
                     return Err(Error::invalid(format_args!("that image is already here, as {:?}", known.name)));
                 }
-                Err(_) => {}
+                Some(known) if this.holds_image(&known.digest) => return this.image_view(known).await,
+                _ => {}
             }
             let path = this.library.path(&record.digest);
             spawn_blocking(move || remove(&path).and_then(|()| Ok(std::fs::rename(dir.keep(), path)?))).await??;
             this.library.image(&record).trust(&this.authority.pem()).map_err(Error::provider)?;
-            this.save_image(&caller, "image.imported", record).await
+            let view = this.save_image(&caller, "image.imported", known.unwrap_or(record)).await?;
+            this.announce().await.map(|()| view)
         })
         .await
     }

@@ -57,7 +57,8 @@ impl Supervisor {
                 if let Some(archive) = archive {
                     archive.end_calls(Reason::Cancelled.because("the conversation was purged"), None).await;
                 }
-                this.remove_artifacts(&this.store.purge_conversation(&key, change("conversation.purged")).await?)?;
+                this.remove_artifacts(&this.store.purge_conversation(&key, change("conversation.purged")).await?)
+                    .await?;
             }
             Ok(existed)
         })
@@ -108,17 +109,21 @@ impl Supervisor {
         life.live = Some(live.clone());
         let storage = Some(self.host.storage());
         if (session.record().state, session.record().storage) != (SessionState::Live, storage) {
-            self.save(session, &mut life, None, |record| {
-                (record.state, record.storage) = (SessionState::Live, storage)
-            })
-            .await?;
+            let woken = |record: &mut SessionRecord| (record.state, record.storage) = (SessionState::Live, storage);
+            if let Err(error) = self.save(session, &mut life, None, woken).await {
+                // Files that are in memory last only while their sandbox does.
+                if session.record().storage != Some(Storage::Memory) {
+                    halt(&mut life).await;
+                }
+                return Err(error);
+            }
         }
         life.permit = Some(permit);
         Ok(live)
     }
 
     pub(super) fn permit_to_live(&self, session: &Session) -> Result<Permit> {
-        self.live_sessions.take(&session.claim("sessions", self.config().session_limits(&session.key.org)))
+        self.live_sessions.take(&session.claim(Counted::Sessions, &self.config()))
     }
 
     async fn start_sandbox(&self, session: &Arc<Session>, life: &mut Life) -> Result<Arc<Live>> {
@@ -263,8 +268,11 @@ impl Supervisor {
         session.check_exists()?;
         session.unsaved.store(false, Ordering::Release);
         let mut next = session.record();
+        let was_live = next.state == SessionState::Live;
         change(&mut next);
-        let saved = self.store.save_session(&next, entry).await;
+        let claim =
+            (!was_live && next.state == SessionState::Live).then(|| session.claim(Counted::Sessions, &self.config()));
+        let saved = self.store.save_session(&next, entry, claim).await;
         saved.inspect_err(|_| session.unsaved.store(true, Ordering::Release))?;
         session.apply_saved(change);
         Ok(())

@@ -73,11 +73,18 @@ impl Supervisor {
     /// In the OpenMetrics text format.
     pub fn metrics(&self) -> String {
         let (mut registry, metrics) = (Registry::with_prefix("sandboxd"), &self.metrics);
+        let (nodes, own) = (self.nodes(), self.config().shared_digest());
         for (name, help, value) in [
             ("live_sessions", "Sessions with a sandbox", self.live_sessions.taken()),
             ("running_commands", "Commands that hold a slot", self.running_commands.taken()),
             ("queued_commands", "Commands that wait for a slot", self.running_commands.waiting()),
             ("pending_approvals", "Calls that wait for a decision", self.pending_calls.taken()),
+            ("nodes", "Nodes of the cluster", nodes.len()),
+            (
+                "differing_nodes",
+                "Nodes whose configuration is not this one's",
+                nodes.iter().filter(|node| node.config != own).count(),
+            ),
             ("draining", "Whether new work is refused", usize::from(*self.draining.borrow())),
         ] {
             registry.register(name, help, ConstGauge::new(value as i64));

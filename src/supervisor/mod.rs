@@ -13,6 +13,7 @@ mod explain;
 mod forwarding;
 mod freezing;
 mod gate;
+mod ground;
 mod guard;
 mod images;
 mod importing;
@@ -20,11 +21,13 @@ mod interactive;
 mod janitor;
 mod lifecycle;
 mod links;
+mod membership;
 mod metrics;
 mod moving;
 mod notifying;
 mod operation;
 mod output;
+mod placing;
 mod publishing;
 mod quota;
 mod reading;
@@ -36,8 +39,10 @@ mod roles;
 mod session;
 mod sessions;
 mod sign_in;
+mod slots;
 mod staging;
 mod state_dir;
+mod succession;
 mod tokens;
 mod tools;
 mod upload;
@@ -46,7 +51,6 @@ mod versions;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::Path,
     sync::Arc,
 };
 
@@ -54,8 +58,10 @@ pub use accepting::{ConnectionView, ToolView};
 pub use caller::Caller;
 pub use explain::{Explanation, Inquiry, Ruling};
 pub use gate::Target;
+pub use ground::{Ground, migrate};
 pub use images::ImageView;
 pub use importing::{ImageHeader, LayerPart};
+pub use membership::Seat;
 pub use output::Chunk;
 use parking_lot::{Mutex, RwLock};
 pub use reading::Piece;
@@ -69,14 +75,14 @@ pub use tools::Offer;
 pub use upload::Part;
 use url::Url;
 
-use self::{call::Call, metrics::Metrics, quota::Quota, session::Session, state_dir::StateDir};
+use self::{call::Call, membership::Membership, metrics::Metrics, quota::Quota, session::Session, state_dir::StateDir};
 use crate::{
     config::Config,
     egress::{Authority, Outbound},
     images::Library,
     model::*,
     sandbox::Host,
-    store::Store,
+    store::{Bucket, Store},
 };
 
 /// Changes that a watcher of pending calls may fall behind by.
@@ -85,6 +91,10 @@ const PENDING_BACKLOG: usize = 1024;
 pub struct Supervisor {
     config: Arc<RwLock<Arc<Config>>>,
     store: Store,
+    /// Where artifacts go, if not into the state directory.
+    bucket: Option<Bucket>,
+    /// Absent outside a cluster.
+    membership: Option<Membership>,
     library: Library,
     authority: Arc<Authority>,
     /// As stored.
@@ -113,7 +123,8 @@ pub struct Supervisor {
     loading: tokio::sync::Mutex<()>,
     /// The calls that are unfinished, or have left processes running.
     calls: Mutex<HashMap<Id, Arc<Call>>>,
-    pending_feed: broadcast::Sender<Arc<ToolCall>>,
+    /// `None` says that changes may have been missed.
+    pending_feed: broadcast::Sender<Option<Arc<ToolCall>>>,
     live_sessions: Quota,
     running_commands: Quota,
     pending_calls: Quota,
@@ -125,20 +136,20 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Proves that this host can isolate, then picks up what the last daemon left.
-    pub async fn start(config: Config, state_dir: &Path, console_url: Option<Url>) -> anyhow::Result<Arc<Self>> {
-        let dir = StateDir::claim(state_dir)?;
+    pub async fn start(
+        config: Config,
+        Ground { dir, store, bucket }: Ground,
+        console_url: Option<Url>,
+        seat: Option<Seat>,
+    ) -> anyhow::Result<Arc<Self>> {
         let library = Library::open(dir.path())?;
         let host = Arc::new(Host::start(dir.path(), &dir.spool(), library.host_root())?);
-        let store = Store::open(&dir.database()).await?;
-        let agents = store.agents().await?.into_iter().map(|agent| ((agent.org.clone(), agent.name.clone()), agent));
         let supervisor = Arc::new(Self {
             config: Arc::new(RwLock::new(Arc::new(config))),
-            images: Mutex::new(images::with_built_in(store.images().await?)),
+            images: Mutex::default(),
             image_lock: Default::default(),
-            agents: Mutex::new(agents.collect()),
-            acceptances: Mutex::new(
-                store.acceptances().await?.into_iter().map(|it| ((it.org.clone(), it.function.clone()), it)).collect(),
-            ),
+            agents: Mutex::default(),
+            acceptances: Mutex::default(),
             governing: Default::default(),
             revocations: Default::default(),
             draining: Default::default(),
@@ -148,6 +159,8 @@ impl Supervisor {
             posted: Notify::new(),
             archives: Mutex::default(),
             store,
+            bucket,
+            membership: seat.map(Membership::new),
             library,
             authority: Arc::new(Authority::generate()?),
             sessions: Mutex::default(),
@@ -162,11 +175,13 @@ impl Supervisor {
             host,
             dir,
         });
+        supervisor.read_governance().await?;
         supervisor.adopt(supervisor.config(), DAEMON).await?;
         for record in supervisor.images.lock().iter() {
             // An image that is damaged says so when a session needs it.
             let _ = supervisor.library.image(record).trust(&supervisor.authority.pem());
         }
+        supervisor.join().await?;
         supervisor.recover().await?;
         supervisor.tasks.spawn(supervisor.clone().keep_house());
         supervisor.tasks.spawn(supervisor.clone().deliver_notices());
@@ -181,8 +196,24 @@ impl Supervisor {
         self.calls.lock().values().for_each(|call| call.stop(stopping()));
         self.tasks.close();
         self.tasks.wait().await;
+        self.leave().await;
         self.store.close().await;
         self.host.stop();
+    }
+
+    /// Brings what is kept of images, agents and tools in line with the store.
+    async fn read_governance(&self) -> Result<()> {
+        {
+            let _governing = self.governing.lock().await;
+            let (agents, acceptances) = (self.store.agents().await?, self.store.acceptances().await?);
+            *self.agents.lock() = agents.into_iter().map(|it| ((it.org.clone(), it.name.clone()), it)).collect();
+            *self.acceptances.lock() =
+                acceptances.into_iter().map(|it| ((it.org.clone(), it.function.clone()), it)).collect();
+        }
+        let changing = self.image_lock.write().await;
+        let images = images::with_built_in(self.store.images().await?);
+        *self.images.lock() = images;
+        self.remove_stray_images(changing).await
     }
 
     /// Runs a use case to its end even if its caller hangs up, so that none is left half done.

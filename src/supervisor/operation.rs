@@ -28,10 +28,11 @@ impl Supervisor {
             let path = current.path.as_deref().ok_or_else(|| Error::invalid("the daemon was started with no file"))?;
             let refuse = |problem: anyhow::Error| Error::invalid(mask(&format!("nothing was changed: {problem:#}")));
             let config = Config::load(Some(path)).map_err(refuse)?;
-            if config.server != current.server {
-                return Err(Error::invalid("nothing was changed: a change to [server] needs a restart"));
+            if let Some(setting) = current.needs_restart(&config) {
+                return Err(Error::invalid(format_args!("nothing was changed: a change to {setting} needs a restart")));
             }
             let changes = this.adopt(Arc::new(config), &principal).await?;
+            this.announce().await?;
             tracing::info!(changes = changes.len(), "configuration reloaded");
             Ok(changes.into_iter().take(MAX_REPORTED).collect())
         })
@@ -80,6 +81,7 @@ impl Supervisor {
             let action = if draining { "drain.started" } else { "drain.ended" };
             self.store.audit(Change::new(None, &caller.principal, action, "host")).await?;
             self.draining.send_replace(draining);
+            self.announce().await?;
         }
         let is_at_work = |call: Arc<ToolCall>| call.request.is_work() && call.state != CallState::Pending;
         Ok(self.calls.lock().values().filter(|call| is_at_work(call.current())).count())

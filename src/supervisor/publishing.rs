@@ -73,7 +73,12 @@ impl Supervisor {
             (self.dir.frozen(&session.id, &call.id), self.dir.artifact(&artifact.id), artifact.sha256);
         let copied =
             spawn_blocking(move || extract(&from, offset, file.size, expected, &to).inspect_err(|_| drop(remove(&to))));
-        copied.await?.inspect_err(|_| session.edit(|record| record.transferred_out.refund(artifact.size)))?;
+        let stored = async {
+            copied.await??;
+            let (Some(bucket), copy) = (&self.bucket, self.dir.artifact(&artifact.id)) else { return Ok(()) };
+            bucket.put(&artifact.id, &copy).await.and(remove(&copy).map_err(Error::from))
+        };
+        stored.await.inspect_err(|_| session.edit(|record| record.transferred_out.refund(artifact.size)))?;
         Ok(artifact)
     }
 }

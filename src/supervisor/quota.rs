@@ -4,27 +4,15 @@ use std::{
     collections::{HashMap, VecDeque},
     hash::Hash,
     sync::Arc,
-    time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::model::{Error, Name, Reason, Result};
+use crate::model::{Claim, Name, Result, exceeded};
 
 #[derive(Clone, Default)]
 pub struct Quota(Arc<Mutex<Ledger>>);
-
-/// Who asks for one more, and how many there may be.
-#[derive(Clone)]
-pub struct Claim {
-    /// The configuration keys' first word, as in `commands_per_user`.
-    pub kind: &'static str,
-    pub org: Name,
-    pub user: Name,
-    /// Per user, organization and host.
-    pub limits: [usize; 3],
-}
 
 /// One of what is counted. Dropping it gives it back.
 pub struct Permit {
@@ -109,12 +97,7 @@ impl Quota {
 impl Ledger {
     fn has_room(&self, claim: &Claim) -> Result<()> {
         let counts = [self.users.get(&claim.owner()), self.orgs.get(&claim.org), Some(&self.host)];
-        for ((level, count), limit) in ["user", "org", "host"].into_iter().zip(counts).zip(claim.limits) {
-            if count.copied().unwrap_or(0) >= limit {
-                return Err(exceeded(&format!("{}_per_{level}", claim.kind), limit));
-            }
-        }
-        Ok(())
+        claim.check(counts.map(|count| count.copied().unwrap_or(0)))
     }
 
     fn next_in_turn(&mut self) -> Option<Waiter> {
@@ -134,12 +117,6 @@ impl Ledger {
     }
 }
 
-impl Claim {
-    fn owner(&self) -> Owner {
-        (self.org.clone(), self.user.clone())
-    }
-}
-
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut ledger = self.quota.0.lock();
@@ -155,9 +132,4 @@ fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: &K) {
         Some(count) if *count > 1 => *count -= 1,
         _ => drop(counts.remove(key)),
     }
-}
-
-pub fn exceeded(limit: &str, value: usize) -> Error {
-    let message = format_args!("the limit of {value} is reached");
-    Error::limit(Reason::ConcurrencyLimit, limit, message).retry_after(Duration::from_secs(1))
 }

@@ -1,6 +1,9 @@
 //! Brings sessions in line with the conversations that a runtime still has.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use super::{Caller, Supervisor};
 use crate::model::*;
@@ -15,12 +18,16 @@ pub struct Reconciliation {
     pub live: HashSet<Digest>,
     pub allow_empty: bool,
     pub dry_run: bool,
+    /// Another node has asked, and sees to the rest of the cluster.
+    pub is_forwarded: bool,
 }
 
 #[derive(Default)]
 pub struct Reconciled {
     pub retired: Vec<ConversationId>,
     pub restored: Vec<ConversationId>,
+    /// The other nodes that have something to change, each with those of its conversations that are listed.
+    pub elsewhere: Vec<(Node, Vec<ConversationId>)>,
 }
 
 impl Supervisor {
@@ -33,7 +40,25 @@ impl Supervisor {
         }
         self.detached(async move |this| {
             let mut changed = Reconciled::default();
-            for stored in this.store.sessions_in_scope(&asked.org, &asked.scope).await? {
+            let mut theirs: BTreeMap<String, Vec<SessionRecord>> = BTreeMap::new();
+            let mut own = Vec::new();
+            for mut stored in this.store.sessions_in_scope(&asked.org, &asked.scope).await? {
+                if !asked.is_forwarded {
+                    this.settle(&mut stored).await?;
+                }
+                if stored.node == this.node_id() {
+                    own.push(stored)
+                } else {
+                    theirs.entry(stored.node.clone()).or_default().push(stored)
+                }
+            }
+            theirs
+                .retain(|_, sessions| !asked.is_forwarded && sessions.iter().any(|it| asked.next_state(it).is_some()));
+            for (node, sessions) in theirs {
+                let listed = sessions.into_iter().filter(|it| asked.lists(it)).map(|it| it.key.conversation).collect();
+                changed.elsewhere.extend(this.other_node(&node).await?.map(|node| (node, listed)));
+            }
+            for stored in own {
                 let record = this.freshest(stored);
                 let moved = match asked.next_state(&record) {
                     Some(_) if !asked.dry_run => this.move_session(&record.key, &asked).await?,
@@ -70,8 +95,12 @@ impl Supervisor {
 }
 
 impl Reconciliation {
+    fn lists(&self, session: &SessionRecord) -> bool {
+        self.live.contains(&Digest::of(session.key.conversation.as_bytes()))
+    }
+
     fn next_state(&self, session: &SessionRecord) -> Option<SessionState> {
-        let is_listed = self.live.contains(&Digest::of(session.key.conversation.as_bytes()));
+        let is_listed = self.lists(session);
         match session.state {
             _ if !self.caller.reaches(&session.key.org, &session.agent) => None,
             SessionState::Retired => is_listed.then_some(SessionState::Suspended),

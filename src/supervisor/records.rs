@@ -51,23 +51,28 @@ impl Supervisor {
 
     /// The pending calls, oldest first, then every change to or from pending.
     pub fn watch_pending(
-        &self,
+        self: &Arc<Self>,
         caller: Caller,
         org: Option<Name>,
     ) -> impl AsyncStream<Item = Result<Arc<ToolCall>>> + use<> {
-        let (mut feed, stopped) = (self.pending_feed.subscribe(), self.stopping.clone());
-        let mut pending: Vec<_> = self.calls.lock().values().map(|call| call.current()).collect();
-        pending.retain(|call| call.state == CallState::Pending);
-        pending.sort_by(|a, b| a.id.cmp(&b.id));
-        let is_wanted = move |call: &ToolCall| caller.sees(call) && org.as_ref().is_none_or(|org| *org == call.key.org);
+        let (this, mut feed) = (self.clone(), self.pending_feed.subscribe());
         try_stream! {
-            for call in pending.into_iter().filter(|call| is_wanted(call)) {
-                yield call;
+            let filter = CallFilter { org: org.clone(), state: Some(CallState::Pending), oldest_first: true, ..Default::default() };
+            let mut next = Some(Page { size: 200, before: None });
+            while let Some(page) = next {
+                let (calls, more) = this.list_calls(&caller, filter.clone(), &page).await?;
+                next = calls.last().filter(|_| more).map(|last| Page { before: Some(last.id.clone()), ..page });
+                for listed in calls {
+                    // Again, for its files.
+                    if let Some(call) = this.store.call(&listed.id).await?.filter(|call| call.state == CallState::Pending) {
+                        yield Arc::new(call);
+                    }
+                }
             }
             loop {
-                let change = stopped.run_until_cancelled(feed.recv()).await.ok_or_else(stopping)?;
-                let call = change.map_err(|_| Reason::Interrupted.because("this watcher fell too far behind"))?;
-                if is_wanted(&call) {
+                let change = this.stopping.run_until_cancelled(feed.recv()).await.ok_or_else(stopping)?.ok().flatten();
+                let call = change.ok_or_else(|| Reason::Interrupted.because("this watcher has missed some changes"))?;
+                if caller.sees(&call) && org.as_ref().is_none_or(|org| *org == call.key.org) {
                     yield call;
                 }
             }
@@ -82,8 +87,7 @@ impl Supervisor {
         };
         match call.filter(|call| caller.sees(&call.current())) {
             Some(call) if has_task || call.current().is_finished() => Ok(call),
-            // An unfinished call has no task only while the daemon stops.
-            Some(_) => Err(stopping()),
+            Some(_) => Err(Reason::Interrupted.because("the daemon that has the call is stopping, or has stopped")),
             None => Err(Reason::CallNotFound.because(format_args!("there is no call {id}"))),
         }
     }

@@ -20,12 +20,11 @@ impl Supervisor {
             }
         }
         remove_all_but(&self.dir.sessions(), self.store.session_ids().await?.into_iter().collect())?;
-        remove_all_but(&self.dir.artifacts(), self.store.artifact_ids().await?.into_iter().collect())?;
-        let strays = self.library.strays(&self.images.lock())?;
-        strays.iter().try_for_each(|stray| remove(stray))?;
-
+        if fs::read_dir(self.dir.artifacts())?.next().is_some() {
+            remove_all_but(&self.dir.artifacts(), self.store.artifact_ids().await?.into_iter().collect())?;
+        }
         let mut waiting = Vec::new();
-        for record in self.store.unfinished_calls().await? {
+        for record in self.store.unfinished_calls(self.store.node()).await? {
             let (session, call) = (self.session(&record.key).await, Call::new(record));
             match session {
                 Err(error) if error.recoverable() => return Err(error.into()),

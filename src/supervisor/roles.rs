@@ -56,6 +56,7 @@ const ROLES: &[(&str, &[Role])] = &[
     ("Admin/VerifyAudit", &[Operator, Admin]),
     ("Admin/ReloadConfig", &[Admin]),
     ("Admin/Drain", &[Admin]),
+    ("Admin/ListNodes", &[Admin]),
     ("Admin/CreateSignInLink", &[Approver, Operator, Admin]),
 ];
 

@@ -14,13 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Caller,
-    call::Call,
-    links::Links,
-    quota::{Claim, Permit},
-};
+use super::{Caller, call::Call, links::Links, quota::Permit};
 use crate::{
+    config::Config,
     egress::Egress,
     model::*,
     sandbox::{Files, Sandbox, Stamp},
@@ -174,8 +170,8 @@ impl Session {
         }
     }
 
-    pub fn claim(&self, kind: &'static str, limits: [usize; 3]) -> Claim {
-        Claim { kind, org: self.key.org.clone(), user: self.record.lock().user.clone(), limits }
+    pub fn claim(&self, kind: Counted, config: &Config) -> Claim {
+        config.claim(kind, &self.key.org, &self.record.lock().user)
     }
 
     pub fn is_idle(&self, life: &Life) -> bool {

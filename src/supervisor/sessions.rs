@@ -44,6 +44,9 @@ impl Supervisor {
             session.touch();
             if created {
                 this.resume(&session).await?;
+                if this.live_sessions.taken() >= this.config().concurrency.sessions_per_host {
+                    this.announce().await?;
+                }
             }
             Ok(this.view(session.record()))
         })
@@ -70,7 +73,8 @@ impl Supervisor {
     /// What its commands use, if it has a sandbox here, and how much of its disk is taken, if it has one.
     pub fn use_of(&self, record: &SessionRecord) -> (Option<Load>, Option<u64>) {
         let live = self.in_use(&record.key).and_then(|session| session.life.try_lock().ok()?.live.clone());
-        let disk = self.dir.disk(&record.id).metadata().ok().map(|found| found.blocks() * 512);
+        let stored = || self.dir.disk(&record.id).metadata().ok().map(|found| found.blocks() * 512);
+        let disk = live.as_ref().and_then(|live| live.sandbox.disk_used()).or_else(stored);
         (live.map(|live| live.sandbox.load()), disk)
     }
 
@@ -97,13 +101,17 @@ impl Supervisor {
             return Ok(Some(session));
         }
         match self.store.session(key).await? {
-            Some(record) => Ok(Some(self.sessions.lock().entry(key.clone()).or_insert(Session::new(record)).clone())),
+            Some(mut record) => {
+                self.settle(&mut record).await?;
+                (record.node == self.store.node()).then_some(()).ok_or_else(Error::moved)?;
+                Ok(Some(self.sessions.lock().entry(key.clone()).or_insert(Session::new(record)).clone()))
+            }
             None if self.store.is_deleted(key).await? => Err(deleted()),
             None => Ok(None),
         }
     }
 
-    fn in_use(&self, key: &SessionKey) -> Option<Arc<Session>> {
+    pub(super) fn in_use(&self, key: &SessionKey) -> Option<Arc<Session>> {
         self.sessions.lock().get(key).cloned()
     }
 
@@ -128,14 +136,17 @@ impl Supervisor {
         let mut record = SessionRecord::new(owner, name, opening.scope.clone().unwrap_or_default(), String::new());
         self.config().policy().admit(asker(&record))?;
         record.image = self.approved_image(&profile.image)?;
+        self.image(&record.image)?;
+        record.node = self.store.node().into();
         self.dir.check_free_space(self.config().storage.min_free)?;
         let change = record.change(&opening.caller.principal, "session.opened").with("user", user).with("agent", agent);
         let change = change.with("profile", &record.profile).with("image", &record.image);
         let session = Session::new(record);
         // First, so that a session over the limit leaves no record.
         let permit = self.permit_to_live(&session).inspect_err(|error| self.metrics.observe_refusal(error))?;
+        self.store.check_room(&session.claim(Counted::Sessions, &self.config())).await?;
         session.life.lock().await.permit = Some(permit);
-        self.store.save_session(&session.record(), Some(change)).await?;
+        self.store.create_session(&session.record(), change).await?;
         self.sessions.lock().insert(opening.key.clone(), session.clone());
         tracing::info!(session = %session.id, org = %opening.key.org, conversation = &*opening.key.conversation, "session opened");
         Ok((session, true))

@@ -54,14 +54,15 @@ impl Supervisor {
             Proof::Link => ("console.link_created", Duration::from_mins(10)),
             Proof::Cookie => ("console.signed_in", Duration::from_hours(12)),
         };
-        let who = SignIn { principal: caller.principal.clone(), token: caller.token.as_ref().map(|it| it.id.clone()) };
+        let who = caller.vouched();
         let change = Change::new(caller.own_org(), &caller.principal, action, &caller.principal);
         let (secret, ends_at) = (new_secret()?, Timestamp::now() + lasts);
         self.store.add_sign_in(proof.digest(&secret), &who, ends_at, change).await?;
         Ok((secret, ends_at))
     }
 
-    async fn caller_behind(&self, SignIn { principal, token }: SignIn) -> Result<Caller> {
+    /// The caller that a sign-in, or another node, vouches for.
+    pub async fn caller_behind(&self, Vouched { principal, token }: Vouched) -> Result<Caller> {
         match token {
             Some(id) => holder_of(self.store.token(&id).await?),
             None => Ok(Caller { principal, token: None }),

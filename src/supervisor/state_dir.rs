@@ -50,6 +50,11 @@ impl StateDir {
         self.path.join("database/sandboxd.sqlite")
     }
 
+    /// Holds the id under which this directory is a node of a cluster.
+    pub fn node(&self) -> PathBuf {
+        self.path.join("node")
+    }
+
     /// For temporary files. Emptied at each start.
     pub fn spool(&self) -> PathBuf {
         self.path.join("spool")

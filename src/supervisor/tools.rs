@@ -61,9 +61,11 @@ impl Supervisor {
         self: &Arc<Self>,
         target: Target,
         request: ToolRequest,
+        waits: bool,
     ) -> Result<(Arc<ToolCall>, Option<String>)> {
         let session = self.session_for(&target.caller, &target.key).await?;
-        let call = self.submit(&session, Submission::new(target, Request::CallTool(request))).await?.settled().await?;
+        let call = self.submit(&session, Submission::new(target, Request::CallTool(request))).await?;
+        let call = if waits { call.settled().await? } else { call.reached(|call| call.revision > 0).await? };
         if !call.is_finished() {
             return Ok((call, None));
         }

@@ -32,7 +32,7 @@ const EXPECTED: &[(&str, &str)] = &[
     ("poa", "CreateSignInLink"),
     ("roa", "ExplainPolicy"),
     ("oa", "GetImage ListImages CreateToken ListTokens RevokeToken ListAgents ListAuditEntries VerifyAudit"),
-    ("a", "ImportImage ApproveImage RetireImage ReloadConfig Drain"),
+    ("a", "ImportImage ApproveImage RetireImage ReloadConfig Drain ListNodes"),
 ];
 /// These are about the host, and take nothing that belongs to an organization.
 const HOST_WIDE: &[&str] = &["GetImage", "ListImages", "VerifyAudit", "CreateSignInLink", "GetIdentity"];

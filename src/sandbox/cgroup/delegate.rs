@@ -15,6 +15,9 @@ use super::{Cgroup, remove_trees, write};
 /// Set when systemd has already been asked for a scope, so that it is asked only once.
 const ASKED: &str = "SANDBOXD_IN_SCOPE";
 
+/// Set for a daemon that has executed itself again, and so is in its leaf already.
+const AGAIN: &str = "SANDBOXD_AGAIN";
+
 /// The daemon's tree. Dropping it removes it.
 pub struct Tree {
     pub top: Cgroup,
@@ -38,6 +41,12 @@ pub fn ensure_delegated() {
     if let (Ok(true), Ok(program)) = (works.map(|status| status.success()), env::current_exe()) {
         let _ = in_scope().arg(program).args(env::args_os().skip(1)).exec();
     }
+}
+
+/// Starts the daemon afresh in this same process. Returns only if that fails.
+pub fn execute_again() -> std::io::Error {
+    let mut arguments = env::args_os();
+    Command::new("/proc/self/exe").arg0(arguments.next().unwrap_or_default()).args(arguments).env(AGAIN, "1").exec()
 }
 
 impl Tree {
@@ -86,8 +95,11 @@ impl Drop for Tree {
 
 /// A v2 group with processes cannot give controllers to children, so the daemon moves into a leaf.
 fn vacate_unified() -> Result<Cgroup> {
-    let dir = own_unified()?;
+    let mut dir = own_unified()?;
     ensure!(is_ours(&dir), "{} is shared with other processes, or is not writable", dir.display());
+    if env::var_os(AGAIN).is_some() && dir.ends_with("daemon") {
+        dir.pop();
+    }
     let offered = fs::read_to_string(dir.join("cgroup.controllers"))?;
     for needed in ["cpu", "memory", "pids"] {
         ensure!(offered.split_whitespace().any(|name| name == needed), "{} has no {needed} controller", dir.display());

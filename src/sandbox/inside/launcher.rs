@@ -5,10 +5,12 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     path::PathBuf,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use nix::sched::CloneFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{init, seccomp};
 use crate::{
@@ -16,7 +18,7 @@ use crate::{
         cgroup::remove_trees,
         channel::{Channel, take},
         fault::{Blame, Fault, Mechanism},
-        protocol::{Launch, Launched},
+        protocol::{Errand, Launched, uptime},
     },
     sys::{self, SingleThreaded},
 };
@@ -34,11 +36,16 @@ pub fn main() -> Result<()> {
     let single = SingleThreaded::take_over_process()?;
     sys::ignore_children();
     let daemon = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (cgroups, _) = daemon.receive::<Vec<PathBuf>>().context("only the daemon can start a launcher")?;
+    let ((cgroups, mut deadline), _) =
+        daemon.receive::<(Vec<PathBuf>, Option<Duration>)>().context("only the daemon can start a launcher")?;
     let mut daemon = Some(daemon);
     let filters = seccomp::install_allowlist().and_then(|()| seccomp::Refusals::compile());
 
-    while let Some(Ok((Launch, fds))) = daemon.as_ref().map(Channel::receive) {
+    while let Some(Ok((errand, fds))) = daemon.as_ref().filter(|it| stirs_by(it, deadline)).map(Channel::receive) {
+        if let Errand::LiveUntil(later) = errand {
+            deadline = Some(later);
+            continue;
+        }
         let launched = match &filters {
             Ok(refusals) => launch(single, refusals, &mut daemon, fds),
             Err(error) => Err(Fault { mechanism: Mechanism::Seccomp, cause: format!("{error:#}") }),
@@ -50,8 +57,13 @@ pub fn main() -> Result<()> {
             Err(fault) => daemon.send(&Launched::Err(fault), &[]),
         };
     }
-    // The daemon was killed, since it would have stopped us first.
+    // The daemon was killed or is frozen, since it would have stopped us first.
     remove_trees(&cgroups)
+}
+
+fn stirs_by(daemon: &Channel, deadline: Option<Duration>) -> bool {
+    let left = || deadline.and_then(|at| Timespec::try_from(at.saturating_sub(uptime())).ok());
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(daemon, PollFlags::IN)], left().as_ref())) == Ok(1)
 }
 
 fn launch(

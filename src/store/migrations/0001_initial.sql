@@ -13,10 +13,13 @@ CREATE TABLE sessions (
     storage      TEXT,
     last_used_at BIGINT NOT NULL,
     erase_at     BIGINT,
+    -- Empty outside a cluster, and while the session has no node.
+    node         TEXT NOT NULL,
     body         TEXT NOT NULL,
     UNIQUE (org, conversation)
 );
-CREATE INDEX sessions_by_use ON sessions (storage, last_used_at);
+CREATE INDEX sessions_by_use ON sessions (node, storage, last_used_at);
+CREATE INDEX sessions_live ON sessions (org, user_name) WHERE state = 'live';
 CREATE INDEX sessions_by_state ON sessions (state, id);
 CREATE INDEX sessions_by_org ON sessions (org, id);
 CREATE INDEX sessions_by_image ON sessions (image) WHERE storage IS NOT NULL;
@@ -31,11 +34,13 @@ CREATE INDEX tombstones_by_time ON tombstones (deleted_at);
 
 CREATE TABLE staged_files (
     session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+    -- PostgreSQL cannot index a long one, so that has its digest here, and is in `long_path`.
     path       TEXT NOT NULL,
     digest     TEXT,
     staged_at  BIGINT NOT NULL,
     -- 1 if a credential was recognized in it.
     flagged    BIGINT NOT NULL,
+    long_path  TEXT,
     PRIMARY KEY (session_id, path)
 );
 
@@ -52,6 +57,8 @@ CREATE TABLE tool_calls (
     outcome      TEXT,
     created_at   BIGINT NOT NULL,
     principal    TEXT NOT NULL,
+    -- The one that runs it. NULL once that is lost, and may no longer write it.
+    node         TEXT,
     body         TEXT NOT NULL
 );
 CREATE INDEX tool_calls_by_conversation ON tool_calls (conversation, id);
@@ -157,3 +164,17 @@ CREATE TABLE audit (
     hash      TEXT NOT NULL
 );
 CREATE INDEX audit_by_org ON audit (org, sequence);
+
+CREATE TABLE nodes (
+    id          TEXT PRIMARY KEY,
+    -- On the database's clock.
+    lease_until BIGINT NOT NULL,
+    -- 1 once another node has found its lease ended.
+    lost        BIGINT NOT NULL,
+    body        TEXT NOT NULL
+);
+
+-- A transaction writes a row here to keep others out until it ends.
+CREATE TABLE locks (
+    name TEXT PRIMARY KEY
+);

@@ -1,0 +1,102 @@
+//! Tells from a request's first message what it is about, for a cluster to take it to the right node.
+
+use std::sync::Arc;
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    middleware::Next,
+    response::Response,
+};
+use bytes::BytesMut;
+use futures::{StreamExt, stream::iter};
+use prost_reflect::DynamicMessage;
+use tonic::Status;
+
+use super::{decode, sandbox::PATIENCE};
+use crate::{
+    client::json::POOL,
+    cluster::{CALLER, Peers, vouch_for},
+    model::{About, ConversationId, Error, Node, Reason, Result},
+    proto::{ReconcileRequest, ReconcileResponse, sandbox_client::SandboxClient},
+    supervisor::Caller,
+};
+
+/// A flag and a length come before each message.
+const PREFIX: usize = 5;
+const MAX_MESSAGE: usize = 4 << 20;
+
+pub async fn route(State(peers): State<Arc<Peers>>, request: Request, next: Next) -> Response {
+    let Some((caller, kind)) = request.extensions().get::<Caller>().cloned().zip(routed(request.uri().path())) else {
+        return next.run(request).await;
+    };
+    let relayed = async {
+        let (head, body) = request.into_parts();
+        let (mut rest, mut start) = (body.into_data_stream(), BytesMut::new());
+        while start.len() < first_end(&start) {
+            let silent = |_| Error::invalid("the stream was silent for five minutes, so nothing was changed");
+            match tokio::time::timeout(PATIENCE, rest.next()).await.map_err(silent)? {
+                Some(data) => start.extend(data.map_err(Error::invalid)?),
+                None => break,
+            }
+        }
+        // What is wrong with a message is for its handler to say.
+        let message = start.get(PREFIX..first_end(&start)).and_then(|bytes| DynamicMessage::decode(kind, bytes).ok());
+        let about = message.and_then(|message| about(&caller, &message));
+        let request = Request::from_parts(head, Body::from_stream(iter([Ok(start.freeze())]).chain(rest)));
+        peers.relay(about, &caller, request, next).await
+    };
+    relayed.await.unwrap_or_else(|error| Status::from(error).into_http())
+}
+
+/// Has another node reconcile its own sessions, of which `listed` are live.
+pub async fn reconcile_on(
+    peers: &Peers,
+    caller: &Caller,
+    (node, listed): (Node, Vec<ConversationId>),
+    asked: &ReconcileRequest,
+) -> Result<ReconcileResponse, Status> {
+    let batch = |ids: &[ConversationId]| ReconcileRequest {
+        live_conversations: ids.iter().map(ToString::to_string).collect(),
+        ..Default::default()
+    };
+    let mut messages = vec![ReconcileRequest { allow_empty: true, ..asked.clone() }];
+    messages
+        .extend(listed.chunks(10_000).map(batch).chain([ReconcileRequest { complete: true, ..Default::default() }]));
+    let mut request = tonic::Request::new(iter(messages));
+    request.metadata_mut().insert(CALLER, vouch_for(caller).parse().map_err(Error::provider)?);
+    let answer = SandboxClient::new(peers.channel(&node)?).reconcile(request).await.map(tonic::Response::into_inner);
+    let failed = |status: Status| {
+        Reason::ProviderError.because(format_args!("the node on {} failed: {}", node.host, status.message()))
+    };
+    Ok(answer.map_err(failed)?)
+}
+
+/// The type of an RPC's requests, unless any node can answer it.
+fn routed(path: &str) -> Option<prost_reflect::MessageDescriptor> {
+    let (service, method) = path.strip_prefix('/')?.split_once('/')?;
+    let is_routed = matches!(service, "sandboxd.v1.Sandbox" | "sandboxd.v1.ToolCalls") && method != "ListToolCalls";
+    Some(POOL.get_service_by_name(service).filter(|_| is_routed)?.methods().find(|it| it.name() == method)?.input())
+}
+
+/// Where the first message ends, as far as these bytes tell.
+fn first_end(bytes: &[u8]) -> usize {
+    let length = bytes.first_chunk().map_or(0, |&[_, a, b, c, d]| u32::from_be_bytes([a, b, c, d]) as usize);
+    PREFIX + if length <= MAX_MESSAGE { length } else { 0 }
+}
+
+fn about(caller: &Caller, message: &DynamicMessage) -> Option<About> {
+    if let Some(session) = message.get_field_by_name("session") {
+        return about(caller, session.as_message()?);
+    }
+    let text = |name| message.get_field_by_name(name).and_then(|it| it.as_str().map(String::from)).unwrap_or_default();
+    let conversation = || {
+        let key = decode::key(caller, &text("org"), &text("conversation"))?;
+        Result::<_>::Ok(About::Conversation {
+            key,
+            agent: decode::name(&text("agent"))?,
+            profile: decode::optional(&text("profile"))?,
+        })
+    };
+    conversation().or_else(|_| text("id").parse().map(About::Call)).ok()
+}

@@ -1,0 +1,110 @@
+//! Takes a request to the node that must answer it. Every front door passes its requests through [`Peers::relay`], whole,
+//! so no handler knows where a session is.
+
+mod trust;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    http::{HeaderValue, StatusCode, Version, header::AUTHORIZATION},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use base64::prelude::*;
+use parking_lot::Mutex;
+use tonic::transport::{Channel, Endpoint};
+use tower::ServiceExt;
+pub use trust::Keys;
+
+use crate::{
+    model::{About, Error, Node, Result, Vouched},
+    supervisor::{Caller, Supervisor},
+};
+
+/// Who the node that took a request found its caller to be. It counts only on the port for nodes.
+pub const CALLER: &str = "sandboxd-caller";
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Peers {
+    supervisor: Arc<Supervisor>,
+    keys: Keys,
+    /// By the node's certificate, which is new at each of its starts.
+    channels: Mutex<HashMap<String, Channel>>,
+}
+
+/// On a request that came from another node.
+#[derive(Clone)]
+pub struct Forwarded(pub Vouched);
+
+impl Peers {
+    pub fn new(supervisor: Arc<Supervisor>, keys: Keys) -> Arc<Self> {
+        Arc::new(Self { supervisor, keys, channels: Mutex::default() })
+    }
+
+    /// A request is forwarded once at most.
+    pub async fn relay(
+        &self,
+        about: Option<About>,
+        caller: &Caller,
+        mut request: Request,
+        here: Next,
+    ) -> Result<Response> {
+        let owner = match about.filter(|_| request.extensions().get::<Forwarded>().is_none()) {
+            Some(about) => self.supervisor.owner(about).await?,
+            None => None,
+        };
+        let Some(node) = owner else { return Ok(here.run(request).await) };
+        request.headers_mut().remove(AUTHORIZATION);
+        request.headers_mut().insert(CALLER, HeaderValue::try_from(vouch_for(caller)).map_err(Error::provider)?);
+        let version = std::mem::replace(request.version_mut(), Version::HTTP_2);
+        let answer = self.channel(&node)?.oneshot(request.map(tonic::body::Body::new)).await;
+        let mut response = answer.map_err(|error| unreachable(&node, error))?.map(Body::new);
+        *response.version_mut() = version;
+        Ok(response)
+    }
+
+    pub fn channel(&self, node: &Node) -> Result<Channel> {
+        let mut channels = self.channels.lock();
+        if let Some(channel) = channels.get(&node.certificate) {
+            return Ok(channel.clone());
+        }
+        let nodes = self.supervisor.nodes();
+        channels.retain(|certificate, _| nodes.iter().any(|node| node.certificate == *certificate));
+        let endpoint = Endpoint::from_shared(format!("https://{}", node.address))
+            .and_then(|endpoint| endpoint.tls_config(self.keys.for_calling(node).timeout(PATIENCE)))
+            .map_err(|error| unreachable(node, error))?;
+        let endpoint =
+            endpoint.connect_timeout(PATIENCE).http2_keep_alive_interval(PATIENCE).keep_alive_timeout(2 * PATIENCE);
+        Ok(channels.entry(node.certificate.clone()).or_insert(endpoint.connect_lazy()).clone())
+    }
+
+    /// For the next connection from another node.
+    pub fn tls(&self) -> Arc<rustls::ServerConfig> {
+        self.keys.for_answering(&self.supervisor.nodes())
+    }
+}
+
+/// What the port for nodes serves.
+pub fn router(api: Router, console: Router) -> Router {
+    Router::new().fallback(async move |mut request: Request| {
+        let vouched = request.headers().get(CALLER).and_then(|value| BASE64_STANDARD.decode(value).ok());
+        let Some(vouched) = vouched.and_then(|json| serde_json::from_slice(&json).ok()) else {
+            return StatusCode::BAD_REQUEST.into_response();
+        };
+        request.extensions_mut().insert(Forwarded(vouched));
+        let door = if request.uri().path().starts_with("/sandboxd.v1.") { api } else { console };
+        door.oneshot(request).await.into_response()
+    })
+}
+
+pub fn vouch_for(caller: &Caller) -> String {
+    BASE64_STANDARD.encode(serde_json::to_vec(&caller.vouched()).unwrap_or_default())
+}
+
+fn unreachable(node: &Node, error: tonic::transport::Error) -> Error {
+    let cause = anyhow::Error::from(error);
+    Error::provider(format_args!("the conversation's node, on {}, did not answer: {}", node.host, cause.root_cause()))
+}

@@ -1,0 +1,75 @@
+//! What makes a daemon a node of a cluster.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use serde::Deserialize;
+
+use super::{
+    Config,
+    check::{Checked, is_span, require},
+};
+use crate::model::Digest;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    /// For other nodes, with mutual TLS.
+    pub listen: SocketAddr,
+    /// How long a node may be silent before it is lost.
+    #[serde(with = "humantime_serde")]
+    pub lease: Duration,
+    /// How long the workspaces of a node that has stopped cleanly wait for it.
+    #[serde(with = "humantime_serde")]
+    pub restart_grace: Duration,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        let listen = (Ipv4Addr::UNSPECIFIED, 7444).into();
+        Self { listen, lease: Duration::from_secs(30), restart_grace: Duration::from_mins(5) }
+    }
+}
+
+impl Config {
+    /// Of the settings that the nodes of a cluster should share.
+    pub fn shared_digest(&self) -> Digest {
+        let mut settings = self.settings();
+        settings.retain(|key, _| key != "cluster.listen" && key != "server" && !key.starts_with("server."));
+        Digest::of_value(&settings)
+    }
+
+    /// A setting that differs from this one's, and that is read only at the start.
+    pub fn needs_restart(&self, new: &Self) -> Option<&'static str> {
+        let fixed = [
+            ("[server]", self.server == new.server),
+            ("[cluster]", self.cluster == new.cluster),
+            ("database", self.database == new.database),
+            ("storage.artifacts", self.storage.artifacts == new.storage.artifacts),
+        ];
+        fixed.into_iter().find(|(_, is_same)| !is_same).map(|(name, _)| name)
+    }
+
+    pub(super) fn check_cluster(&self) -> Checked {
+        let (is_node, bucket) = (self.database.is_some(), &self.storage.artifacts);
+        let is_postgres = self.database.iter().all(|url| matches!(url.scheme(), "postgres" | "postgresql"));
+        require(is_postgres, &["database"], "must start with postgres://; leave it out for SQLite")?;
+        require(
+            !is_node || bucket.is_some(),
+            &["database"],
+            "needs storage.artifacts, so that artifacts outlive a node",
+        )?;
+        let is_bucket = bucket.iter().all(|url| url.scheme() == "s3" && url.has_host());
+        require(is_bucket, &["storage", "artifacts"], "must be like s3://BUCKET or s3://BUCKET/PREFIX")?;
+        require(is_node || self.cluster == Cluster::default(), &["cluster"], "needs database")?;
+        let is_sane = (Duration::from_secs(3)..=Duration::from_hours(1)).contains(&self.cluster.lease);
+        require(is_sane, &["cluster", "lease"], "must be 3s to 1h")?;
+        require(
+            is_span(self.cluster.restart_grace),
+            &["cluster", "restart_grace"],
+            "must be above zero and at most a year",
+        )
+    }
+}

@@ -1,0 +1,74 @@
+//! Copies one database into another.
+
+use anyhow::{Context, ensure};
+use futures::TryStreamExt;
+use sqlx::{Row, any::AnyRow, query, query_scalar};
+
+use super::{Store, query::Sql};
+
+/// Each after those that it refers to.
+pub(super) const TABLES: [&str; 15] = [
+    "sessions",
+    "tombstones",
+    "staged_files",
+    "tool_calls",
+    "call_files",
+    "denials",
+    "outbox",
+    "artifacts",
+    "images",
+    "tokens",
+    "sign_ins",
+    "agents",
+    "acceptances",
+    "settings",
+    "audit",
+];
+const BATCH: usize = 100;
+
+impl Store {
+    /// All or nothing, into a database that has never been used. Its sessions and calls become `target`'s node's.
+    /// Returns the rows in each table.
+    pub async fn copy_into(&self, target: &Store) -> anyhow::Result<Vec<(&'static str, usize)>> {
+        let mut tx = target.writer.begin().await?;
+        // The copy pauses whenever it reads.
+        query("SET LOCAL idle_in_transaction_session_timeout = 0").execute(&mut *tx).await?;
+        let used = "SELECT (SELECT COUNT(*) FROM audit) + (SELECT COUNT(*) FROM nodes)";
+        let used: i64 = query_scalar(used).fetch_one(&mut *tx).await?;
+        ensure!(used == 0, "the PostgreSQL database has been used; give an empty one, and start its nodes afterwards");
+        let mut counts = Vec::new();
+        for table in TABLES {
+            let (mut batches, mut count) =
+                (Sql::new("SELECT * FROM ").text(table).build().fetch(&self.readers).try_chunks(BATCH), 0);
+            while let Some(rows) = batches.try_next().await? {
+                insert(table, &rows)?.build().execute(&mut *tx).await.with_context(|| format!("copy {table}"))?;
+                count += rows.len();
+            }
+            counts.push((table, count));
+        }
+        for claim in ["UPDATE sessions SET node = $1", "UPDATE tool_calls SET node = $1"] {
+            query(claim).bind(&target.node).execute(&mut *tx).await?;
+        }
+        tx.commit().await?;
+        Ok(counts)
+    }
+}
+
+fn insert(table: &'static str, rows: &[AnyRow]) -> sqlx::Result<Sql> {
+    let mut sql = Sql::new("INSERT INTO ").text(table);
+    for (at, row) in rows.iter().enumerate() {
+        for column in 0..row.len() {
+            let before = match (at, column) {
+                (0, 0) => " VALUES (",
+                (_, 0) => "), (",
+                _ => ", ",
+            };
+            sql = match row.try_get::<Option<i64>, _>(column) {
+                Ok(None) => sql.text(before).text("NULL"),
+                Ok(Some(number)) => sql.bind(before, number),
+                Err(_) => sql.bind(before, row.try_get::<String, _>(column)?),
+            };
+        }
+    }
+    Ok(sql.text(")"))
+}

@@ -1,0 +1,85 @@
+//! What a daemon stands on: its state directory, its database and its bucket, which must belong together.
+
+use std::{fs, io::Write, path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+
+use super::state_dir::StateDir;
+use crate::{
+    config::Config,
+    model::{Id, NodeState},
+    store::{Bucket, Store},
+};
+
+pub struct Ground {
+    pub(super) dir: StateDir,
+    pub(super) store: Store,
+    pub(super) bucket: Option<Bucket>,
+}
+
+impl Ground {
+    /// A node that has run before waits for its database and its bucket. Any other daemon fails at once.
+    pub async fn open(config: &Config, state_dir: &Path) -> Result<Self> {
+        let dir = StateDir::claim(state_dir)?;
+        // Either mistake would erase every workspace, as one that has no record.
+        match (config.database.is_some(), dir.database().exists(), dir.node().exists()) {
+            (true, true, _) => {
+                anyhow::bail!("{} holds a SQLite state; run `sandboxd migrate` first", state_dir.display())
+            }
+            (false, false, true) => {
+                anyhow::bail!("{} is a cluster's node, and the configuration has no database", state_dir.display())
+            }
+            _ => {}
+        }
+        loop {
+            match Self::reach(config, &dir).await {
+                Ok((store, bucket)) => return Ok(Self { dir, store, bucket }),
+                Err(error) if config.database.is_some() && dir.node().exists() => tracing::warn!("waiting: {error:#}"),
+                Err(error) => return Err(error),
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn reach(config: &Config, dir: &StateDir) -> Result<(Store, Option<Bucket>)> {
+        let bucket = futures::future::OptionFuture::from(config.storage.artifacts.as_ref().map(Bucket::open))
+            .await
+            .transpose()?;
+        let Some(url) = &config.database else { return Ok((Store::open(&dir.database()).await?, bucket)) };
+        let store = Store::connect(url).await?;
+        let lost: Vec<_> = store.nodes().await?.into_iter().filter(|node| node.state == NodeState::Lost).collect();
+        // Under a new id nothing here has a record, and so recovery erases it.
+        let id = fs::read_to_string(dir.node()).ok().filter(|id| !lost.iter().any(|node| node.id == *id));
+        Ok((store.as_node(id.map_or_else(|| new_node_id(dir), Ok)?), bucket))
+    }
+}
+
+/// Moves a stopped daemon's SQLite state and artifacts to the configuration's database and bucket, and makes it the
+/// cluster's first node. Returns how many there were of each kind. A failure leaves the SQLite state as it was.
+pub async fn migrate(config: &Config, state_dir: &Path) -> Result<Vec<(&'static str, usize)>> {
+    let (url, bucket) =
+        config.database.as_ref().zip(config.storage.artifacts.as_ref()).context("the configuration has no database")?;
+    let dir = StateDir::claim(state_dir)?;
+    ensure!(dir.database().exists(), "{} holds no SQLite state", state_dir.display());
+    let (source, target, bucket) =
+        (Store::open(&dir.database()).await?, Store::connect(url).await?, Bucket::open(bucket).await?);
+
+    let artifacts: Vec<Id> = source.artifact_ids().await?.into_iter().map(Id::try_from).collect::<Result<_, _>>()?;
+    for id in artifacts.iter().filter(|id| dir.artifact(id).exists()) {
+        bucket.put(id, &dir.artifact(id)).await?;
+    }
+    let counts = source.copy_into(&target.as_node(new_node_id(&dir)?)).await?;
+    source.close().await;
+    fs::rename(dir.database(), dir.database().with_extension("migrated"))?;
+    artifacts.iter().try_for_each(|id| super::state_dir::remove(&dir.artifact(id)))?;
+    Ok(counts)
+}
+
+fn new_node_id(dir: &StateDir) -> Result<String> {
+    let (id, mut file) = (Id::generate().to_string(), tempfile::NamedTempFile::new_in(dir.spool())?);
+    file.write_all(id.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(dir.node())?;
+    fs::File::open(dir.path())?.sync_all()?;
+    Ok(id)
+}
