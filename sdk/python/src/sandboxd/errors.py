@@ -211,6 +211,10 @@ class PartialPublish(SandboxError):
     """Only some files were released. `call.published` says which, and why."""
 
 
+class ToolFailed(SandboxError):
+    """Another server's tool reported an error."""
+
+
 class AuditBroken(SandboxError):
     """The audit log's chain does not hold."""
 
