@@ -100,7 +100,6 @@ def connect(
     client = Client(
         over_http() if transport == "http" else stdio,
         read_timeout_seconds=PATIENCE,
-        validate_tool_results=False,
         **options or {},
     )
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):
