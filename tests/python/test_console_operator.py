@@ -49,14 +49,19 @@ def test_sessions_show_their_use_as_it_changes(org, page):
     session = org.open()
     page.goto("/sessions")
     expect(page.locator("[data-label=Processes]")).to_have_text("0 of 512")
-    session.run("head -c 20M /dev/urandom >data; sleep 100 & sleep 100 &")
+    session.run("sleep 100 & sleep 100 &")
     expect(page.locator("[data-label=Processes]")).to_have_text("2 of 512")
-    expect(page.locator("[data-label=Disk]")).to_contain_text(re.compile(r"\b2\d\.\d MiB of"))
-    session.remove("data")
-    expect(page.locator("[data-label=Disk]")).to_contain_text("KiB of")
     page.get_by_role("link", name="chat").click()
     expect(page.locator("#use")).to_contain_text("2 of 512")
-    expect(page.locator(".recent")).to_contain_text("head -c 20M")
+    expect(page.locator(".recent")).to_contain_text("sleep 100")
+
+
+def test_disk_use_does_not_wait_for_writeback(org):
+    session, operator = org.open(), org.visitor("operator")
+    session.run("head -c 20M /dev/urandom >data")
+    assert re.search(r"\b2\d\.\d MiB of 4.0 GiB", operator.get("/sessions").text)
+    session.remove("data")
+    assert "KiB of 4.0 GiB" in operator.get("/sessions").text
 
 
 def test_a_reset_goes_through_the_policy_and_a_delete_is_for_good(org, page):
