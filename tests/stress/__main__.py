@@ -1,0 +1,59 @@
+import argparse
+import asyncio
+import random
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from itertools import groupby
+from pathlib import Path
+
+from footprint import adopt_orphans, leave_the_mounts
+
+from .ledger import CHECKS, Ledger
+from .sabotage import Sabotaged
+from .trial import Trial
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("scripts/stress", description="Random work on a daemon that keeps being killed.")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
+    parser.add_argument("--kills", type=int, default=20, help="default: 20")
+    parser.add_argument("--sabotage", action="store_true", help="break every promise, and pass if every check fails")
+    options = parser.parse_args()
+
+    adopt_orphans()
+    if options.sabotage:
+        leave_the_mounts()
+    directory, began = Path(tempfile.mkdtemp(prefix="stress-")).resolve(), time.monotonic()
+    trial = (Sabotaged if options.sabotage else Trial)(directory, options.seed)
+    print(f"seed {options.seed}", flush=True)
+    try:
+        asyncio.run(trial.run(options.kills))
+    except Exception:
+        traceback.print_exc()
+        passed = False
+        report(trial.ledger, "unfinished")
+    else:
+        passed = set(trial.ledger.failures) == set(CHECKS if options.sabotage else ())
+        report(trial.ledger, "holds")
+    print(f"{'passed' if passed else 'FAILED'} in {time.monotonic() - began:.0f} s, with seed {options.seed}")
+    if passed:
+        shutil.rmtree(directory)
+    else:
+        print(f"the daemon's state and log are in {directory}")
+    return int(not passed)
+
+
+def report(ledger: Ledger, otherwise: str) -> None:
+    for group, counts in groupby(sorted(ledger.counts.items()), lambda item: item[0].partition("/")[0]):
+        print(f"{group}: {', '.join(f'''{name.partition('/')[2]} {count}''' for name, count in counts)}")
+    for check in CHECKS:
+        failures = list(dict.fromkeys(ledger.failures.get(check, ())))
+        print(f"{check:28}{f'broken {len(failures)} times' if failures else otherwise}")
+        for failure in failures[:3]:
+            print(f"    {failure}")
+
+
+sys.exit(main())

@@ -1,0 +1,77 @@
+"""A run in which every promise is really broken, to show that each check can fail."""
+
+import asyncio
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+
+from harness import PATIENCE
+from sandboxd.v1.sandbox_pb2 import RemoveFileRequest, RunCommandRequest
+
+from .ledger import CHECKS, LIMITS, Conversation
+from .runtime import Runtime
+from .trial import Trial
+
+FORGERY = """
+    DELETE FROM audit WHERE action = 'call.approved';
+    DELETE FROM tool_calls WHERE outcome = 'exited';
+"""
+
+
+class Careless(Runtime):
+    async def repeat(self, conversation: Conversation) -> None:
+        """Retries without its request id."""
+        if conversation.runs:
+            again = RunCommandRequest(session=conversation.ref(), command=conversation.runs[-1].command)
+            await self.line.ask(lambda: self._read_events(self.line.sandbox.RunCommand(again)))
+
+    async def stage(self, conversation: Conversation) -> None:
+        """Loses a file, which a publish does not expect either."""
+        await super().stage(conversation)
+        if self.random.random() < 0.3 and conversation.files:
+            request = RemoveFileRequest(session=conversation.ref(), path=list(conversation.files)[-1])
+            await self.line.ask(lambda: self.line.sandbox.RemoveFile(request))
+
+
+class Sabotaged(Trial):
+    leak_patience = 0.0
+    runtime = Careless
+
+    def config(self, limits: dict[str, int] = LIMITS, run_command: str = "confirm") -> str:
+        return super().config({name: limit * 30 for name, limit in limits.items()}, "enabled")
+
+    async def run(self, kills: int) -> None:
+        self._stray = self.directory / "stray"
+        try:
+            await super().run(kills)
+        finally:
+            if self._stray.is_mount():
+                subprocess.run(["umount", self._stray], check=True)
+
+    async def disturb(self, kills: int) -> None:
+        """Waits until the work has done all the harm that it can."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline and not self._is_harmed():
+            await asyncio.sleep(0.1)
+
+    def _is_harmed(self) -> bool:
+        peaks, ledger = self.witness.peaks(), self.ledger
+        broken = {*ledger.failures, *(f"limit on {name}" for name in peaks if peaks[name] > LIMITS[name])}
+        wanted = {"at most once", "approval", "files", "answers", *(it for it in CHECKS if it.startswith("limit"))}
+        return wanted <= broken and any(not conversation.purged for conversation, _ in ledger.artifacts.values())
+
+    async def finish(self, runtime: Runtime) -> None:
+        await super().finish(runtime)
+        for artifact in (self.daemon.state / "artifacts").iterdir():
+            artifact.write_bytes(b"?" * artifact.stat().st_size)
+        with closing(sqlite3.connect(self.daemon.state / "database/sandboxd.sqlite", timeout=PATIENCE)) as database:
+            database.executescript(FORGERY)
+
+    async def check(self) -> None:
+        await super().check()
+        self._stray.mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "stray", self._stray], check=True)
+        # Sessions that nobody deletes stand for leaked ones. They outnumber any spares.
+        for number in range(8):
+            self.daemon.cli(f"run -c stray-{number} -- 'sleep 100 &'")

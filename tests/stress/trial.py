@@ -1,0 +1,134 @@
+"""One run: a baseline, the work with its kills, and the checks."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from random import Random
+
+from footprint import Footprint, Watched
+
+from . import checks
+from .approver import Approver
+from .killer import Killer
+from .ledger import LIMITS, Ledger
+from .line import Line
+from .runtime import Conversations, Runtime
+from .witness import HOST, Witness
+
+RUNTIMES = 12
+APPROVERS = 2
+Step = Callable[[], Awaitable[None]]
+
+
+class Trial:
+    #: Seconds for which what is being cleared away may linger.
+    leak_patience = 20.0
+    runtime = Runtime
+
+    def __init__(self, directory: Path, seed: int) -> None:
+        self.directory, self.seed, self.ledger = directory, seed, Ledger()
+        self.witness, self.shared = Witness(self.ledger), Conversations(self.ledger)
+
+    def config(self, limits: dict[str, int] = LIMITS, run_command: str = "confirm") -> str:
+        def table(*names: str) -> str:
+            return "{" + ", ".join(f"{name} = {limits[name]}" for name in names) + "}"
+
+        return f"""
+            concurrency = {table("commands_per_user", "commands_per_host", "sessions_per_user")}
+            functions = {{run_command = "{run_command}", reset_workspace = "enabled"}}
+            lifecycle.suspend_after = "100ms"
+            network.hosts = {{"{HOST}" = "127.0.0.1"}}
+            [profiles.default]
+            limits = {table("memory", "disk", "output")}
+            network = {{allow = ["{HOST}:{self.witness.port}"], allow_private = ["127.0.0.1/32"]}}
+        """
+
+    async def run(self, kills: int) -> None:
+        await self.witness.listen()
+        self.daemon = Watched(self.directory, self.config())
+        self.killer = Killer(self.daemon, self.ledger, self._random("killer"))
+        self.daemon.start()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                reaper = tasks.create_task(self.killer.reap())
+                baseline = await self._warm_up()
+                await self._work(kills)
+                await self.check()
+                await checks.check_leaks(self.killer, baseline, "with every session deleted", self.leak_patience)
+                reaper.cancel()
+        finally:
+            self.witness.close()
+            self._stop()
+        files = Counter({key: count for key, count in baseline.items() if key[0] == "files"})
+        await checks.check_leaks(self.killer, files, "after a clean stop", self.leak_patience)
+        self.ledger.expect("answers", "panicked" not in self.daemon.log(), "the daemon's log has a panic")
+
+    async def disturb(self, kills: int) -> None:
+        """The work goes on until this returns."""
+        await self.killer.run(kills)
+
+    async def finish(self, runtime: Runtime) -> None:
+        """Reads every workspace back, and deletes it."""
+        await runtime.list_all_but(None)
+        # Those that are live come first, to make room for the others.
+        live = {it["conversation"] for it in self.daemon.json("sessions list") if it["state"] == "live"}
+        for conversation in sorted(self.shared.live, key=lambda it: it.name not in live):
+            if conversation.generation:
+                await runtime.verify(conversation, whole=True, insist=True)
+            await runtime.erase(conversation, purge=False)
+
+    def _stop(self) -> None:
+        if self.daemon.exit_code is not None:
+            self.daemon.kill()
+        self.daemon.close()
+
+    async def _warm_up(self) -> Footprint:
+        """A first session makes whatever the daemon makes only once."""
+        async with self._line("first", drop_rate=0) as line:
+            runtime, first = self._runtime("first", line), self.shared.live[0]
+            for action in (runtime.open, runtime.stage, runtime.delete):
+                await action(first)
+        return await checks.settled(self.killer)
+
+    async def _work(self, kills: int) -> None:
+        async def keep(name: str, step_of: Callable[[str, Line], Step], until: asyncio.Event) -> None:
+            async with self._line(name) as line:
+                step = step_of(name, line)
+                while not until.is_set():
+                    await step()
+
+        def runtime(name: str, line: Line) -> Step:
+            return self._runtime(name, line).step
+
+        def approver(name: str, line: Line) -> Step:
+            return Approver(line, self._random(name)).step
+
+        disturbed, idle = asyncio.Event(), asyncio.Event()
+        async with asyncio.TaskGroup() as tasks:
+            runtimes = [tasks.create_task(keep(f"r{at}", runtime, disturbed)) for at in range(RUNTIMES)]
+            for at in range(APPROVERS):
+                tasks.create_task(keep(f"a{at}", approver, idle))
+            await self.disturb(kills)
+            disturbed.set()
+            await asyncio.wait(runtimes)
+            idle.set()
+
+    async def check(self) -> None:
+        async with self._line("last", drop_rate=0) as line:
+            await self.finish(self._runtime("last", line))
+            await checks.check_records(line, self.witness)
+            await checks.check_artifacts(line)
+        checks.check_peaks(self.ledger, self.witness)
+        self.ledger.counts["acknowledged/decisions"] = len(self.ledger.decisions)
+        self.ledger.counts["acknowledged/artifacts"] = len(self.ledger.artifacts)
+        self.ledger.counts["witnessed/commands"] = len(self.witness.visits)
+
+    def _random(self, name: str) -> Random:
+        return Random(f"{self.seed} {name}")
+
+    def _line(self, name: str, drop_rate: float = 0.1) -> Line:
+        return Line(self.directory / "socket", name, self.ledger, self._random(f"line of {name}"), drop_rate)
+
+    def _runtime(self, name: str, line: Line) -> Runtime:
+        return self.runtime(name, line, self._random(name), self.shared, self.witness)
