@@ -1,0 +1,40 @@
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from nodes import Cluster
+from services import ObjectStore, Postgres, running
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    with running(Postgres("fsync=off", "max_connections=300")) as postgres:
+        yield postgres
+
+
+@pytest.fixture(scope="session")
+def objects() -> Iterator[ObjectStore]:
+    with running(ObjectStore()) as objects:
+        yield objects
+
+
+@pytest.fixture
+def new_cluster(postgres: Postgres, objects: ObjectStore) -> Iterator[Callable[..., Cluster]]:
+    """`new_cluster(config, **timing)` gives one with an empty database and no nodes."""
+    with ExitStack() as stack:
+        yield lambda config="", **timing: stack.enter_context(Cluster(postgres, objects, config, **timing))
+
+
+@pytest.fixture
+def background() -> Iterator[ThreadPoolExecutor]:
+    """For calls that block while the test goes on."""
+    threads = ThreadPoolExecutor(32)
+    yield threads
+    threads.shutdown(wait=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_inherited_token(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delenv("SANDBOXD_TOKEN", raising=False)

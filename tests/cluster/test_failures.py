@@ -1,0 +1,190 @@
+"""Nodes and the database fail, and come back."""
+
+import signal
+from functools import partial
+
+import pytest
+
+from console import hand_back
+from harness import PATIENCE, until
+from nodes import Sleeper, at_once, conversation, patiently
+from sandboxd import errors
+from sandboxd.v1 import call_pb2, session_pb2
+
+CONFIG = """
+[functions]
+run_command = "enabled"
+publish_files = "enabled"
+
+[concurrency]
+commands_per_org = 1
+queue_timeout = "2m"
+"""
+#: Short enough to wait for, and long enough for a busy machine to renew.
+SHORT, LONG = "6s", "10m"
+
+
+class Work:
+    """A conversation with a file, an artifact, a pending call and a running command, which has the only slot."""
+
+    def __init__(self, cluster, owner, door, background):
+        self.owner, self.door, self.sleeper, self.first_id = owner, door, Sleeper(), owner.id
+        self.session = session = cluster.open_on(owner, door)
+        session.stage({"kept": "in the workspace"})
+        [self.artifact] = session.publish("kept")
+        self.finished = session.run("echo earlier", request_id="earlier").call
+        self.pending = hand_back(session.reset)
+        self.running = background.submit(self.run_again)
+        until("the command runs", self.sleeper.count)
+
+    def run_again(self):
+        return self.session.run(self.sleeper.line, request_id="endless")
+
+    def check_interrupted_once(self):
+        first = self.running.exception(PATIENCE)
+        assert isinstance(first, errors.Interrupted | errors.ProviderError), repr(first)
+        again = pytest.raises(errors.Interrupted, patiently, self.run_again).value
+        assert again.started and again.call.outcome == call_pb2.OUTCOME_INTERRUPTED
+        calls = self.door.json(f"calls list -c {self.session.info.conversation}")
+        assert [call["id"] for call in calls if call["request_id"] == "endless"] == [again.call.id]
+        assert self.sleeper.count() == 0
+        assert self.session.read_artifact(self.artifact.id) == b"in the workspace"
+
+    def check_moved(self):
+        """The owner is lost."""
+        reset = pytest.raises(errors.WorkspaceReset, patiently, partial(self.session.list_files)).value
+        assert self.sleeper.count() == 0, "the conversation is in two places"
+        assert reset.recoverable and self.session.generation == 2
+        info = self.door.join(self.session).info
+        assert info.node != self.first_id and info.last_reset.cause == session_pb2.RESET_CAUSE_NODE_LOST
+        # It needs the slot that the lost command had.
+        assert self.session.run("ls -A").stdout == b""
+        self.check_interrupted_once()
+        assert self.door.client.get_call(self.pending.id).state == call_pb2.CALL_STATE_FINISHED
+        pytest.raises(errors.AlreadyDecided, self.door.client.approve, self.pending)
+        self.check_earlier_is_not_run_again()
+        assert self.door.cli("audit export").stdout.count('"node.lost"') == 1
+        self.door.cli("audit verify")
+
+    def check_earlier_is_not_run_again(self):
+        assert self.session.run("echo earlier", request_id="earlier").call.id == self.finished.id
+
+    def check_kept(self):
+        """The owner has returned in time."""
+        assert patiently(partial(self.session.read, "kept")) == b"in the workspace"
+        self.check_interrupted_once()
+        assert self.session.run("cat starts").stdout == b"started\n"
+        assert (self.session.generation, self.door.join(self.session).info.node) == (1, self.first_id)
+        assert self.session.run("echo earlier", request_id="earlier").stdout == b"earlier\n"
+        assert self.door.client.reject(self.pending, "still here").outcome == call_pb2.OUTCOME_REJECTED
+        assert '"node.lost"' not in self.door.cli("audit export").stdout
+
+    def check_returned_late(self, cluster):
+        until("it is back", lambda: self.owner.starts() == 2)
+        cluster.await_whole()
+        assert self.owner.workspaces() == []
+        assert self.owner.join(self.session).run("ls -A").stdout == b""
+        assert cluster.open_on(self.owner, self.door).run("true").ok
+        self.check_earlier_is_not_run_again()
+        assert self.sleeper.count() == 0
+
+
+def test_a_killed_node_is_replaced_and_erases_on_a_late_return(new_cluster, background):
+    cluster = new_cluster(CONFIG, lease=SHORT)
+    owner, door, third = cluster.start()
+    bystander = cluster.open_on(third, door)
+    work = Work(cluster, owner, door, background)
+    queued = background.submit(bystander.run, "true")
+    owner.kill()
+    work.check_moved()
+    assert queued.result(PATIENCE).ok and bystander.generation == 1
+    owner.start()
+    work.check_returned_late(cluster)
+
+
+def test_a_node_cut_off_from_the_database_stops_before_it_is_replaced(new_cluster, background):
+    cluster = new_cluster(CONFIG, lease=SHORT)
+    owner, door, _ = cluster.start(cable=True)
+    work = Work(cluster, owner, door, background)
+    owner.cable.unplug()
+    until("its lease has ended", lambda: door.states().get(work.first_id) != "serving")
+    assert work.sleeper.count() == 0
+    work.check_moved()
+    assert owner.is_running and owner.starts() == 1
+    owner.cable.plug()
+    work.check_returned_late(cluster)
+
+
+def test_a_frozen_nodes_sandboxes_stop_before_it_is_replaced(new_cluster, background):
+    cluster = new_cluster(CONFIG, lease=SHORT)
+    owner, door, _ = cluster.start()
+    work = Work(cluster, owner, door, background)
+    owner.signal(signal.SIGSTOP)
+    until("its lease has ended", lambda: door.states().get(work.first_id) != "serving")
+    assert work.sleeper.count() == 0
+    work.check_moved()
+    owner.signal(signal.SIGCONT)
+    work.check_returned_late(cluster)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_node_that_returns_in_time_keeps_its_workspaces(new_cluster, background, how):
+    cluster = new_cluster(CONFIG, lease=LONG)
+    owner, door = cluster.start(2)
+    work = Work(cluster, owner, door, background)
+    owner.stop(how)
+    assert pytest.raises(errors.ProviderError, work.session.list_files).value.recoverable
+    owner.start()
+    work.check_kept()
+
+
+def test_a_stopped_node_is_awaited_for_the_grace_and_no_longer(new_cluster, background):
+    cluster = new_cluster(CONFIG, lease=SHORT, restart_grace="4s")
+    owner, door = cluster.start(2)
+    work = Work(cluster, owner, door, background)
+    assert owner.stop() == 0
+    assert {door.client.open(conversation()).info.node for _ in range(4)} == {door.id}
+    work.check_moved()
+    owner.start()
+    work.check_returned_late(cluster)
+
+
+def test_a_restart_of_the_database_within_the_lease_interrupts_nothing(new_cluster, postgres, background):
+    cluster = new_cluster(CONFIG, lease=LONG)
+    owner, door, third = cluster.start()
+    work = Work(cluster, owner, door, background)
+    postgres.stop()
+    try:
+        assert work.sleeper.count() == 1
+        # It ends while its end cannot be stored.
+        work.sleeper.end()
+        result = work.running.result(PATIENCE)
+    finally:
+        postgres.start()
+    assert result.signal == signal.SIGKILL
+    assert patiently(work.run_again).call.id == result.call.id
+    assert patiently(partial(work.session.run, "cat starts")).stdout == b"started\n"
+    assert work.session.read_artifact(work.artifact.id) == b"in the workspace"
+
+    # The nodes hear each other again.
+    feed = third.client.watch_pending()
+    assert patiently(partial(next, feed)).id == work.pending.id
+    assert hand_back(work.session.reset).id == next(feed).id
+    assert [node.starts() for node in cluster.nodes] == [1, 1, 1]
+
+
+def test_a_longer_outage_of_the_database_interrupts_commands_and_keeps_workspaces(new_cluster, postgres, background):
+    cluster = new_cluster(CONFIG, lease=SHORT)
+    owner, door, _ = cluster.start()
+    work = Work(cluster, owner, door, background)
+    postgres.stop()
+    try:
+        # Each says so once a second, from two thirds of the lease on.
+        until("every lease has ended", lambda: all(node.log().count("waiting: ") >= 4 for node in cluster.nodes))
+        assert work.sleeper.count() == 0
+    finally:
+        postgres.start()
+    until("all are back", lambda: all(node.starts() == 2 for node in cluster.nodes))
+    cluster.await_whole()
+    work.check_kept()
+    assert all(at_once(lambda node=node: node.join(work.session).run("true").ok for node in cluster.nodes))
