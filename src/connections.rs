@@ -6,7 +6,9 @@ use http::{HeaderName, HeaderValue};
 use rmcp::{
     RoleClient,
     model::{CallToolRequestParams, CallToolResponse, ProtocolVersion, Tool},
-    service::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError},
+    service::{
+        ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError,
+    },
     transport::{
         IntoTransport, StreamableHttpClientTransport, async_rw::AsyncRwTransport,
         streamable_http_client::StreamableHttpClientTransportConfig,
@@ -63,8 +65,10 @@ impl Server {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
         };
-        let service =
-            ().serve_with_lifecycle(transport, lifecycle).await.map_err(|error| failure(name, settings, error))?;
+        let service = ().serve_with_lifecycle(transport, lifecycle).await.map_err(|error| match error {
+            ClientInitializeError::LegacyFallbackFailed { fallback, .. } => failure(name, settings, fallback),
+            other => failure(name, settings, other),
+        })?;
         // A definition is checked as it is now, however long its server says that it keeps.
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
         Ok(Self { name: name.into(), settings: settings.clone(), service })
@@ -165,7 +169,9 @@ pub async fn within<T>(name: &str, settings: &Connection, work: impl Future<Outp
 }
 
 pub fn failure(name: &str, settings: &Connection, cause: impl Display) -> Error {
-    let mut cause = scrub(settings, &cause.to_string());
+    let cause = cause.to_string();
+    // What comes before is the name of a Rust type.
+    let mut cause = scrub(settings, cause.split_once(">] error: ").map_or(&cause, |(_, rest)| rest));
     if let Some(url) = &settings.url {
         cause = cause.replace(url.as_str(), &url.origin().ascii_serialization());
     }

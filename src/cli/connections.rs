@@ -97,7 +97,9 @@ async fn ask(client: &Client, org: &Org, name: &str) -> Result<Vec<Connection>> 
 async fn find(client: &Client, org: &Org, name: &str) -> Result<Connection> {
     let (own, tool) = name.split_once('.').unwrap_or((name, ""));
     let mut connection = ask(client, org, own).await?.pop().context("there is no such connection")?;
-    connection.error.take().map_or(Ok(()), |error| Err(Failure::from(error)))?;
+    if let Some(error) = connection.error.take() {
+        return Err(Failure::from(error).into());
+    }
     connection.tools.retain(|it| tool.is_empty() || it.function == name);
     ensure!(!connection.tools.is_empty(), "the server has no tool that is {name:?}");
     Ok(connection)

@@ -72,7 +72,8 @@ pub fn prepare_process() -> Result<()> {
 }
 
 pub fn start_logging(json: bool, default_level: &str) {
-    let filter = EnvFilter::try_from_env("SANDBOXD_LOG").unwrap_or_else(|_| default_level.into());
+    // rmcp logs what other servers say, which may hold their credential.
+    let filter = EnvFilter::new(format!("rmcp=off,{}", std::env::var("SANDBOXD_LOG").unwrap_or(default_level.into())));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     // A log that cannot be written is no reason to stop.
     let logger = logger.log_internal_errors(false);
@@ -86,6 +87,7 @@ pub fn start_logging(json: bool, default_level: &str) {
 pub async fn privately<T>(mut config: Config, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
     start_logging(false, "warn,sqlx=error");
     (config.server, config.database, config.storage.artifacts, config.webhooks) = Default::default();
+    config.lifecycle.spare_sandboxes = 0;
     let dir = tempfile::Builder::new().prefix("sandboxd-").permissions(Permissions::from_mode(0o700)).tempdir();
     let dir = dir.context("make a temporary directory")?;
     let socket = dir.path().join("socket");

@@ -1,5 +1,7 @@
 //! An error as a client sees it.
 
+use std::collections::HashMap;
+
 use prost::Message;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
@@ -13,8 +15,8 @@ pub struct Failure {
     pub message: String,
     pub recoverable: bool,
     pub advice: Option<String>,
-    /// For a reset: a JSON list.
-    pub lost_files: Option<String>,
+    /// The rest of its `ErrorInfo`.
+    pub details: HashMap<String, String>,
 }
 
 impl Failure {
@@ -27,7 +29,7 @@ impl Failure {
                 message: format!("{error:#}"),
                 recoverable: false,
                 advice: None,
-                lost_files: None,
+                details: HashMap::new(),
             },
         }
     }
@@ -35,7 +37,13 @@ impl Failure {
     pub fn no_daemon(addr: &str, cause: impl std::fmt::Display) -> Self {
         let (message, advice) =
             (format!("no daemon answers at {addr}: {cause}"), "Start one with `sandboxd serve`, or set SANDBOXD_ADDR.");
-        Self { reason: "UNAVAILABLE".into(), message, recoverable: true, advice: Some(advice.into()), lost_files: None }
+        Self {
+            reason: "UNAVAILABLE".into(),
+            message,
+            recoverable: true,
+            advice: Some(advice.into()),
+            details: HashMap::new(),
+        }
     }
 
     pub fn invalid(problem: impl std::fmt::Display) -> Self {
@@ -57,7 +65,7 @@ impl From<pb::Status> for Failure {
             message: status.message,
             recoverable,
             advice: info.metadata.remove("advice"),
-            lost_files: info.metadata.remove("lost_files"),
+            details: info.metadata,
         }
     }
 }
@@ -68,14 +76,14 @@ impl From<&Status> for Failure {
             Ok(own) if !own.details.is_empty() => own.into(),
             _ if matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal) => {
                 let message = format!("lost the connection to the daemon: {}", status.message());
-                Self { reason: "UNAVAILABLE".into(), message, recoverable: true, advice: None, lost_files: None }
+                Self { reason: "UNAVAILABLE".into(), message, recoverable: true, advice: None, details: HashMap::new() }
             }
             _ => Self {
                 reason: "CLIENT_ERROR".into(),
                 message: status.message().into(),
                 recoverable: false,
                 advice: None,
-                lost_files: None,
+                details: HashMap::new(),
             },
         }
     }

@@ -55,6 +55,7 @@ impl Config {
         for (setting, count) in counts {
             require(count > 0, &setting, "must be at least 1")?;
         }
+        require(self.lifecycle.spare_sandboxes <= 64, &["lifecycle", "spare_sandboxes"], "must be at most 64")?;
         require(c.queue_timeout <= YEAR, &["concurrency", "queue_timeout"], "must be at most a year")?;
         require(is_span(a.expire_after), &["approvals", "expire_after"], "must be above zero and at most a year")
     }

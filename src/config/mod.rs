@@ -145,6 +145,8 @@ pub struct Lifecycle {
     /// Also of tombstones, and of tokens that have ended.
     #[serde(with = "humantime_serde")]
     pub keep_audit: Duration,
+    /// Built ahead, so that a new session need not wait for one.
+    pub spare_sandboxes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -306,6 +308,7 @@ impl Default for Lifecycle {
             keep_tool_calls: Duration::from_hours(90 * 24),
             keep_artifacts: Duration::from_hours(30 * 24),
             keep_audit: Duration::from_hours(400 * 24),
+            spare_sandboxes: 1,
         }
     }
 }

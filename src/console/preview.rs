@@ -116,9 +116,11 @@ impl Preview {
             Ok(bytes) => bytes,
             Err(error) => return Self { notes: vec![format!("It cannot be shown: {error}.")], ..preview },
         };
-        // A shell runs a script with NULs in it, unless one is in its first line.
+        // A shell runs any bytes whose first line has no NUL, so such a file is text if the command names it.
+        let may_be_script = file.is_none_or(|file| file.has(FileMark::Named) && image_type(file).is_none());
         let is_binary = bytes.split(|&byte| byte == b'\n').next().is_some_and(|line| line.contains(&0))
-            || bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() > bytes.len() / 8;
+            || !may_be_script
+                && bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() > bytes.len() / 8;
         if is_binary {
             preview.is_image = file.and_then(image_type).is_some();
             preview.notes.extend((!preview.is_image).then(|| "It is not text.".into()));

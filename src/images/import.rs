@@ -13,7 +13,7 @@ use oci_client::manifest::OciImageManifest;
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use super::layer::Tree;
+use super::layer::{Bounds, Tree};
 use crate::{
     model::{Digest, Hasher, ImageRecord, ImageState, Timestamp},
     sandbox::prepare_root,
@@ -31,13 +31,6 @@ pub struct Import {
     env: BTreeMap<String, String>,
     /// For each layer still to come, topmost first: the digests of its bytes as sent, and unpacked.
     expected: Vec<[Option<String>; 2]>,
-}
-
-/// How much may still be unpacked.
-#[derive(Clone, Copy)]
-pub struct Bounds {
-    pub bytes: u64,
-    pub files: u64,
 }
 
 #[derive(Deserialize)]

@@ -25,12 +25,18 @@ use rustix::{
 };
 use tar::{Archive, Entry, EntryType};
 
-use super::Bounds;
 use crate::model::{Digest, Error, Reason};
 
 /// The headers of one entry, which the tar reader holds in memory; and the padding after the last.
 const MAX_HEADERS: u64 = 1 << 20;
 const MAX_PATH: usize = 4096;
+
+/// How much may still be unpacked.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub bytes: u64,
+    pub files: u64,
+}
 
 pub struct Tree {
     root: File,

@@ -10,7 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use import::{Bounds, Import, decompress};
+pub use import::{Import, decompress};
+pub use layer::Bounds;
 
 use crate::{
     model::{HOST_IMAGE, ImageRecord},

@@ -126,8 +126,16 @@ fn foreign(OfferedFunction { ruling, definition }: &OfferedFunction) -> Option<T
     let mut schema: JsonObject = serde_json::from_str(&definition.input_schema_json).ok()?;
     // For any other, a client may refuse the whole list.
     (schema.entry("type").or_insert("object".into()) == "object").then_some(())?;
+    forget_headers(&mut schema);
     let tool = Tool::new(ruling.subject.clone(), definition.description.clone(), schema);
     Some(tool.with_annotations(annotations::of(ruling.effect.parse().ok()?, true)))
+}
+
+/// Which arguments also go in headers is between the daemon and that server.
+fn forget_headers(schema: &mut JsonObject) {
+    schema.remove("x-mcp-header");
+    let properties = schema.get_mut("properties").and_then(|it| it.as_object_mut()).into_iter().flatten();
+    properties.filter_map(|(_, it)| it.as_object_mut()).for_each(forget_headers);
 }
 
 /// As for reading, under which a field that may be null may be absent.

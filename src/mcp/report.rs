@@ -79,14 +79,16 @@ pub struct Problem {
 }
 
 impl Report {
-    pub fn failed(Failure { reason, message, recoverable, advice, lost_files }: Failure) -> Self {
-        let advice = lost_files
+    pub fn failed(Failure { reason, message, recoverable, advice, mut details }: Failure) -> Self {
+        let advice = details
+            .get("lost_files")
             .map(|lost| {
                 format!("The workspace is empty now. Write its files again, then repeat the call. Lost: {lost}")
             })
             .or(advice);
         let unknown = "Look in list_tool_calls for whether it started, before you send it again.";
         Self {
+            id: details.remove("call_id"),
             error: Some(Problem { reason, message, recoverable }),
             next: advice.or(Some(unknown.into())),
             ..Self::default()

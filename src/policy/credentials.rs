@@ -17,7 +17,7 @@ const KINDS: [(&str, &str); 16] = [
     ("sandboxd token", r"(sbxd_[0-9a-f]{64})"),
     ("AWS access key", r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b"),
     ("AWS secret key", r#"(?:aws_secret_access_key|AWS_SECRET_ACCESS_KEY)["' ]{0,4}[=:]["' ]{0,4}([A-Za-z0-9+/]{40})"#),
-    ("GitHub token", r"(gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{60,})"),
+    ("GitHub token", r"(?:\b|\\[nrt])(gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{60,})"),
     ("GitLab token", r"(glpat-[\w-]{20,})"),
     ("Slack token", r"(xox[abeprs]-[0-9]{1,16}-[A-Za-z0-9-]{10,})"),
     ("Slack webhook", r"hooks\.slack\.com/services/T\w{6,}/B\w{6,}/(\w{20,})"),

@@ -108,16 +108,16 @@ impl Policy<'_> {
         });
 
         let others = [
+            question.is_unaccepted.then(|| {
+                Verdict::new(Mode::Confirm, key(&["unaccepted"]))
+                    .saying("no operator has accepted the tool as it now is")
+            }),
             // An override that changes nothing is not worth naming.
             overridden.map(|verdict| line.allow(verdict, org_rules.as_ref())).filter(|it| it.mode != Mode::Enabled),
             teams,
             Some(line.allow(assigned, agent_rules.as_ref())),
         ];
         let floors = [
-            question.is_unaccepted.then(|| {
-                Verdict::new(Mode::Confirm, key(&["unaccepted"]))
-                    .saying("no operator has accepted the tool as it now is")
-            }),
             (effect == Effect::Privileged).then(|| Verdict::new(Mode::Confirm, key(&["default"]))),
             (question.has_drifted && effect != Effect::Read).then(|| {
                 Verdict::new(Mode::Confirm, key(&["drift"])).saying("the agent has changed since it was reviewed")

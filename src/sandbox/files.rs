@@ -21,7 +21,9 @@ use crate::model::{Changes, Error, FileInfo, ListRequest, MoveRequest, Reason, R
 /// The longest that one request may take: copying the largest file to a slow disk.
 const PATIENCE: Duration = Duration::from_mins(10);
 /// Paths in one request, so that the longest of them with the longest link targets fit in a message.
-const STAT_BATCH: usize = 256;
+const BATCH: usize = 256;
+/// A larger file is put by a request of its own.
+const SMALL: u64 = 1 << 20;
 
 /// The server lives for as long as this does.
 pub struct Files {
@@ -55,7 +57,7 @@ impl Files {
     /// Describes each path that exists, without following a link at its end.
     pub fn stat(&self, paths: &[String]) -> Result<Vec<Option<Stat>>> {
         let mut all = Vec::with_capacity(paths.len());
-        for batch in paths.chunks(STAT_BATCH) {
+        for batch in paths.chunks(BATCH) {
             let (mut found, _): (Vec<_>, _) = self.ask("", &FileRequest::Stat(batch.into()), &[])?;
             found.resize_with(batch.len(), || None);
             all.append(&mut found);
@@ -67,9 +69,21 @@ impl Files {
         Ok(self.ask(&request.path.clone(), &FileRequest::List(request), &[])?.0)
     }
 
-    /// Atomically puts `file` in place. Its data is in `source`, at `offset`.
-    pub fn put(&self, file: &FileInfo, source: &File, offset: u64) -> Result<Stat> {
-        Ok(self.ask(&file.path, &FileRequest::Put { file: file.clone(), offset }, &[source.as_fd()])?.0)
+    /// Puts each file in place atomically, and stops at the first that fails. `placed` gets those before it.
+    /// Their data is in `source`, one after another.
+    pub fn put(&self, files: &[FileInfo], source: &File, placed: &mut Vec<Stat>) -> Result<()> {
+        let mut offset = 0;
+        for batch in files.chunk_by(|a, b| a.size.max(b.size) <= SMALL).flat_map(|run| run.chunks(BATCH)) {
+            let request = FileRequest::Put { files: batch.into(), offset };
+            let (outcomes, _): (Vec<Result<Stat, FileError>>, _) = self.ask("", &request, &[source.as_fd()])?;
+            let mut outcomes = outcomes.into_iter();
+            for file in batch {
+                let outcome = outcomes.next().context("the sandbox skipped a file")?;
+                placed.push(outcome.map_err(|error| file_error(&file.path, error))?);
+                offset += file.size;
+            }
+        }
+        Ok(())
     }
 
     pub fn rename(&self, request: &MoveRequest) -> Result<Stat> {

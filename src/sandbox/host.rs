@@ -41,14 +41,12 @@ pub struct Host {
     layers: Vec<Layer>,
 }
 
+#[derive(Clone, PartialEq)]
 pub struct Spec {
     pub root: Root,
     /// Needs a disk, which a rootless host does not have.
     pub writable_root: bool,
     pub limits: Limits,
-    /// The disk's image, which a rootless host does not use.
-    pub disk: PathBuf,
-    pub format_disk: bool,
 }
 
 /// Made inside the sandbox's network namespace, for the daemon to serve.
@@ -90,9 +88,8 @@ impl Host {
             layers: Vec::new(),
         };
         let disk = tempfile::TempPath::try_from_path(scratch.join("trial-disk")).blame(Mechanism::Disk)?;
-        let spec =
-            Spec { root, writable_root: false, limits: Limits::default(), disk: disk.to_path_buf(), format_disk: true };
-        let (trial, _) = host.launch(&spec)?;
+        let spec = Spec { root, writable_root: false, limits: Limits::default() };
+        let (trial, _) = host.launch(&spec, &disk, true)?;
         host.layers = host.describe(trial.landlock_abi());
         Ok(host)
     }
@@ -118,13 +115,13 @@ impl Host {
         if self.rootless { Storage::Memory } else { Storage::Disk }
     }
 
-    /// Blocks for some milliseconds.
-    pub fn launch(&self, spec: &Spec) -> Result<(Sandbox, NetworkSockets), LaunchError> {
+    /// Blocks for some milliseconds. `disk` is the disk's image, which a rootless host does not use.
+    pub fn launch(&self, spec: &Spec, disk: &Path, is_new: bool) -> Result<(Sandbox, NetworkSockets), LaunchError> {
         use Mechanism::*;
         let name = self.launched.fetch_add(1, Ordering::Relaxed).to_string();
         let mut footprint = Footprint::new(self.cgroups.top.child(&name));
         let (work, doors) = footprint.make_cgroups(&spec.limits).blame(Cgroups)?;
-        let disk = (!self.rootless).then(|| self.attach_disk(spec)).transpose()?;
+        let disk = (!self.rootless).then(|| self.attach_disk(spec, disk, is_new)).transpose()?;
 
         let (channel, theirs) = Channel::pair(Duration::from_secs(60)).blame(Namespaces)?;
         let (pid, pidfd) = self.launcher.launch(theirs.as_fd())?;
@@ -157,11 +154,11 @@ impl Host {
         Ok((sandbox, NetworkSockets { dns: dns.into(), listener: listener.into() }))
     }
 
-    fn attach_disk(&self, spec: &Spec) -> Result<disk::Attached, LaunchError> {
-        if spec.format_disk {
-            self.formatter.create(&spec.disk, spec.limits.disk.0).blame(Mechanism::Mkfs)?;
+    fn attach_disk(&self, spec: &Spec, path: &Path, is_new: bool) -> Result<disk::Attached, LaunchError> {
+        if is_new {
+            self.formatter.create(path, spec.limits.disk.0).blame(Mechanism::Mkfs)?;
         }
-        disk::attach(&spec.disk).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)
+        disk::attach(path).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)
     }
 
     /// The disk and, for a writable root, the overlay.

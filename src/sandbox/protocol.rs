@@ -22,7 +22,7 @@ pub const ROOT_MOUNT: &str = "mnt/root";
 pub const DISK_MOUNT: &str = "mnt/disk";
 
 /// A root file system.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Root {
     /// Relative to the state directory, and made ready by `prepare_root`.
     pub dir: PathBuf,
@@ -108,8 +108,9 @@ pub enum FileRequest {
     Stat(Vec<String>),
     /// Answered by a `Listing`.
     List(ListRequest),
-    /// Comes with the file that holds its data at `offset`. Answered by a `Stat`.
-    Put { file: FileInfo, offset: u64 },
+    /// Comes with the file that holds their data, one after another from `offset`. Answered by a `Result<Stat, _>` for
+    /// each, up to the first that fails.
+    Put { files: Vec<FileInfo>, offset: u64 },
     /// Answered by a `Stat` of the destination.
     Move(MoveRequest),
     /// Answered by nothing.

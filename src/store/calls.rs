@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use sqlx::{Any, Executor, Row, query};
+use sqlx::{Any, Execute, Row, query};
 
 use super::{
-    Store, artifacts, audit, denials, outbox,
+    Store, artifacts, audit,
+    batch::Statement,
+    denials, outbox,
     query::{Sql, json, record, records, text},
 };
 use crate::model::*;
@@ -53,11 +55,14 @@ impl Store {
         let claim = along.claim.as_ref().filter(|_| self.shared.is_some());
         let is_signalled = along.is_of_inbox && self.shared.is_some();
         if along.is_empty() && claim.is_none() && !is_signalled {
-            return save(&self.writer, call, node).await;
+            return was_saved(match &self.batcher {
+                Some(batcher) => batcher.execute(save(call, node)?).await?,
+                None => save(call, node)?.query().execute(&self.writer).await?.rows_affected(),
+            });
         }
         let mut tx = self.writer.begin().await?;
         self.reserve(&mut tx, claim).await?;
-        save(&mut *tx, call, node).await?;
+        was_saved(save(call, node)?.query().execute(&mut *tx).await?.rows_affected())?;
         if is_signalled {
             self.signal(&mut tx, Signal::Pending(call.id.clone())).await?;
         }
@@ -154,23 +159,30 @@ impl Store {
     }
 }
 
-async fn save(database: impl Executor<'_, Database = Any>, call: &ToolCall, node: Option<&str>) -> Result<()> {
-    let saved = query(
-        "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) ON CONFLICT (id) \
-         DO UPDATE SET request_key = $4, state = $8, outcome = $9, node = $12, body = $13 WHERE tool_calls.node IS NOT NULL",
-    )
-.bind(&*call.id)
-    .bind(&*call.key.org)
-    .bind(hex::encode(&*call.key.conversation))
-    .bind(call.holds_request_id().then(|| request_key(&call.session_id, &call.request_id)))
-    .bind(&*call.user)
-    .bind(&*call.agent)
-    .bind(call.request.function().to_string())
-    .bind(call.state.to_string())
-    .bind(text(&call.outcome))
-    .bind(call.created_at.0)
-    .bind(&*call.principal).bind(node).bind(json(call)).execute(database).await?;
-    if saved.rows_affected() == 1 { Ok(()) } else { Err(Error::moved()) }
+fn save(call: &ToolCall, node: Option<&str>) -> Result<Statement> {
+    const SAVE: &str = "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) \
+        ON CONFLICT (id) DO UPDATE SET request_key = $4, state = $8, outcome = $9, node = $12, body = $13 \
+        WHERE tool_calls.node IS NOT NULL";
+    let arguments = query::<Any>(SAVE)
+        .bind(&*call.id)
+        .bind(&*call.key.org)
+        .bind(hex::encode(&*call.key.conversation))
+        .bind(call.holds_request_id().then(|| request_key(&call.session_id, &call.request_id)))
+        .bind(&*call.user)
+        .bind(&*call.agent)
+        .bind(call.request.function().to_string())
+        .bind(call.state.to_string())
+        .bind(text(&call.outcome))
+        .bind(call.created_at.0)
+        .bind(&*call.principal)
+        .bind(node)
+        .bind(json(call))
+        .take_arguments();
+    Ok(Statement(SAVE, arguments.map_err(Error::provider)?.unwrap_or_default()))
+}
+
+fn was_saved(rows: u64) -> Result<()> {
+    if rows == 1 { Ok(()) } else { Err(Error::moved()) }
 }
 
 fn request_key(session: &Id, request: &RequestId) -> String {

@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod audit;
+mod batch;
 mod bucket;
 mod calls;
 mod claims;
@@ -37,6 +38,8 @@ pub struct Store {
     /// Whose sessions and calls it writes. Empty outside a cluster.
     node: String,
     shared: Option<Shared>,
+    /// For SQLite. PostgreSQL shares syncs by itself.
+    batcher: Option<batch::Batcher>,
 }
 
 /// What only PostgreSQL has.
@@ -56,7 +59,13 @@ impl Store {
         let open = async {
             // One connection, since SQLite has one writer, and waiting here is cheaper than its retries.
             let writer = migrated(pool(1).await?).await?;
-            anyhow::Ok(Self { writer, readers: pool(4).await?, node: String::new(), shared: None })
+            anyhow::Ok(Self {
+                batcher: Some(batch::Batcher::new(writer.clone())),
+                writer,
+                readers: pool(4).await?,
+                node: String::new(),
+                shared: None,
+            })
         };
         open.await.with_context(|| format!("open the database {}", path.display()))
     }
@@ -78,12 +87,18 @@ impl Store {
                 .await??
                 .close()
                 .await?;
-            anyhow::Ok(Self { writer: migrated(pool(6)?).await?, readers: pool(4)?, node: String::new(), shared })
+            anyhow::Ok(Self {
+                writer: migrated(pool(6)?).await?,
+                readers: pool(4)?,
+                node: String::new(),
+                shared,
+                batcher: None,
+            })
         };
         open.await.with_context(|| format!("open the database on {}", url.host_str().unwrap_or("this host")))
     }
 
-    pub fn as_node(self, node: String) -> Self {
+    pub fn for_node(self, node: String) -> Self {
         Self { node, ..self }
     }
 

@@ -1,8 +1,8 @@
 //! Copies one database into another.
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use futures::TryStreamExt;
-use sqlx::{Row, any::AnyRow, query, query_scalar};
+use sqlx::{Row, any::AnyRow, query};
 
 use super::{Store, query::Sql};
 
@@ -27,15 +27,17 @@ pub(super) const TABLES: [&str; 15] = [
 const BATCH: usize = 100;
 
 impl Store {
+    pub async fn is_used(&self) -> sqlx::Result<bool> {
+        let any = query("SELECT 1 FROM audit UNION ALL SELECT 1 FROM nodes LIMIT 1");
+        Ok(any.fetch_optional(&self.readers).await?.is_some())
+    }
+
     /// All or nothing, into a database that has never been used. Its sessions and calls become `target`'s node's.
     /// Returns the rows in each table.
     pub async fn copy_into(&self, target: &Store) -> anyhow::Result<Vec<(&'static str, usize)>> {
         let mut tx = target.writer.begin().await?;
         // The copy pauses whenever it reads.
         query("SET LOCAL idle_in_transaction_session_timeout = 0").execute(&mut *tx).await?;
-        let used = "SELECT (SELECT COUNT(*) FROM audit) + (SELECT COUNT(*) FROM nodes)";
-        let used: i64 = query_scalar(used).fetch_one(&mut *tx).await?;
-        ensure!(used == 0, "the PostgreSQL database has been used; give an empty one, and start its nodes afterwards");
         let mut counts = Vec::new();
         for table in TABLES {
             let (mut batches, mut count) =

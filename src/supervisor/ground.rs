@@ -46,11 +46,21 @@ impl Ground {
             .await
             .transpose()?;
         let Some(url) = &config.database else { return Ok((Store::open(&dir.database()).await?, bucket)) };
-        let store = Store::connect(url).await?;
-        let lost: Vec<_> = store.nodes().await?.into_iter().filter(|node| node.state == NodeState::Lost).collect();
+        let old = fs::read_to_string(dir.node()).unwrap_or_default();
+        let store = Store::connect(url).await?.for_node(old.clone());
+        let is_kept = match store.nodes().await?.iter().find(|node| node.id == old) {
+            Some(node) => node.state != NodeState::Lost,
+            // Only a migrated state has sessions and has not joined.
+            None => !old.is_empty() && !store.session_ids().await?.is_empty(),
+        };
+        let would_erase = !is_kept && fs::read_dir(dir.sessions())?.next().is_some();
+        ensure!(
+            !would_erase || store.is_used().await?,
+            "the database is empty, and {} holds another's workspaces; to join this one, remove it",
+            dir.path().display()
+        );
         // Under a new id nothing here has a record, and so recovery erases it.
-        let id = fs::read_to_string(dir.node()).ok().filter(|id| !lost.iter().any(|node| node.id == *id));
-        Ok((store.as_node(id.map_or_else(|| new_node_id(dir), Ok)?), bucket))
+        Ok((if is_kept { store } else { store.for_node(new_node_id(dir)?) }, bucket))
     }
 }
 
@@ -64,11 +74,15 @@ pub async fn migrate(config: &Config, state_dir: &Path) -> Result<Vec<(&'static 
     let (source, target, bucket) =
         (Store::open(&dir.database()).await?, Store::connect(url).await?, Bucket::open(bucket).await?);
 
+    ensure!(
+        !target.is_used().await?,
+        "the PostgreSQL database has been used; give an empty one, and start its nodes afterwards"
+    );
     let artifacts: Vec<Id> = source.artifact_ids().await?.into_iter().map(Id::try_from).collect::<Result<_, _>>()?;
     for id in artifacts.iter().filter(|id| dir.artifact(id).exists()) {
         bucket.put(id, &dir.artifact(id)).await?;
     }
-    let counts = source.copy_into(&target.as_node(new_node_id(&dir)?)).await?;
+    let counts = source.copy_into(&target.for_node(new_node_id(&dir)?)).await?;
     source.close().await;
     fs::rename(dir.database(), dir.database().with_extension("migrated"))?;
     artifacts.iter().try_for_each(|id| super::state_dir::remove(&dir.artifact(id)))?;

@@ -91,6 +91,9 @@ impl Supervisor {
             std::fs::rename(stray, &aside).map_err(Error::provider)?;
             doomed.push(aside);
         }
+        if !doomed.is_empty() {
+            self.drop_spares().await;
+        }
         drop(changing);
         Ok(spawn_blocking(move || doomed.iter().try_for_each(|dir| remove(dir))).await??)
     }

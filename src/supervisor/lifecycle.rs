@@ -20,10 +20,10 @@ use super::{
     stopping,
 };
 use crate::{
-    config::RootMode,
+    config::{Profile, RootMode},
     egress::{self, Egress},
     model::*,
-    sandbox::{LaunchError, Spec},
+    sandbox::{LaunchError, Root, Spec},
 };
 
 impl Supervisor {
@@ -149,19 +149,15 @@ impl Supervisor {
             let digest = self.approved_image(&record.image).or_else(|_| self.approved_image(&profile.image))?;
             session.edit(|record| record.image = digest);
         }
-        let (image, limits, began) = (self.image(&session.record().image)?, profile.limits, Instant::now());
+        let (image, began) = (self.image(&session.record().image)?, Instant::now());
         fs::create_dir_all(self.dir.outputs(&session.id)).map_err(Error::provider)?;
-        let writable_root = profile.root == RootMode::Writable;
-        session.edit(|record| record.writable_root = writable_root);
-        let spec = Spec {
-            root: image.root,
-            writable_root,
-            limits: limits.clone(),
-            disk: self.dir.disk(&session.id),
-            format_disk,
+        let (spec, disk, host) = (spec_for(&profile, image.root), self.dir.disk(&session.id), self.host.clone());
+        session.edit(|record| record.writable_root = spec.writable_root);
+        let launched = match format_disk.then(|| self.take_spare(&spec, &disk)).flatten() {
+            Some(spare) => Ok(spare),
+            None => spawn_blocking(move || host.launch(&spec, &disk, format_disk)).await?,
         };
-        let host = self.host.clone();
-        let (sandbox, sockets) = match spawn_blocking(move || host.launch(&spec)).await? {
+        let (sandbox, sockets) = match launched {
             Ok(launched) => launched,
             Err(LaunchError::DamagedDisk) => return Ok(None),
             Err(LaunchError::Fault(fault)) => return Err(Error::provider(fault)),
@@ -186,7 +182,7 @@ impl Supervisor {
         Ok(Some(Arc::new(Live {
             sandbox,
             egress,
-            limits,
+            limits: profile.limits,
             env: image.env,
             forwarded: Arc::default(),
             stopped: CancellationToken::new(),
@@ -291,6 +287,10 @@ impl Supervisor {
             tracing::warn!(session = %session.id, %error, "the next start will suspend the session");
         }
     }
+}
+
+pub(super) fn spec_for(profile: &Profile, root: Root) -> Spec {
+    Spec { root, writable_root: profile.root == RootMode::Writable, limits: profile.limits.clone() }
 }
 
 /// Stops the sandbox, if there is one.

@@ -40,6 +40,7 @@ mod session;
 mod sessions;
 mod sign_in;
 mod slots;
+mod spares;
 mod staging;
 mod state_dir;
 mod succession;
@@ -75,7 +76,10 @@ pub use tools::Offer;
 pub use upload::Part;
 use url::Url;
 
-use self::{call::Call, membership::Membership, metrics::Metrics, quota::Quota, session::Session, state_dir::StateDir};
+use self::{
+    call::Call, membership::Membership, metrics::Metrics, quota::Quota, session::Session, spares::Spares,
+    state_dir::StateDir,
+};
 use crate::{
     config::Config,
     egress::{Authority, Outbound},
@@ -130,6 +134,7 @@ pub struct Supervisor {
     pending_calls: Quota,
     tasks: TaskTracker,
     stopping: CancellationToken,
+    spares: Spares,
     host: Arc<Host>,
     dir: StateDir,
 }
@@ -172,6 +177,7 @@ impl Supervisor {
             pending_calls: Quota::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
+            spares: Spares::default(),
             host,
             dir,
         });
@@ -183,6 +189,8 @@ impl Supervisor {
         }
         supervisor.join().await?;
         supervisor.recover().await?;
+        supervisor.restock_spares().await;
+        supervisor.tasks.spawn(supervisor.clone().keep_spares());
         supervisor.tasks.spawn(supervisor.clone().keep_house());
         supervisor.tasks.spawn(supervisor.clone().deliver_notices());
         Ok(supervisor)
@@ -196,6 +204,7 @@ impl Supervisor {
         self.calls.lock().values().for_each(|call| call.stop(stopping()));
         self.tasks.close();
         self.tasks.wait().await;
+        self.drop_spares().await;
         self.leave().await;
         self.store.close().await;
         self.host.stop();

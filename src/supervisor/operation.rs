@@ -33,6 +33,7 @@ impl Supervisor {
             }
             let changes = this.adopt(Arc::new(config), &principal).await?;
             this.announce().await?;
+            this.restock_spares().await;
             tracing::info!(changes = changes.len(), "configuration reloaded");
             Ok(changes.into_iter().take(MAX_REPORTED).collect())
         })

@@ -67,17 +67,18 @@ impl Supervisor {
 /// Stops at the first file that fails. `placed` has those before it.
 fn put_all(live: &Live, files: &[FileInfo], spool: &File, placed: &mut Vec<Stat>) -> Result<()> {
     let server = live.sandbox.files()?;
-    let mut offset = 0;
-    for file in files {
-        // A directory's own mode may forbid filling it, so that comes last.
-        let mode = if file.kind == FileKind::Directory { file.mode.map(|mode| mode | 0o700) } else { file.mode };
-        let Stat { info, stamp } = server.put(&FileInfo { mode, ..file.clone() }, spool, offset)?;
-        let mut info = FileInfo { mode: file.mode.or(info.mode), modified: info.modified, ..file.clone() };
-        info.marks.retain(|mark| *mark == FileMark::Credential);
-        placed.push(Stat { info, stamp });
-        offset += file.size;
-    }
     let is_closed =
-        |file: &&FileInfo| file.kind == FileKind::Directory && file.mode.is_some_and(|mode| mode & 0o700 != 0o700);
-    files.iter().rev().filter(is_closed).try_for_each(|dir| server.put(dir, spool, 0).map(drop))
+        |file: &FileInfo| file.kind == FileKind::Directory && file.mode.is_some_and(|mode| mode & 0o700 != 0o700);
+    // A directory's own mode may forbid filling it, so that comes last.
+    let opened = |file: &FileInfo| FileInfo {
+        mode: file.mode.map(|mode| if is_closed(file) { mode | 0o700 } else { mode }),
+        ..file.clone()
+    };
+    let outcome = server.put(&files.iter().map(opened).collect::<Vec<_>>(), spool, placed);
+    for (file, Stat { info, .. }) in files.iter().zip(placed) {
+        *info = FileInfo { mode: file.mode.or(info.mode), modified: info.modified, ..file.clone() };
+        info.marks.retain(|mark| *mark == FileMark::Credential);
+    }
+    let closed: Vec<_> = files.iter().rev().filter(|file| is_closed(file)).cloned().collect();
+    outcome.and_then(|()| server.put(&closed, spool, &mut Vec::new()))
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use crate::model::{Error, Id, Result, Size, Stream};
 
 /// Each is closed to other users, so the state directory itself need not be.
-const PRIVATE: [&str; 6] = ["artifacts", "database", "images", "inputs", "sessions", "spool"];
+const PRIVATE: [&str; 7] = ["artifacts", "database", "images", "inputs", "sessions", "spares", "spool"];
 
 /// Held by one daemon at a time.
 pub struct StateDir {
@@ -38,6 +38,7 @@ impl StateDir {
 
         let dir = Self { path, _lock: lock };
         remove(&dir.spool())?;
+        remove(&dir.spares())?;
         PRIVATE.into_iter().try_for_each(|name| make(&dir.path.join(name)))?;
         Ok(dir)
     }
@@ -58,6 +59,11 @@ impl StateDir {
     /// For temporary files. Emptied at each start.
     pub fn spool(&self) -> PathBuf {
         self.path.join("spool")
+    }
+
+    /// The disks of spare sandboxes. Emptied at each start.
+    pub fn spares(&self) -> PathBuf {
+        self.path.join("spares")
     }
 
     /// Holds the stdin or the upload of each unfinished call, under the call's id.

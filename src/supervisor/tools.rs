@@ -12,7 +12,10 @@ use super::{
     output,
     verdict::{Subject, asker},
 };
-use crate::{model::*, policy::Mode};
+use crate::{
+    model::*,
+    policy::{Mode, credentials::mask},
+};
 
 const DESCRIPTION_BYTES: usize = 1000;
 /// Of all the definitions that one session is offered, so that they fit in a message.
@@ -43,7 +46,7 @@ impl Supervisor {
                 });
                 match fitting {
                     Ok(tools) => all.extend(tools.into_iter().map(|tool| (tool.function.clone(), Some(tool)))),
-                    Err(error) => failures.push(error),
+                    Err(error) => { tracing::warn!(session = %session.id, error = &*mask(&error.message), "some tools are not offered"); failures.push(error); }
                 }
             }
             let rulings = all.into_iter().map(|(function, tool)| {

@@ -131,8 +131,8 @@ async fn the_shell_under_tmux_has_job_control_and_an_editor_and_can_be_left_and_
     expect("'bg; jobs' Enter", "Running").await;
     expect("'kill %1; sh -c \"echo second $((2)); exec sleep 600\"' Enter", "second 2").await;
     expect("C-c", "^C").await;
-    expect("'vi note.txt' Enter", "[New]").await;
-    expect("i 'from vi' Escape ':wq' Enter 'wc -c note.txt' Enter", "8 note.txt").await;
+    expect("'vi note.txt; wc -c note.txt' Enter", "[New]").await;
+    expect("i 'from vi' Escape ':wq' Enter", "8 note.txt").await;
 
     expect("Enter '~.'", "detached").await;
     let id = daemon.api.records(Default::default()).await.remove(0).id;

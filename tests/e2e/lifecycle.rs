@@ -43,8 +43,31 @@ async fn a_session_belongs_to_the_identity_that_opened_it() {
 }
 
 #[tokio::test]
+async fn a_spare_sandbox_serves_one_session_and_only_under_its_own_limits() {
+    let daemon = Daemon::start(ENABLED).await;
+    let networks = || {
+        let inits = daemon.descendants().into_iter().filter(|&pid| status_field(pid, "Name") == "init");
+        let links = inits.filter_map(|pid| std::fs::read_link(format!("/proc/{pid}/ns/net")).ok());
+        links.map(|link| format!("{}\n", link.display())).collect::<Vec<_>>()
+    };
+    let spare = networks();
+    let first = daemon.open("first").await;
+    assert_eq!([first.sh("touch f; readlink /proc/self/ns/net").await], spare[..]);
+
+    until("there is a new spare", async || networks().len() == 2).await;
+    let second = daemon.open("second").await;
+    assert_ne!(second.sh("readlink /proc/self/ns/net").await, spare[0]);
+    assert_eq!(second.sh("ls").await, "");
+
+    daemon.reconfigure(&format!("profiles.default.limits.processes = 77\n{ENABLED}")).await.ok();
+    let third = daemon.open("third").await;
+    assert_eq!(third.sh("cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null; true").await, "77\n");
+}
+
+#[tokio::test]
 async fn an_idle_session_is_suspended_and_resumes_with_its_files() {
-    let daemon = Daemon::start(&format!("lifecycle.suspend_after = '1ms'\n{ENABLED}")).await;
+    let daemon =
+        Daemon::start(&format!("lifecycle = {{ suspend_after = '1ms', spare_sandboxes = 0 }}\n{ENABLED}")).await;
     let (busy, idle) = (daemon.open("busy").await, daemon.open("idle").await);
     busy.sh("sleep 600 &").await;
     idle.sh("echo 1 >f; echo 2 >~/f; echo 3 >/tmp/f").await;

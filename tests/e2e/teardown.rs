@@ -36,7 +36,10 @@ fn footprint(daemon: &Daemon) -> Footprint {
     let process = |file: &str| format!("/proc/{}/{file}", daemon.pid());
     // The database's own come and go with its connections.
     let links = fs::read_dir(process("fd")).unwrap().flatten().filter_map(|fd| fs::read_link(fd.path()).ok());
-    let mut files: Vec<_> = beneath(daemon.path("state")).map(|entry| entry.path().to_owned()).collect();
+    // Each spare has a new name.
+    let spares = daemon.path("state/spares");
+    let name = |path: PathBuf| if path.parent() == Some(&spares) { spares.join("one") } else { path };
+    let mut files: Vec<_> = beneath(daemon.path("state")).map(|entry| name(entry.path().to_owned())).collect();
     files.sort();
     Footprint {
         processes: daemon.descendants().len(),
@@ -68,16 +71,16 @@ fn all_gone(pids: &[i32]) -> bool {
 async fn a_hundred_sessions_leave_nothing() {
     let daemon = Daemon::start(ENABLED).await;
     let baseline = baseline(&daemon).await;
-    assert_eq!((baseline.processes, baseline.loop_devices), (1, 0), "only the launcher");
+    assert_eq!((baseline.processes, baseline.loop_devices), (2, usize::from(is_root())), "the launcher and a spare");
     // An emulated machine takes seconds for each.
     for round in 0..if std::env::var_os("SANDBOXD_TEST_GUEST").is_some() { 10 } else { 100 } {
         let workspace = daemon.open(&round.to_string()).await;
         workspace.put("f", "data").await.unwrap();
         workspace.sh("setsid sleep 600 & cat f").await;
         if round == 0 {
+            until("there is a new spare", async || loop_devices(&daemon) == 2 * baseline.loop_devices).await;
             let busy = footprint(&daemon);
             assert!(busy.processes > 2 && busy.cgroups > baseline.cgroups && busy.files.len() > baseline.files.len());
-            assert_eq!(busy.loop_devices, usize::from(is_root()));
         }
         assert!(workspace.delete(false).await);
     }
@@ -145,7 +148,9 @@ async fn sigterm_interrupts_commands_and_leaves_only_the_state() {
 async fn a_dead_init_or_launcher_is_replaced() {
     let daemon = Daemon::start(ENABLED).await;
     let running = daemon.open("c").await.occupy().await;
-    let victims = &daemon.descendants()[..2];
+    let is_victim =
+        |pid: &i32| status_field(*pid, "Name") == "init" || status_field(*pid, "PPid") == daemon.pid().to_string();
+    let victims = &daemon.descendants().into_iter().filter(is_victim).collect::<Vec<_>>();
     victims.iter().for_each(|&pid| kill(Pid::from_raw(pid), Signal::SIGKILL).unwrap());
     assert_eq!(running.end().await.call.outcome(), Outcome::Interrupted);
     until("both are dead", async || all_gone(victims)).await;

@@ -56,9 +56,9 @@ pub fn serve(daemon: &Channel, doors: &[OwnedFd]) -> io::Result<()> {
             FileRequest::Terminal => hand_over(daemon, terminal()),
             FileRequest::Sockets => hand_over(daemon, sockets()),
             FileRequest::List(request) => daemon.send(&listing::list(request), &[]),
-            FileRequest::Put { file, offset } => {
+            FileRequest::Put { files, offset } => {
                 let [source] = take(&mut fds)?;
-                daemon.send(&put(&file, &source, offset).and_then(|()| stat_link(&file.path, disk)), &[])
+                daemon.send(&Result::Ok(put_each(&files, &source, offset, disk)), &[])
             }
         }?;
     }
@@ -136,6 +136,18 @@ fn stat_link(path: &str, disk: Option<u64>) -> Result<Stat> {
     let found = handle.metadata()?;
     let target = found.is_symlink().then(|| fs::read_link(path)).transpose()?;
     Ok(stat(path, &found, target.as_deref().map(Path::as_os_str), disk))
+}
+
+fn put_each(files: &[FileInfo], source: &OwnedFd, mut offset: u64, disk: Option<u64>) -> Vec<Result<Stat>> {
+    let mut outcomes = Vec::new();
+    for file in files {
+        outcomes.push(put(file, source, offset).and_then(|()| stat_link(&file.path, disk)));
+        if outcomes.last().is_some_and(Result::is_err) {
+            break;
+        }
+        offset += file.size;
+    }
+    outcomes
 }
 
 fn put(file: &FileInfo, source: &OwnedFd, offset: u64) -> Result<()> {

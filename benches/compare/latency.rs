@@ -1,0 +1,133 @@
+//! What one short command costs.
+
+use std::{fs, path::Path, process::Stdio};
+
+use anyhow::{Context, Result, bail};
+use sandboxd::proto::{ApproveToolCallRequest, CallEvent, Command, call_event::Event};
+use serde_json::json;
+use tonic::Streaming;
+
+use crate::{chart, daemon::*, measure::*};
+
+const ROUNDS: usize = 200;
+const BARE: &str = "bare posix_spawn";
+const BWRAP: &str = "bwrap --unshare-all";
+
+/// A bundle on the host's /usr, and one container of it that stays up.
+struct Runc(tempfile::TempDir);
+
+pub async fn commands() -> Result<()> {
+    let daemon = Daemon::start(ENABLED).await?;
+    let mut plain = Daemon::start(&format!("{ENABLED}lifecycle.spare_sandboxes = 0")).await?;
+    let (asking, runc) = (Daemon::start("").await?, Runc::start()?);
+    for round in 0..ROUNDS {
+        plain.open(&format!("suspended {round}")).await?;
+    }
+    plain.restart().await?;
+    daemon.open("warm").await?;
+    stage(&asking, 10)?;
+    let bwrap = "bwrap --unshare-all --ro-bind /usr /usr --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 \
+                 /lib64 --proc /proc --dev /dev --tmpfs /tmp /bin/true";
+    let bwrap: Vec<_> = bwrap.split_whitespace().collect();
+
+    let mut table = Table::default();
+    for round in 0..ROUNDS {
+        let (new, suspended) = (&round.to_string(), &format!("suspended {round}"));
+        table.time(BARE, async { succeed(&mut program(&["/bin/true"])) }).await?;
+        table.time("sandboxd, live session", daemon.run_true("warm")).await?;
+        let (mut events, approval) = ask(&asking).await?;
+        table.time("sandboxd, approval to first output", approve(&asking, approval, &mut events)).await?;
+        finish(events).await?;
+        for (name, daemon) in [("sandboxd, new session", &daemon), ("sandboxd, new session with no spare", &plain)] {
+            table.time(name, async { daemon.open(new).await.and(daemon.run_true(new).await) }).await?;
+            daemon.delete(new).await?;
+        }
+        table.time("sandboxd, suspended session", plain.run_true(suspended)).await?;
+        plain.delete(suspended).await?;
+        // The kernel takes namespaces and loop devices apart in the background.
+        tokio::time::sleep(3 * GAP).await;
+        table.time(BWRAP, async { succeed(&mut program(&bwrap)) }).await?;
+        table.time("runc exec", async { runc.call("exec up /bin/true") }).await?;
+        table.time("runc run", async { runc.call("run --bundle once once") }).await?;
+        tokio::time::sleep(3 * GAP).await;
+    }
+    table.print(|name| if name.contains("new") || name.contains("suspended") { BWRAP } else { BARE });
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("latency.svg");
+    fs::write(&path, chart::of(&table))?;
+    println!("  the chart is {}", path.display());
+    Ok(())
+}
+
+/// With 50,000 staged files that do not change.
+pub async fn large_review() -> Result<()> {
+    let (daemon, mut table) = (Daemon::start("commands.allow = ['true']").await?, Table::default());
+    stage(&daemon, 49_999)?;
+    let read = || proc_sum(&format!("/proc/{}/io", daemon.pid()), &["syscr"]);
+    let mut reads = Vec::new();
+    for _ in 0..10 {
+        let (mut events, approval) = table.time("asking, to the review", ask(&daemon)).await?;
+        let before = read()?;
+        table.time("approval to first output", approve(&daemon, approval, &mut events)).await?;
+        reads.push(read()? - before);
+        finish(events).await?;
+        table.time("true", daemon.run("c", line("true"))).await?;
+        table.time("true, with list_changes", daemon.run("c", Command { list_changes: true, ..line("true") })).await?;
+    }
+    table.print(|_| "true");
+    println!("  the daemon's read calls from each approval to the start: {reads:?}");
+    Ok(())
+}
+
+fn stage(daemon: &Daemon, count: usize) -> Result<()> {
+    let dir = daemon.dir.path();
+    fs::create_dir(dir.join("files"))?;
+    (0..count).try_for_each(|at| fs::write(dir.join(format!("files/{at}")), format!("{at:1000}")))?;
+    daemon.cli(dir, "files put -c c files")
+}
+
+async fn ask(daemon: &Daemon) -> Result<(Streaming<CallEvent>, ApproveToolCallRequest)> {
+    let mut events = daemon.send("c", argv(&["/bin/echo"])).await?;
+    let Event::Call(call) = next(&mut events).await? else { bail!("it did not pause") };
+    Ok((events, ApproveToolCallRequest { digest: call.review.context("it did not pause")?.digest, id: call.id }))
+}
+
+async fn approve(daemon: &Daemon, approval: ApproveToolCallRequest, events: &mut Streaming<CallEvent>) -> Result<()> {
+    daemon.calls().approve_tool_call(approval).await?;
+    while !matches!(next(events).await?, Event::Output(_)) {}
+    Ok(())
+}
+
+impl Runc {
+    fn start() -> Result<Self> {
+        let runc = Self(scratch()?);
+        let dir = runc.0.path();
+        shell(dir, "mkdir -p root/usr up once; for d in bin lib lib64; do ln -s usr/$d root/$d; done; runc spec")?;
+        let mut spec: serde_json::Value = serde_json::from_slice(&fs::read(dir.join("config.json"))?)?;
+        (spec["root"]["path"], spec["process"]["terminal"]) = (json!(dir.join("root")), json!(false));
+        let usr = json!({ "destination": "/usr", "source": "/usr", "type": "bind", "options": ["rbind", "ro"] });
+        spec["mounts"].as_array_mut().context("the spec has no mounts")?.push(usr);
+        for (bundle, arguments) in [("up", json!(["/bin/sleep", "3600"])), ("once", json!(["/bin/true"]))] {
+            // A relative path lies beneath the benchmark's own cgroup.
+            spec["linux"]["cgroupsPath"] = json!(format!("sandboxd-bench-{}-{bundle}", std::process::id()));
+            spec["process"]["args"] = arguments;
+            fs::write(dir.join(bundle).join("config.json"), spec.to_string())?;
+        }
+        runc.call("run --detach --bundle up up").map(|()| runc)
+    }
+
+    fn call(&self, words: &str) -> Result<()> {
+        let mut runc = program(&["runc", "--root"]);
+        succeed(
+            runc.arg(self.0.path().join("state"))
+                .args(words.split(' '))
+                .current_dir(self.0.path())
+                .stdout(Stdio::null()),
+        )
+    }
+}
+
+impl Drop for Runc {
+    fn drop(&mut self) {
+        let _ = self.call("delete --force up");
+    }
+}

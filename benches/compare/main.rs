@@ -1,0 +1,44 @@
+//! sandboxd through real gRPC, with every layer on and every record synced, beside what it competes with.
+//!
+//! `cargo bench` runs every section, and `cargo bench -- latency transfer` only those. It needs root, and the programs
+//! that `scripts/bench` installs.
+
+mod chart;
+mod crowd;
+mod daemon;
+mod history;
+mod latency;
+mod measure;
+mod work;
+
+use anyhow::{Result, ensure};
+use nix::sched::{CloneFlags, unshare};
+
+const SECTIONS: [&str; 9] =
+    ["latency", "review", "throughput", "neighbour", "idle", "history", "transfer", "egress", "job"];
+
+fn main() -> Result<()> {
+    let asked: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    ensure!(asked.iter().all(|name| SECTIONS.contains(&name.as_str())), "the sections are {}", SECTIONS.join(", "));
+    // Before there are threads, so that nothing here can reach more than its own loopback.
+    unshare(CloneFlags::CLONE_NEWNET)?;
+    measure::shell("/".as_ref(), "ip link set lo up")?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for name in SECTIONS.into_iter().filter(|name| asked.is_empty() || asked.iter().any(|it| it == name)) {
+        println!("\n{name}");
+        runtime.block_on(async {
+            match name {
+                "latency" => latency::commands().await,
+                "review" => latency::large_review().await,
+                "throughput" => crowd::throughput().await,
+                "neighbour" => crowd::neighbour().await,
+                "idle" => crowd::idle().await,
+                "history" => history::measure().await,
+                "transfer" => work::transfer().await,
+                "egress" => work::egress().await,
+                _ => work::job().await,
+            }
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! Moving bytes, and doing a real job, beside the same on the host.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpListener,
+};
+
+use anyhow::Result;
+
+use crate::{daemon::*, measure::*};
+
+const ROOMY: &str = "profiles.default.limits = { file_size = '2GiB', transfer_in = '99GiB', transfer_out = '99GiB' }\n";
+const GIB: usize = 1 << 30;
+
+/// Unpacks a small project, compiles its C, and runs its tests.
+const JOB: &str = "rm -rf project; tar xzf project.tgz; cd project; for c in *.c; do gcc -O2 -fPIC -c $c; done; \
+                   gcc -shared -o libjob.so *.o; pytest-3 -q";
+const PROJECT: &str = r#"mkdir project; cd project
+    for i in $(seq 40); do
+        for j in $(seq 20); do echo "int f${i}_$j(int n) { int s = 0; while (n) s += n-- % $((j + 1)); return s; }"; done >m$i.c
+        printf 'import ctypes, pytest\n@pytest.mark.parametrize("n", range(20))\ndef test(n):
+    assert ctypes.CDLL("./libjob.so").f%s_1(n) == (n + 1) // 2\n' $i >test_$i.py
+    done
+    mkdir data; for i in $(seq 2000); do echo $i >data/$i; done
+    cd ..; tar czf project.tgz project"#;
+
+pub async fn transfer() -> Result<()> {
+    let (daemon, mut table) = (Daemon::start(ROOMY).await?, Table::default());
+    let (dir, status) = (daemon.dir.path(), format!("/proc/{}/status", daemon.pid()));
+    shell(dir, "head -c 768M /dev/urandom | base64 | head -c 1G >big; mkdir small")?;
+    (0..10_000).try_for_each(|at| fs::write(dir.join(format!("small/{at}")), format!("{at:1000}")))?;
+    daemon.open("first").await?;
+    let before = proc_sum(&status, &["VmRSS"])?;
+    for round in 0..3 {
+        daemon.open(&round.to_string()).await?;
+        for (name, on_host, words) in [
+            ("1 GiB, cp and sha256sum", true, "cp big copy; sha256sum copy".into()),
+            ("1 GiB, stage", false, format!("files put -c {round} big")),
+            ("1 GiB, read", false, format!("files get -c {round} big fetched")),
+            ("10,000 files, cp and sha256sum", true, "cp -r small copies; sha256sum copies/*".into()),
+            ("10,000 files, stage", false, format!("files put -c {round} small")),
+        ] {
+            shell(dir, "rm -rf copy fetched copies; sync -f .")?;
+            table.time(name, async { if on_host { shell(dir, &words) } else { daemon.cli(dir, &words) } }).await?;
+        }
+        daemon.delete(&round.to_string()).await?;
+    }
+    table.print(
+        |name| if name.starts_with("1 GiB") { "1 GiB, cp and sha256sum" } else { "10,000 files, cp and sha256sum" },
+    );
+    println!("  the daemon's memory rose by at most {:.0} MiB", (proc_sum(&status, &["VmHWM"])? - before) / 1024.0);
+    Ok(())
+}
+
+pub async fn egress() -> Result<()> {
+    let network = "network.hosts = { 'local.test' = '127.0.0.1' }\n\
+                   profiles.default.network = { allow = ['local.test:8000'], allow_private = ['127.0.0.1/32'] }";
+    let (daemon, mut table) = (Daemon::start(&format!("{ENABLED}{network}")).await?, Table::default());
+    let server = TcpListener::bind("127.0.0.1:8000")?;
+    std::thread::spawn(move || {
+        let block = vec![0; 1 << 20];
+        for mut client in server.incoming().flatten() {
+            let _ = client
+                .read(&mut [0; 4096])
+                .and_then(|_| write!(client, "HTTP/1.1 200 OK\r\ncontent-length: {GIB}\r\n\r\n"));
+            let _ = (0..GIB / block.len()).try_for_each(|_| client.write_all(&block));
+        }
+    });
+    let _relay = Started(program(&["socat", "TCP-LISTEN:8001,bind=127.0.0.1,fork", "TCP:127.0.0.1:8000"]).spawn()?);
+    daemon.open("c").await?;
+    for _ in 0..5 {
+        let fetch = |place: &str| format!("curl -fsS -o /dev/null http://{place}/");
+        table.time("1 GiB through sandboxd", daemon.run("c", line(&fetch("local.test:8000")))).await?;
+        table.time("1 GiB through socat", async { shell(daemon.dir.path(), &fetch("127.0.0.1:8001")) }).await?;
+    }
+    table.print(|_| "1 GiB through socat");
+    Ok(())
+}
+
+pub async fn job() -> Result<()> {
+    let (daemon, mut table) = (Daemon::start(ENABLED).await?, Table::default());
+    shell(daemon.dir.path(), PROJECT)?;
+    daemon.cli(daemon.dir.path(), "files put -c c project.tgz")?;
+    for _ in 0..7 {
+        table.time("on the host", async { shell(daemon.dir.path(), JOB) }).await?;
+        table.time("in a session", daemon.run("c", line(&format!("set -e; {JOB}")))).await?;
+    }
+    table.print(|_| "on the host");
+    Ok(())
+}
