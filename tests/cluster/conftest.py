@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-
 from nodes import Cluster
 from services import ObjectStore, Postgres, running
 

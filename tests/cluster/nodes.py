@@ -7,21 +7,25 @@ import signal
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pytest
+from services import Cable, ObjectStore, Postgres
+
 from harness import Daemon, until
 from sandboxd import Client, Session, errors
-from services import Cable, ObjectStore, Postgres
 
 T = TypeVar("T")
 _conversations = itertools.count()
 
 
 class Node(Daemon):
-    def __init__(self, directory: Path, config: str, variables: dict[str, str], cable: Cable | None) -> None:
-        super().__init__(directory, config)
+    def __init__(
+        self, directory: Path, config: str, variables: dict[str, str], cable: Cable | None, *flags: str
+    ) -> None:
+        super().__init__(directory, config, *flags)
         self.variables, self.cable, self.client = variables, cable, Client(self.addr)
 
     @property
@@ -68,6 +72,7 @@ class Cluster(ExitStack):
         self.postgres, self.objects, self.database = postgres, objects, postgres.new_database()
         self.nodes: list[Node] = []
         self._config, self._timing = config, timing
+        self._variables = objects.env | {"PGPASSWORD": postgres.password}
 
     def config(self, port: int | None = None) -> str:
         timing = "".join(f'{key} = "{value}"\n' for key, value in self._timing.items())
@@ -77,17 +82,23 @@ class Cluster(ExitStack):
             f'[cluster]\nlisten = "127.0.0.1:0"\n{timing}{self._config}'
         )
 
-    def add(self, *, cable: bool = False) -> Node:
+    def cable_to(self, port: int = 0) -> Cable:
+        return self.enter_context(closing(Cable(port)))
+
+    def add(self, *flags: str, cable: bool = False) -> Node:
         """A node that has not been started. With `cable`, its way to the database can be cut."""
         directory = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        way = Cable(self.postgres.port) if cable else None
-        if way:
-            self.callback(way.close)
-        variables = self.objects.env | {"PGPASSWORD": self.postgres.password}
-        node = Node(directory, self.config(way and way.port), variables, way)
+        way = self.cable_to(self.postgres.port) if cable else None
+        node = Node(directory, self.config(way and way.port), dict(self._variables), way, *flags)
         self.callback(_close, node)
         self.nodes.append(node)
         return node
+
+    def bucket_cable(self) -> Cable:
+        """For the nodes that start from now on."""
+        cable = self.cable_to(self.objects.port)
+        self._variables["AWS_ENDPOINT"] = f"http://127.0.0.1:{cable.port}"
+        return cable
 
     def start(self, count: int = 3, *, cable: bool = False) -> list[Node]:
         """All at once. With `cable`, the first has one."""
@@ -146,13 +157,27 @@ def at_once(works: Iterable[Callable[[], T]]) -> list[T]:
         return list(threads.map(lambda work: work(), works))
 
 
+def outcome_of(work: Callable[[], T]) -> T | errors.SandboxError:
+    try:
+        return work()
+    except errors.SandboxError as error:
+        return error
+
+
+def raised(kind: Any, work: Callable[..., object], *arguments: Any, **keywords: Any) -> Any:
+    """The error of that kind with which `work` must fail."""
+    with pytest.raises(kind) as caught:
+        work(*arguments, **keywords)
+    return caught.value
+
+
 def patiently(work: Callable[[], T]) -> T:
     """Repeats a request for as long as the cluster says that it is worth repeating."""
 
     def attempt() -> list[T]:
         try:
             return [work()]
-        except (errors.ProviderError, errors.Unavailable) as error:
+        except (errors.ProviderError, errors.Unavailable, errors.PartialPublish) as error:
             assert error.recoverable
             return []
 

@@ -97,6 +97,14 @@ class Postgres(Service):
         self._process.send_signal(signal.SIGINT)
         self._process.wait(PATIENCE)
 
+    @contextmanager
+    def down(self) -> Iterator[None]:
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
     def new_database(self) -> str:
         self.sql(f"CREATE DATABASE {(name := next(self._names))}")
         return name
@@ -129,14 +137,14 @@ class ObjectStore(Service):
             *("-dir=.", "-s3", "-s3.config=s3.json", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
             *("-master.volumeSizeLimitMB=256", "-volume.max=32", "-master.peers=none"),
         ]
-        self._filer = ports["filer.port"]
+        self.port, self._filer = ports["s3.port"], ports["filer.port"]
         process = self.spawn(TOOLS / "weed", "server", *flags)
-        self.await_ready(process, lambda: ask(ports["s3.port"], "/status")[0] == 200)
+        self.await_ready(process, lambda: ask(self.port, "/status")[0] == 200)
         with closing(http.client.HTTPConnection("127.0.0.1", self._filer, timeout=PATIENCE)) as filer:
             filer.request("POST", "/buckets/artifacts/")
             assert filer.getresponse().status == 201
         self.env = {
-            "AWS_ENDPOINT": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_ENDPOINT": f"http://127.0.0.1:{self.port}",
             "AWS_ALLOW_HTTP": "true",
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": key["accessKey"],
@@ -159,9 +167,10 @@ def running(service: Any) -> Iterator[Any]:
 class Cable:
     """Leads to a port. While it is unplugged nothing passes and nothing is closed, as in a partition."""
 
-    def __init__(self, target: int) -> None:
-        self._target, self._plugged = target, threading.Event()
+    def __init__(self, target: int = 0) -> None:
+        self.target, self._plugged, self._is_cut = target, threading.Event(), False
         self._plugged.set()
+        self._clients: set[socket.socket] = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -169,7 +178,15 @@ class Cable:
     def unplug(self) -> None:
         self._plugged.clear()
 
+    def cut(self) -> None:
+        """Ends every connection, and each new one, so that nobody has to wait for a timeout."""
+        self._is_cut = True
+        for client in list(self._clients):
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+
     def plug(self) -> None:
+        self._is_cut = False
         self._plugged.set()
 
     def close(self) -> None:
@@ -182,11 +199,14 @@ class Cable:
                 threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
-        with client, suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as server:
-            up = threading.Thread(target=self._copy, args=(client, server), daemon=True)
-            up.start()
-            self._copy(server, client)
-            up.join()
+        self._clients.add(client)
+        with client, suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as server:
+            if not self._is_cut:
+                up = threading.Thread(target=self._copy, args=(client, server), daemon=True)
+                up.start()
+                self._copy(server, client)
+                up.join()
+        self._clients.discard(client)
 
     def _copy(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):

@@ -8,9 +8,9 @@ import subprocess
 from contextlib import closing, suppress
 
 import pytest
+from services import TOOLS, Service, ask, free_ports, running
 
 from harness import BINARY, PATIENCE, REPOSITORY
-from services import TOOLS, Service, ask, free_ports, running
 
 CHART = REPOSITORY / "deploy/helm/sandboxd"
 LEAST = {

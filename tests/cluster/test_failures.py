@@ -1,13 +1,14 @@
 """Nodes and the database fail, and come back."""
 
 import signal
+import threading
 from functools import partial
 
 import pytest
+from nodes import Sleeper, at_once, conversation, outcome_of, patiently, raised
 
 from console import hand_back
 from harness import PATIENCE, until
-from nodes import Sleeper, at_once, conversation, patiently
 from sandboxd import errors
 from sandboxd.v1 import call_pb2, session_pb2
 
@@ -43,7 +44,7 @@ class Work:
     def check_interrupted_once(self):
         first = self.running.exception(PATIENCE)
         assert isinstance(first, errors.Interrupted | errors.ProviderError), repr(first)
-        again = pytest.raises(errors.Interrupted, patiently, self.run_again).value
+        again = raised(errors.Interrupted, patiently, self.run_again)
         assert again.started and again.call.outcome == call_pb2.OUTCOME_INTERRUPTED
         calls = self.door.json(f"calls list -c {self.session.info.conversation}")
         assert [call["id"] for call in calls if call["request_id"] == "endless"] == [again.call.id]
@@ -52,7 +53,7 @@ class Work:
 
     def check_moved(self):
         """The owner is lost."""
-        reset = pytest.raises(errors.WorkspaceReset, patiently, partial(self.session.list_files)).value
+        reset = raised(errors.WorkspaceReset, patiently, partial(self.session.list_files))
         assert self.sleeper.count() == 0, "the conversation is in two places"
         assert reset.recoverable and self.session.generation == 2
         info = self.door.join(self.session).info
@@ -61,7 +62,7 @@ class Work:
         assert self.session.run("ls -A").stdout == b""
         self.check_interrupted_once()
         assert self.door.client.get_call(self.pending.id).state == call_pb2.CALL_STATE_FINISHED
-        pytest.raises(errors.AlreadyDecided, self.door.client.approve, self.pending)
+        raised(errors.AlreadyDecided, self.door.client.approve, self.pending)
         self.check_earlier_is_not_run_again()
         assert self.door.cli("audit export").stdout.count('"node.lost"') == 1
         self.door.cli("audit verify")
@@ -96,6 +97,9 @@ def test_a_killed_node_is_replaced_and_erases_on_a_late_return(new_cluster, back
     work = Work(cluster, owner, door, background)
     queued = background.submit(bystander.run, "true")
     owner.kill()
+    until("it is given up", lambda: work.first_id not in door.states())
+    live = [it["conversation"] for it in door.json("sessions list") if it["state"] == "live"]
+    assert live == [bystander.info.conversation]
     work.check_moved()
     assert queued.result(PATIENCE).ok and bystander.generation == 1
     owner.start()
@@ -133,7 +137,7 @@ def test_a_node_that_returns_in_time_keeps_its_workspaces(new_cluster, backgroun
     owner, door = cluster.start(2)
     work = Work(cluster, owner, door, background)
     owner.stop(how)
-    assert pytest.raises(errors.ProviderError, work.session.list_files).value.recoverable
+    assert raised(errors.ProviderError, work.session.list_files).recoverable
     owner.start()
     work.check_kept()
 
@@ -153,14 +157,11 @@ def test_a_restart_of_the_database_within_the_lease_interrupts_nothing(new_clust
     cluster = new_cluster(CONFIG, lease=LONG)
     owner, door, third = cluster.start()
     work = Work(cluster, owner, door, background)
-    postgres.stop()
-    try:
+    with postgres.down():
         assert work.sleeper.count() == 1
         # It ends while its end cannot be stored.
         work.sleeper.end()
         result = work.running.result(PATIENCE)
-    finally:
-        postgres.start()
     assert result.signal == signal.SIGKILL
     assert patiently(work.run_again).call.id == result.call.id
     assert patiently(partial(work.session.run, "cat starts")).stdout == b"started\n"
@@ -177,14 +178,113 @@ def test_a_longer_outage_of_the_database_interrupts_commands_and_keeps_workspace
     cluster = new_cluster(CONFIG, lease=SHORT)
     owner, door, _ = cluster.start()
     work = Work(cluster, owner, door, background)
-    postgres.stop()
-    try:
+    with postgres.down():
         # Each says so once a second, from two thirds of the lease on.
         until("every lease has ended", lambda: all(node.log().count("waiting: ") >= 4 for node in cluster.nodes))
         assert work.sleeper.count() == 0
-    finally:
-        postgres.start()
     until("all are back", lambda: all(node.starts() == 2 for node in cluster.nodes))
     cluster.await_whole()
     work.check_kept()
     assert all(at_once(lambda node=node: node.join(work.session).run("true").ok for node in cluster.nodes))
+
+
+def test_an_artifact_is_reported_only_once_its_record_is_stored(new_cluster, background):
+    cluster = new_cluster(CONFIG, lease=LONG)
+    bucket = cluster.bucket_cable()
+    [node] = cluster.start(1, cable=True)
+    session = node.client.open(conversation())
+    session.stage({"data": "whole"})
+    publish = partial(session.publish, "data", request_id="late")
+    bucket.unplug()
+    publishing = background.submit(outcome_of, publish)
+    until("it uploads", lambda: any((node.directory / "state/artifacts").iterdir()))
+    node.cable.cut()
+    bucket.plug()
+    # The second attempt, by which time a client has whatever it is going to be told.
+    until("its end cannot be stored", lambda: node.log().count("is not stored yet") >= 2)
+    node.kill()
+    node.cable.plug()
+    node.start()
+    answer = publishing.result(PATIENCE)
+    [artifact] = patiently(publish) if isinstance(answer, errors.SandboxError) else answer
+    assert patiently(partial(session.read_artifact, artifact.id)) == b"whole"
+
+
+def test_a_command_cancelled_without_the_database_frees_its_slot(new_cluster, background):
+    cluster = new_cluster(CONFIG, lease=LONG)
+    [node] = cluster.start(1, cable=True)
+    work = Work(cluster, node, node, background)
+    [call] = [node.client.get_call(it["id"]) for it in node.json("calls list") if it["request_id"] == "endless"]
+    node.cable.cut()
+    cancelling = background.submit(node.client.cancel, call)
+    assert isinstance(work.running.exception(PATIENCE), errors.Cancelled)
+    node.cable.plug()
+    assert cancelling.result(PATIENCE).outcome == call_pb2.OUTCOME_CANCELLED
+    unfinished = f"SELECT COUNT(*) FROM tool_calls WHERE id = '{call.id}' AND state <> 'finished'"
+    until("its end is stored", lambda: cluster.sql(unfinished) == "0")
+    assert patiently(partial(work.session.run, "cat starts")).stdout == b"started\n"
+
+
+def test_restarts_of_the_database_under_load_run_nothing_twice_and_lose_nothing(new_cluster, postgres, background):
+    cluster = new_cluster(CONFIG.replace("commands_per_org = 1", "commands_per_org = 4"), lease=LONG)
+    nodes, done, enough = cluster.start(), [], threading.Event()
+
+    def work(session):
+        artifacts = []
+        while not enough.is_set() and len(artifacts) < 1000:
+            turn = len(artifacts)
+            assert patiently(partial(session.run, f"echo {turn} >>log", request_id=f"run-{turn}")).ok
+            artifacts += patiently(partial(session.publish, "log", request_id=f"publish-{turn}"))
+            done.append(turn)
+        return artifacts
+
+    def await_progress():
+        goal = len(done) + 12
+        until("work goes on", lambda: len(done) >= goal or any(worker.done() for worker in workers))
+
+    sessions = [cluster.open_on(owner, door) for owner in nodes for door in nodes[:2]]
+    workers = [background.submit(work, session) for session in sessions]
+    try:
+        for _ in range(3):
+            await_progress()
+            postgres.stop()
+            postgres.start()
+        await_progress()
+    finally:
+        enough.set()
+    for session, worker in zip(sessions, workers, strict=True):
+        log = b""
+        for turn, artifact in enumerate(worker.result(PATIENCE)):
+            log += b"%d\n" % turn
+            assert session.read_artifact(artifact.id) == log
+        assert session.read("log") == log
+    unfinished = "SELECT COUNT(*) FROM tool_calls WHERE state <> 'finished'"
+    until("no call keeps a slot", lambda: cluster.sql(unfinished) == "0")
+    nodes[0].cli("audit verify")
+
+
+def test_without_the_bucket_or_each_other_nodes_fail_recoverably(new_cluster):
+    cluster = new_cluster(CONFIG, lease=LONG)
+    bucket, between = cluster.bucket_cable(), cluster.cable_to()
+    owner = cluster.add(f"--advertise=127.0.0.1:{between.port}")
+    owner.start()
+    between.target = owner.port("cluster")
+    [door] = cluster.start(1)
+    session = cluster.open_on(owner, door)
+    session.stage({"data": "whole"})
+    [earlier] = session.publish("data")
+
+    bucket.cut()
+    publish = partial(session.publish, "data", request_id="later")
+    assert raised(errors.PartialPublish, publish).retry == "same_id"
+    assert raised(errors.ProviderError, session.read_artifact, earlier.id).recoverable
+    assert session.run("true").ok
+    bucket.plug()
+    assert [session.read_artifact(it.id) for it in (earlier, *publish())] == [b"whole"] * 2
+
+    between.cut()
+    run = partial(session.run, "echo once >>log; cat log", request_id="once")
+    assert raised(errors.ProviderError, run).recoverable
+    assert owner.join(session).run("true").ok
+    between.plug()
+    assert patiently(run).stdout == b"once\n"

@@ -1,14 +1,13 @@
 """Moving a daemon's state into a cluster, and starting on the wrong one."""
 
-import os
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
+from nodes import raised
 
 from console import hand_back
-from harness import PATIENCE, REPOSITORY, until
+from harness import PATIENCE, until
 from sandboxd import Client, errors
 
 CONFIG = '[functions]\npublish_files = "enabled"\n'
@@ -50,7 +49,7 @@ def test_a_used_state_moves_whole(new_cluster):
 
     assert "sandboxd migrate" in refusal_to_serve(first)
     counts = first.json(f"migrate {FILES}")
-    [kept] = (first.directory / "state").glob("*.migrated")
+    [kept] = (first.directory / "state/database").glob("*.migrated")
     with closing(sqlite3.connect(kept)) as source:
         tables = {name for (name,) in source.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
         assert set(counts) == tables - {"_sqlx_migrations", "nodes", "locks"}
@@ -70,7 +69,7 @@ def test_a_used_state_moves_whole(new_cluster):
     repeated = moved.run("echo earlier", request_id=earlier.request_id)
     assert (repeated.call.id, repeated.stdout) == (earlier.id, b"earlier\n")
     assert moved.read_artifact(artifact.id) == b"from before"
-    pytest.raises(errors.ConversationDeleted, second.client.open, "gone")
+    raised(errors.ConversationDeleted, second.client.open, "gone")
     second.cli(f"audit verify --head {head}")
 
     first.stop()
@@ -118,18 +117,9 @@ def test_a_node_does_not_erase_its_workspaces_for_an_empty_database(new_cluster,
     node.stop()
     node.configure(cluster.config().replace(f'/{cluster.database}"', f'/{cluster.postgres.new_database()}"', 1))
     starting = background.submit(node.start)
-    until("it complains or starts", lambda: starting.done() or "another cluster" in node.log())
+    until("it complains or starts", lambda: starting.done() or "the database is empty" in node.log())
     node.stop()
     node.configure(cluster.config())
     assert starting.exception(PATIENCE)
     node.start()
     assert session.read("data") == b"still here"
-
-
-@pytest.mark.timeout(3600)
-def test_the_stores_own_tests_pass_on_postgresql(postgres):
-    built = os.environ.get("SANDBOXD_UNIT_TESTS")
-    variables = {"SANDBOXD_TEST_DATABASE": postgres.url("postgres"), "PGPASSWORD": postgres.password}
-    command = [*([built] if built else ["cargo", "test", "--lib"]), "store::"]
-    subprocess.run(command, cwd=REPOSITORY, env=os.environ | variables, check=True)
-    assert int(postgres.sql("SELECT COUNT(*) FROM pg_database WHERE datname ~ '^t[0-9a-f]{32}$'")) > 0

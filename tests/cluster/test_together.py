@@ -14,15 +14,15 @@ from functools import partial
 
 import grpc
 import pytest
+from nodes import Cluster, Sleeper, at_once, conversation, outcome_of, raised
+from services import ask
 
 from console import Visitor, hand_back
 from harness import BINARY, PATIENCE, until
 from mcp_client import connect
-from nodes import Cluster, Sleeper, at_once, conversation
 from sandboxd import Client, errors
 from sandboxd.v1 import call_pb2, tool_calls_pb2, tool_calls_pb2_grpc
 from sandboxd.v1.session_pb2 import AgentReport
-from services import ask
 
 CONFIG = """
 [server]
@@ -73,13 +73,6 @@ def nodes(cluster):
     return cluster.nodes
 
 
-def outcome_of(work):
-    try:
-        return work()
-    except errors.SandboxError as error:
-        return error
-
-
 def stub(node):
     return grpc.insecure_channel(node.addr, [("grpc.default_authority", "localhost")])
 
@@ -105,9 +98,9 @@ def test_a_forwarded_caller_has_only_its_own_rights(cluster):
     session = cluster.open_on(owner, org="careful")
     call = hand_back(session.run, "true")
     with Client(second.addr, token=owner.token("stranger", "approver", "other")) as stranger:
-        pytest.raises(errors.CallNotFound, stranger.approve, call)
+        raised(errors.CallNotFound, stranger.approve, call)
     with Client(second.addr, token=owner.token("agent", "runtime", "careful")) as runtime:
-        pytest.raises(errors.PermissionDenied, runtime.approve, call)
+        raised(errors.PermissionDenied, runtime.approve, call)
     assert second.client.cancel(call).outcome == call_pb2.OUTCOME_CANCELLED
 
 
@@ -120,7 +113,7 @@ def test_sessions_spread_and_a_race_to_open_makes_one(cluster, nodes):
         owners.add(owner)
         sessions[0].delete()
         for node in nodes:
-            pytest.raises(errors.ConversationDeleted, node.client.open, name)
+            raised(errors.ConversationDeleted, node.client.open, name)
     assert owners == {node.id for node in nodes}
 
 
@@ -173,7 +166,7 @@ def test_a_request_id_acts_once_through_any_node(cluster, nodes):
     results = at_once(partial(door.run, "echo once >>log; cat log", request_id="same") for door in doors * 2)
     assert len({result.call.id for result in results}) == 1
     assert {result.stdout for result in results} == {session.read("log")} == {b"once\n"}
-    pytest.raises(errors.RequestIdReused, doors[1].run, "false", request_id="same")
+    raised(errors.RequestIdReused, doors[1].run, "false", request_id="same")
 
 
 def test_revoking_a_token_ends_its_streams_on_every_node(cluster, nodes):
@@ -191,10 +184,10 @@ def test_revoking_a_token_ends_its_streams_on_every_node(cluster, nodes):
         [token] = [it for it in third.json("tokens list") if it["principal"] == "short-lived"]
         third.cli(f"tokens revoke {token['id']}")
         for stream in streams:
-            assert pytest.raises(grpc.RpcError, list, stream).value.code() == grpc.StatusCode.UNAUTHENTICATED
+            assert raised(grpc.RpcError, list, stream).code() == grpc.StatusCode.UNAUTHENTICATED
     for node in nodes:
         with Client(node.addr, token=secret) as client:
-            pytest.raises(errors.Unauthenticated, client.approve, call)
+            raised(errors.Unauthenticated, client.approve, call)
     owner.client.cancel(call)
 
 
@@ -236,7 +229,7 @@ def test_an_image_is_approved_for_all_and_sessions_go_where_it_is(cluster, nodes
     digest = holder.json("images import tiny tiny.tar")["digest"]
     state_on = lambda node: {it["digest"]: it["state"] for it in node.json("images list")}.get(digest)  # noqa: E731
     until("all know the image", lambda: all(state_on(node) == "unapproved" for node in nodes))
-    pytest.raises(errors.ImageNotApproved, first.client.open, conversation(), profile="tiny")
+    raised(errors.ImageNotApproved, first.client.open, conversation(), profile="tiny")
     third.cli(f"images approve {digest}")
     until("all know of the approval", lambda: all(state_on(node) == "approved" for node in nodes))
     assert {node.client.open(conversation(), profile="tiny").info.node for node in nodes * 3} == {holder.id}
@@ -245,7 +238,7 @@ def test_an_image_is_approved_for_all_and_sessions_go_where_it_is(cluster, nodes
     cluster.open_on(first, profile="tiny")
     first.cli("images retire tiny")
     until("all know of the retirement", lambda: all(state_on(node) == "retired" for node in nodes))
-    pytest.raises(errors.ImageNotApproved, third.client.open, conversation(), profile="tiny")
+    raised(errors.ImageNotApproved, third.client.open, conversation(), profile="tiny")
 
 
 def test_reconcile_retires_and_restores_on_every_node(cluster, nodes):
@@ -260,7 +253,7 @@ def test_reconcile_retires_and_restores_on_every_node(cluster, nodes):
     assert reconcile(nodes[0], kept, "--dry-run") == (names(dropped), [])
     assert reconcile(nodes[1], kept) == (names(dropped), [])
     for session in dropped:
-        pytest.raises(errors.SessionRetired, session.run, "true")
+        raised(errors.SessionRetired, session.run, "true")
     assert reconcile(nodes[2], kept + dropped) == ([], names(dropped))
     assert all(session.run("true").ok for session in kept + dropped)
 
@@ -323,7 +316,7 @@ def test_the_console_of_another_node_reviews_and_approves(cluster, nodes):
     whose = {"org": "careful", "conversation": session.info.conversation}
     query = "&".join(f"{key}={value}" for key, value in whose.items())
     assert visitor.post(f"/session/delete?{query}", csrf=visitor.csrf(), **whose).status == 303
-    pytest.raises(errors.ConversationDeleted, session.run, "true")
+    raised(errors.ConversationDeleted, session.run, "true")
 
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
@@ -346,7 +339,7 @@ def test_a_draining_node_gets_no_sessions_and_finishes_its_commands(cluster, nod
     try:
         until("all know", lambda: all(node.states()[leaving.id] == "draining" for node in nodes))
         assert leaving.id not in {node.client.open(conversation()).info.node for node in nodes * 3}
-        pytest.raises(errors.Draining, session.run, "true")
+        raised(errors.Draining, session.run, "true")
         assert not draining.done()
         sleeper.end()
         assert running.result(PATIENCE).stdout == b"finished\n"
@@ -400,4 +393,4 @@ def test_the_port_for_nodes_refuses_an_unlisted_client(nodes, tmp_path, has_cert
 def test_the_port_for_nodes_speaks_nothing_in_the_clear(nodes):
     with closing(http.client.HTTPConnection("127.0.0.1", nodes[0].port("cluster"), PATIENCE)) as plain:
         plain.request("GET", "/")
-        pytest.raises((http.client.HTTPException, OSError), plain.getresponse)
+        raised((http.client.HTTPException, OSError), plain.getresponse)
