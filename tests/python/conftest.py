@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Browser
 
+from connected import Setting
 from console import chromium
 from harness import ENABLED, Daemon
+from mcp_server import MODERN
 from sandboxd import Client, Session
 
 StartDaemon = Callable[..., Daemon]
@@ -58,6 +60,13 @@ def client(daemon: Daemon) -> Iterator[Client]:
 @pytest.fixture
 def session(client: Client) -> Session:
     return client.open("test")
+
+
+@pytest.fixture
+def set_up(start_daemon: StartDaemon, tmp_path: Path) -> Iterator[Callable[..., Setting]]:
+    """`set_up(version, keys, config)` gives a daemon with a connection, whose table gets `keys`."""
+    with ExitStack() as stack:
+        yield lambda version=MODERN, keys="", config="": Setting(stack, start_daemon, tmp_path, version, keys, config)
 
 
 @pytest.fixture
