@@ -9,7 +9,7 @@ import traceback
 from itertools import groupby
 from pathlib import Path
 
-from footprint import adopt_orphans, leave_the_mounts
+from footprint import adopt_orphans, leave_the_mounts, leave_the_network
 
 from .ledger import CHECKS, Ledger
 from .sabotage import Sabotaged
@@ -24,6 +24,8 @@ def main() -> int:
     options = parser.parse_args()
 
     adopt_orphans()
+    # Whatever a broken egress let through would reach nothing.
+    leave_the_network()
     if options.sabotage:
         leave_the_mounts()
     directory, began = Path(tempfile.mkdtemp(prefix="stress-")).resolve(), time.monotonic()

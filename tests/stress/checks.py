@@ -9,6 +9,7 @@ from functools import partial
 from hashlib import sha256
 
 from footprint import Footprint
+from harness import PATIENCE
 from sandboxd import errors
 from sandboxd.v1 import call_pb2 as calls
 from sandboxd.v1.admin_pb2 import AuditEntry, ListAuditEntriesRequest, VerifyAuditRequest
@@ -17,9 +18,12 @@ from sandboxd.v1.tool_calls_pb2 import ListToolCallsRequest
 
 from .killer import Killer
 from .ledger import LIMITS, Ledger
-from .line import Line
+from .line import Line, Stuck
 from .runtime import read_all
 from .witness import Witness
+
+SPARES = 1
+_SPARE_DISK = "state/spares/*"
 
 
 async def check_records(line: Line, witness: Witness) -> None:
@@ -80,12 +84,19 @@ async def check_artifacts(line: Line) -> None:
 
 
 async def settled(killer: Killer) -> Footprint:
-    """The footprint of an idle daemon, which may be preparing spare sandboxes."""
-    last: Footprint | None = None
-    while (now := _footprint(killer)) != last:
+    """The footprint of an idle daemon: its own, its launcher's and its spare sandboxes'."""
+    last, deadline = Footprint(), time.monotonic() + PATIENCE
+    while (now := _footprint(killer)) != last or not _has_only_spares(now):
+        if time.monotonic() > deadline:
+            raise Stuck(f"the idle daemon did not come to rest with {SPARES} spare: {now}")
         last = now
-        await asyncio.sleep(1)
+        await asyncio.sleep(0.5)
     return now
+
+
+def lasting(idle: Footprint) -> Footprint:
+    """What a daemon that has stopped may leave."""
+    return Counter({(kind, name): n for (kind, name), n in idle.items() if kind == "files" and name != _SPARE_DISK})
 
 
 async def check_leaks(killer: Killer, allowed: Footprint, when: str, patience: float) -> None:
@@ -94,6 +105,13 @@ async def check_leaks(killer: Killer, allowed: Footprint, when: str, patience: f
         await asyncio.sleep(0.2)
     for (kind, name), count in extra.items():
         killer.ledger.expect(f"leaked {kind}", False, f"{count} of {name}, {when}")
+
+
+def _has_only_spares(found: Footprint) -> bool:
+    """Or a sandbox that leaked before the work began would be allowed after it."""
+    totals = Counter(kind for kind, _ in found.elements())
+    disks = {found["files", _SPARE_DISK], found["loop devices", _SPARE_DISK], totals["loop devices"]}
+    return disks == {SPARES} and totals["processes"] == 2 + SPARES
 
 
 def _footprint(killer: Killer) -> Footprint:

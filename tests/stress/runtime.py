@@ -1,7 +1,6 @@
 """An agent runtime that does things at random, on conversations that it shares with others like it."""
 
 import itertools
-import os
 from collections import Counter
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
@@ -205,8 +204,7 @@ class Runtime:
         self.ledger.expect("answers", not set(answer.retired) & set(live), "a listed conversation was retired")
 
     def _note_generation(self, conversation: Conversation, generation: int) -> None:
-        # A rootless daemon loses the files with the sandbox.
-        is_owed = generation <= conversation.resets + 1 or os.geteuid() != 0
+        is_owed = generation <= conversation.resets + 1
         self.ledger.expect("files", is_owed, f"{conversation.name} was reset more often than was asked")
         conversation.generation = max(conversation.generation, generation)
         conversation.files = {path: it for path, it in conversation.files.items() if it.generation >= generation}

@@ -1,7 +1,6 @@
 """One run: a baseline, the work with its kills, and the checks."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from random import Random
@@ -37,7 +36,7 @@ class Trial:
         return f"""
             concurrency = {table("commands_per_user", "commands_per_host", "sessions_per_user")}
             functions = {{run_command = "{run_command}", reset_workspace = "enabled"}}
-            lifecycle.suspend_after = "100ms"
+            lifecycle = {{suspend_after = "100ms", spare_sandboxes = {checks.SPARES}}}
             network.hosts = {{"{HOST}" = "127.0.0.1"}}
             [profiles.default]
             limits = {table("memory", "disk", "output")}
@@ -60,8 +59,7 @@ class Trial:
         finally:
             self.witness.close()
             self._stop()
-        files = Counter({key: count for key, count in baseline.items() if key[0] == "files"})
-        await checks.check_leaks(self.killer, files, "after a clean stop", self.leak_patience)
+        await checks.check_leaks(self.killer, checks.lasting(baseline), "after a clean stop", self.leak_patience)
         self.ledger.expect("answers", "panicked" not in self.daemon.log(), "the daemon's log has a panic")
 
     async def disturb(self, kills: int) -> None:
