@@ -1,0 +1,302 @@
+"""When the host fails, or a session takes all that it can, errors are recoverable and service goes on. Needs root."""
+
+import os
+import resource
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
+from typing import TypeVar
+
+import pytest
+
+from footprint import Watched, leave_the_mounts, leave_the_network
+from harness import until
+from sandboxd import Client, Result, Session, errors
+from sandboxd.v1 import call_pb2
+
+T = TypeVar("T")
+MiB = 1 << 20
+CONFIG = """
+functions = {run_command = "enabled", publish_files = "enabled"}
+storage.min_free = "1MiB"
+profiles.default.limits.disk = "16MiB"
+"""
+
+
+class Host:
+    """A daemon with mounts and a network of its own. One thread is in those namespaces, so that gRPC's stay out."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
+        self._thread = stack.enter_context(ThreadPoolExecutor(1))
+        self.inside(leave_the_mounts)
+        self.inside(leave_the_network)
+
+    def inside(self, work: Callable[[], T]) -> T:
+        return self._thread.submit(work).result()
+
+    def start(self, config: str = "") -> Client:
+        self.daemon = daemon = Watched(self._directory, CONFIG + config)
+        self.inside(daemon.start)
+        self._stack.callback(lambda: print(f"the end of the daemon's log:\n{daemon.log()[-4000:]}"))
+        self._stack.callback(self.inside, daemon.close)
+        return self._stack.enter_context(Client(daemon.addr, reconnect_timeout=5))
+
+    def mount(self, name: str, options: str) -> None:
+        """A tmpfs."""
+        self.inside(partial((self._directory / name).mkdir, exist_ok=True))
+        command = ["mount", "-t", "tmpfs", "-o", f"mode=700,{options}", "small", str(self._directory / name)]
+        self.inside(lambda: subprocess.run(command, check=True))
+
+    def path(self, name: str) -> Path:
+        """As the daemon sees it."""
+        return Path(f"/proc/{self.daemon.pid}/root{self._directory}/{name}")
+
+    def fill(self) -> Path:
+        """Takes all the room on the state's file system, with the file that it returns."""
+        ballast = self.path("state/ballast")
+        with pytest.raises(OSError, match="No space"), ballast.open("ab", buffering=0) as file:
+            for _ in range(100):
+                file.write(bytes(MiB))
+        return ballast
+
+    def until_no_disk_is_attached(self) -> None:
+        until("the disks are let go", lambda: not any("/sessions/" in it for it in self.daemon.loop_devices()))
+
+
+@pytest.fixture
+def host() -> Iterator[Host]:
+    with ExitStack() as stack:
+        yield Host(stack)
+
+
+def failure_of(action: Callable[[], object]) -> errors.SandboxError | None:
+    """The action succeeds, or the daemon says that it may yet."""
+    try:
+        action()
+    except errors.SandboxError as error:
+        assert error.recoverable and not isinstance(error, errors.Unavailable), f"{error.reason}: {error}"
+        return error
+    return None
+
+
+def works(session: Session) -> None:
+    session.stage({"proof": "staged"})
+    assert session.run("cat proof; cp proof copy").stdout == b"staged"
+    assert session.read("copy") == b"staged"
+    [artifact] = session.publish("copy")
+    assert session.read_artifact(artifact.id) == b"staged"
+
+
+def test_a_full_state_disk(host: Host) -> None:
+    host.mount("state", "size=64M")
+    client = host.start()
+    session = client.open("old")
+    works(session)
+    session.run("sync")
+
+    ballast = host.fill()
+    refused = [
+        lambda: client.open("new"),
+        lambda: session.stage({"late": "data"}, request_id="stage"),
+        lambda: session.publish("proof", request_id="publish"),
+    ]
+    assert all(failure_of(action) for action in refused)
+    # The database may have room left in its log.
+    runs = (partial(session.run, f"echo {n} >>/dev/shm/ran", request_id=f"run-{n}") for n in range(1000))
+    last, error = next((run, error) for run in runs if (error := failure_of(run)))
+    assert (error.reason, error.retry) == ("PROVIDER_ERROR", "same_id")
+
+    ballast.unlink()
+    for action in [*refused, last]:
+        action()
+    ran = session.read("/dev/shm/ran").split()
+    assert ran == [str(n).encode() for n in range(len(ran))]
+    works(session)
+    works(client.open("new"))
+    host.daemon.cli("audit verify")
+
+
+def test_files_that_a_full_state_disk_could_not_take_are_not_lost_in_silence(host: Host) -> None:
+    host.mount("state", "size=64M")
+    session = host.start().open("c")
+    data = os.urandom(MiB).hex().encode()
+    session.stage({"kept": data})
+    ballast = host.fill()
+    # Its disk is written out as its sandbox ends.
+    for init in host.daemon.inits():
+        os.kill(init.pid, signal.SIGKILL)
+    failure_of(lambda: session.run("true"))
+
+    ballast.unlink()
+    if session.generation == 1:
+        with suppress(errors.WorkspaceReset):
+            assert session.read("kept") == data
+    works(session)
+
+
+def test_descriptors_run_out_at_each_step_in_turn(host: Host) -> None:
+    client = host.start()
+    works(session := client.open("old"))
+    pid = host.daemon.pid
+    assert pid
+    soft, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+
+    def leave(room: int) -> None:
+        taken = set(map(int, os.listdir(f"/proc/{pid}/fd")))
+        [limit] = islice((number for number in count() if number not in taken), room, room + 1)
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, hard))
+
+    def open_another() -> None:
+        try:
+            client.open(name := f"new-{next(names)}").run("true")
+        finally:
+            client_delete(name)
+
+    def client_delete(name: str) -> None:
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (soft, hard))
+        host.daemon.cli(f"sessions delete {name}")
+
+    names = count()
+    for action in [
+        lambda: session.run("cat", stdin=b"input", list_changes=True),
+        lambda: session.stage({"a/b": "data"}),
+        lambda: session.read("proof"),
+        lambda: session.list_files(),
+        lambda: session.publish("proof"),
+        open_another,
+    ]:
+        for room in range(100):
+            leave(room)
+            error = failure_of(action)
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, (soft, hard))
+            if not error:
+                break
+        assert 0 < room < 99
+
+    leave(0)
+    with socket.socket(socket.AF_UNIX) as waiting:
+        waiting.connect(str(host.daemon.directory / "socket"))
+        assert failure_of(lambda: session.run("true"))
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (soft, hard))
+        waiting.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        assert waiting.recv(1)
+    works(session)
+    assert session.generation == 1
+    session.delete(purge=True)
+    host.until_no_disk_is_attached()
+    assert not list(host.path("state/sessions").iterdir()) + list(host.path("state/spool").iterdir())
+
+
+def overwrite(disk: Path, start: int, end: int) -> None:
+    with disk.open("r+b") as file:
+        file.seek(start)
+        file.write(b"\xa5" * (end - start))
+
+
+DAMAGE: dict[str, Callable[[Path], object]] = {
+    "missing": Path.unlink,
+    "cut short": lambda disk: os.truncate(disk, MiB),
+    "superblock, but for its magic and state": lambda disk: overwrite(disk, 1024, 1024 + 0x38),
+    "all but the superblock": lambda disk: overwrite(disk, 4096, 16 * MiB),
+    "all but the superblock and the groups": lambda disk: overwrite(disk, 8192, 16 * MiB),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_workspace_disk(host: Host, damage: str) -> None:
+    session = host.start('lifecycle.suspend_after = "1ms"').open("c")
+    session.stage({"lost": "data"})
+    host.until_no_disk_is_attached()
+    [disk] = host.path("state/sessions").glob("*/disk")
+    DAMAGE[damage](disk)
+
+    with pytest.raises(errors.WorkspaceReset) as reset:
+        session.run("cat lost")
+    assert reset.value.recoverable
+    assert (reset.value.metadata["cause"], reset.value.metadata["lost_files"]) == ("damaged", '["/workspace/lost"]')
+    works(session)
+
+
+def test_a_failing_artifact_write(host: Host) -> None:
+    session = host.start().open("c")
+    files = {"large": b"x" * 2 * MiB, "small": b"y"}
+    session.stage(files)
+    host.mount("state/artifacts", "size=1M")
+    publish = partial(session.publish, *files, request_id="p")
+    error = failure_of(publish)
+    assert error and (error.reason, error.retry) == ("PARTIAL_PUBLISH", "same_id")
+    assert [file.stat().st_size for file in host.path("state/artifacts").iterdir()] == [1]
+
+    session.run("echo changed >large")
+    host.mount("state/artifacts", "remount,size=8M")
+    assert [session.read_artifact(artifact.id) for artifact in publish()] == list(files.values())
+    assert len(list(host.path("state/artifacts").iterdir())) == 2
+
+
+def test_a_dead_launcher_is_replaced_and_its_sandboxes_live_on(host: Host) -> None:
+    client = host.start()
+    old = client.open("old")
+    old.run("sleep 100 &")
+    for round in range(3):
+        [launcher] = until("there is a launcher", host.daemon.launchers)
+        os.kill(launcher.pid, signal.SIGKILL)
+        until("it is dead", lambda dead=launcher.pid: dead not in [it.pid for it in host.daemon.launchers()])
+        # Spare sandboxes need no launcher.
+        for number in range(16):
+            assert client.open(f"{round}-{number}", user=f"user{round}").run("true").ok
+            if host.daemon.launchers():
+                break
+    assert old.run("pgrep -c sleep").stdout == b"1\n"
+
+
+def exhaust(session: Session, what: str, background: ThreadPoolExecutor) -> Future[Result]:
+    """Returns once the limit has been hit. The command goes on."""
+    said = bytearray()
+    run = background.submit(session.run, f"exec python3 greed.py {what}", on_output=lambda _, data: said.extend(data))
+    until(f"{what} is used up", lambda: b"full\n" in said or run.done())
+    assert not run.done(), said[-1000:]
+    return run
+
+
+def test_a_neighbour_of_a_session_that_exhausts_everything(host: Host, background: ThreadPoolExecutor) -> None:
+    with host.inside(lambda: socket.create_server(("127.0.0.1", 0))) as server:
+        port = server.getsockname()[1]
+        client = host.start(f"""
+            concurrency.commands_per_user = 8
+            network.hosts = {{"server.test" = "127.0.0.1"}}
+            [profiles.greedy]
+            limits = {{memory = "96MiB", cpus = 1, processes = 32, disk = "16MiB", output = "64KiB", connections = 16}}
+            network = {{allow = ["server.test:{port}", "*.wild.test"], allow_private = ["127.0.0.1/32"]}}
+        """)
+        greedy, neighbour = client.open("greedy", user="greedy", profile="greedy"), client.open("neighbour")
+        greedy.stage({"greed.py": Path(__file__).with_name("greed.py").read_bytes()})
+        works(neighbour)
+        memory, log, descriptors = host.daemon.memory(), len(host.daemon.log()), len(host.daemon.descriptors())
+
+        # Processes come last, since no command can start after that.
+        kinds = ["disk", "names", f"connections {port}", "output", "memory", "processes"]
+        running = [exhaust(greedy, what, background) for what in kinds]
+        for _ in range(5):
+            works(neighbour)
+        works(client.open("newcomer"))
+        assert [run.result() for run in running if run.done()] == []
+        assert host.daemon.memory() - memory < 32 * MiB
+        assert len(host.daemon.log()) - log < 64 << 10
+        assert len(host.daemon.descriptors()) - descriptors < 200
+        assert sum(file.stat().st_size for file in host.path("state/sessions").glob("*/output/*")) < MiB
+
+        calls = [client.cancel(client.get_call(it["id"])) for it in host.daemon.json("calls list -c greedy")[:6]]
+    hit = {call_pb2.Limit.Name(limit) for call in calls for limit in call.result.limits_hit}
+    assert hit >= {"LIMIT_DISK", "LIMIT_CONNECTIONS", "LIMIT_OUTPUT", "LIMIT_MEMORY", "LIMIT_PROCESSES"}
+    assert max(len(call.result.denials) for call in calls) == 64
+    assert greedy.run("rm /tmp/all").ok
+    works(greedy)
