@@ -13,7 +13,8 @@ def postgres() -> Iterator[Postgres]:
         yield postgres
 
 
-@pytest.fixture(scope="session")
+# It takes no write in its first 15 seconds, so it starts before the tests that do not need it.
+@pytest.fixture(scope="session", autouse=True)
 def objects() -> Iterator[ObjectStore]:
     with running(ObjectStore()) as objects:
         yield objects

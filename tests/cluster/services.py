@@ -138,6 +138,9 @@ class ObjectStore(Service):
             *("-master.volumeSizeLimitMB=256", "-volume.max=32", "-master.peers=none"),
         ]
         self.port, self._filer = ports["s3.port"], ports["filer.port"]
+        # It has no flag for these sockets' place, and leaves them when it is killed.
+        for part in ("master", "volume", "filer", "s3"):
+            self.callback(Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink, missing_ok=True)
         process = self.spawn(TOOLS / "weed", "server", *flags)
         self.await_ready(process, lambda: ask(self.port, "/status")[0] == 200)
         with closing(http.client.HTTPConnection("127.0.0.1", self._filer, timeout=PATIENCE)) as filer:

@@ -262,7 +262,8 @@ def test_the_audit_log_is_one_chain(nodes):
     names = [f"audited-{number}" for number in range(18)]
     at_once(partial(node.token, name, "runtime") for node, name in zip(itertools.cycle(nodes), names))
     assert len({node.json("audit verify")["head"] for node in nodes}) == 1
-    assert all(name in nodes[0].cli("audit export").stdout for name in names)
+    exported = nodes[0].cli("audit export").stdout
+    assert all(name in exported for name in names)
 
 
 def test_streams_of_files_output_and_stdin_are_forwarded(cluster, nodes):
