@@ -19,11 +19,15 @@ use crate::{
 };
 
 pub async fn guard(State(supervisor): State<Arc<Supervisor>>, request: Request, next: Next) -> Response {
-    // Probes have no token, and learn only whether the daemon serves.
-    if request.uri().path().starts_with("/grpc.health.v1.Health/") {
+    if is_health(request.uri()) {
         return next.run(request).await;
     }
     serve(&supervisor, request, next).await.unwrap_or_else(|error| Status::from(error).into_http())
+}
+
+/// Probes have no token, and learn only whether the daemon serves.
+pub fn is_health(uri: &http::Uri) -> bool {
+    uri.path().starts_with("/grpc.health.v1.Health/")
 }
 
 /// The caller that [`guard`] let in, and its message.

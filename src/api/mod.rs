@@ -6,6 +6,7 @@ mod decode;
 mod encode;
 mod encode_admin;
 mod encode_tools;
+mod intake;
 mod metrics;
 mod routing;
 mod sandbox;
@@ -16,6 +17,7 @@ use std::{pin::Pin, sync::Arc};
 
 use futures::{Stream, TryStreamExt};
 pub use metrics::router as metrics_router;
+use tokio::sync::Semaphore;
 use tonic::{Response, Status, service::Routes};
 use tonic_health::ServingStatus;
 
@@ -62,6 +64,7 @@ pub async fn routes(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> a
     if let Some(peers) = peers {
         router = router.layer(axum::middleware::from_fn_with_state(peers, routing::route));
     }
+    router = router.layer(axum::middleware::from_fn_with_state(Arc::new(Semaphore::new(intake::ROOM)), intake::bound));
     Ok(router.layer(axum::middleware::from_fn_with_state(supervisor, auth::guard)).into())
 }
 

@@ -8,12 +8,11 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use bytes::BytesMut;
 use futures::{StreamExt, stream::iter};
 use prost_reflect::DynamicMessage;
 use tonic::Status;
 
-use super::{decode, sandbox::PATIENCE};
+use super::{decode, intake::PREFIX, sandbox::PATIENCE};
 use crate::{
     client::json::POOL,
     cluster::{CALLER, Peers, vouch_for},
@@ -22,28 +21,21 @@ use crate::{
     supervisor::Caller,
 };
 
-/// A flag and a length come before each message.
-const PREFIX: usize = 5;
-const MAX_MESSAGE: usize = 4 << 20;
-
 pub async fn route(State(peers): State<Arc<Peers>>, request: Request, next: Next) -> Response {
     let Some((caller, kind)) = request.extensions().get::<Caller>().cloned().zip(routed(request.uri().path())) else {
         return next.run(request).await;
     };
     let relayed = async {
         let (head, body) = request.into_parts();
-        let (mut rest, mut start) = (body.into_data_stream(), BytesMut::new());
-        while start.len() < first_end(&start) {
-            let silent = |_| Error::invalid("the stream was silent for five minutes, so nothing was changed");
-            match tokio::time::timeout(PATIENCE, rest.next()).await.map_err(silent)? {
-                Some(data) => start.extend(data.map_err(Error::invalid)?),
-                None => break,
-            }
-        }
+        let (mut messages, silent) = (body.into_data_stream(), |_| {
+            Error::invalid("the stream was silent for five minutes, so nothing was changed")
+        });
+        let first = tokio::time::timeout(PATIENCE, messages.next()).await.map_err(silent)?;
         // What is wrong with a message is for its handler to say.
-        let message = start.get(PREFIX..first_end(&start)).and_then(|bytes| DynamicMessage::decode(kind, bytes).ok());
+        let message =
+            first.iter().flatten().find_map(|bytes| DynamicMessage::decode(kind.clone(), &bytes[PREFIX..]).ok());
         let about = message.and_then(|message| about(&caller, &message));
-        let request = Request::from_parts(head, Body::from_stream(iter([Ok(start.freeze())]).chain(rest)));
+        let request = Request::from_parts(head, Body::from_stream(iter(first).chain(messages)));
         peers.relay(about, &caller, request, next).await
     };
     relayed.await.unwrap_or_else(|error| Status::from(error).into_http())
@@ -77,12 +69,6 @@ fn routed(path: &str) -> Option<prost_reflect::MessageDescriptor> {
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;
     let is_routed = matches!(service, "sandboxd.v1.Sandbox" | "sandboxd.v1.ToolCalls") && method != "ListToolCalls";
     Some(POOL.get_service_by_name(service).filter(|_| is_routed)?.methods().find(|it| it.name() == method)?.input())
-}
-
-/// Where the first message ends, as far as these bytes tell.
-fn first_end(bytes: &[u8]) -> usize {
-    let length = bytes.first_chunk().map_or(0, |&[_, a, b, c, d]| u32::from_be_bytes([a, b, c, d]) as usize);
-    PREFIX + if length <= MAX_MESSAGE { length } else { 0 }
 }
 
 fn about(caller: &Caller, message: &DynamicMessage) -> Option<About> {

@@ -28,6 +28,9 @@ use crate::{model::escape, proto::*};
 /// As in ssh, after a newline.
 const DETACH: &[u8] = b"\r~.";
 
+/// What a terminal types when it is asked for its position, kind, modes, size or colours.
+const ANSWER: &str = r"(?-u)\x1b(\[[?>]?[0-9;]*([Rcnt]|\$y)|[\]P][^\x07\x1b]*(\x07|\x1b\\))";
+
 #[derive(Args)]
 #[command(mut_arg("conversation", |it| it.required(false).required_unless_present("attach")))]
 #[command(mut_arg("timeout", |it| it.help("Bounds the shell and all that it starts [default: the profile's longest]")))]
@@ -67,7 +70,7 @@ impl Shell {
         };
         let call = tokio::select! {
             call = follow(&client, source, &mut sink, on_state) => call?,
-            detached = operate(&client, latest.subscribe()) => {
+            detached = operate(&client, latest.subscribe(), self.attach.is_some()) => {
                 detached?;
                 print::note(format_args!("detached; return with `sandboxd shell --attach {}`", latest.borrow().id));
                 return Ok(ExitCode::SUCCESS);
@@ -100,12 +103,12 @@ impl Shell {
 }
 
 /// Passes on keys and the window's size once the call runs. Returns only if the person detaches, or on an error.
-async fn operate(client: &Client, mut latest: watch::Receiver<ToolCall>) -> Result<()> {
+async fn operate(client: &Client, mut latest: watch::Receiver<ToolCall>, is_replayed: bool) -> Result<()> {
     let ToolCall { id, command, .. } = latest.wait_for(|call| call.state() == CallState::Running).await?.clone();
     let on_terminal = command.is_some_and(|it| it.terminal.is_some()) && io::stdin().is_terminal();
     let _raw = on_terminal.then(RawMode::enter).transpose()?;
     let outcome = tokio::select! {
-        typed = send_keys(client, &id, on_terminal) => typed,
+        typed = send_keys(client, &id, on_terminal, is_replayed) => typed,
         resized = send_sizes(client, &id), if on_terminal => resized,
     };
     match outcome {
@@ -117,11 +120,17 @@ async fn operate(client: &Client, mut latest: watch::Receiver<ToolCall>) -> Resu
     }
 }
 
-async fn send_keys(client: &Client, id: &str, on_terminal: bool) -> Result<()> {
+async fn send_keys(client: &Client, id: &str, on_terminal: bool, is_replayed: bool) -> Result<()> {
+    // Old output asks its questions again, so until the first key nobody waits for the answers.
+    let mut stale = (on_terminal && is_replayed).then(|| regex::bytes::Regex::new(ANSWER)).transpose()?;
     let (mut stdin, mut buffer, mut recent) = (tokio::io::stdin(), vec![0; 256 << 10], b"\r".to_vec());
     loop {
         let length = stdin.read(&mut buffer).await?;
         let mut data = buffer[..length].to_vec();
+        if let Some(answer) = stale.take() {
+            data = answer.replace_all(&data, b"").into();
+            stale = data.is_empty().then_some(answer);
+        }
         if on_terminal {
             // A `~` at the start of a line waits for the key after it.
             let was_held = recent.ends_with(&DETACH[..2]);

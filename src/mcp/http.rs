@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Context;
 use axum::{
     Router,
-    body::{Body, to_bytes},
+    body::{Body, Bytes, HttpBody, to_bytes},
     extract::Request,
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
@@ -14,6 +14,7 @@ use axum::{
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
+use tokio::sync::Semaphore;
 use tonic::transport::Channel;
 
 use super::{Generations, MAX_MESSAGE_BYTES, Server};
@@ -24,14 +25,20 @@ use crate::{
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// For all the requests that are being read and parsed.
+const ROOM: usize = 128 << 20;
+/// One of this size needs no room, so that large ones cannot keep ordinary calls out.
+const SMALL: usize = 64 << 10;
+/// A value of two bytes takes hundreds once it is parsed.
+const MAX_VALUES: usize = 100_000;
 
 type Refusal = (StatusCode, String);
 
 /// `dial` gives a channel to the API.
 pub fn router(dial: impl Fn() -> Channel + Clone + Send + Sync + 'static, site: Site) -> Router {
-    let generations = Generations::default();
+    let (generations, room) = (Generations::default(), Arc::new(Semaphore::new(ROOM)));
     let answer = move |request| async move {
-        serve(dial(), &site, generations, request).await.unwrap_or_else(|(status, why)| {
+        serve(dial(), &site, generations, &room, request).await.unwrap_or_else(|(status, why)| {
             let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
             (status, challenge, why + "\n").into_response()
         })
@@ -39,7 +46,13 @@ pub fn router(dial: impl Fn() -> Channel + Clone + Send + Sync + 'static, site: 
     Router::new().route("/mcp", any(answer))
 }
 
-async fn serve(channel: Channel, site: &Site, generations: Generations, request: Request) -> Result<Response, Refusal> {
+async fn serve(
+    channel: Channel,
+    site: &Site,
+    generations: Generations,
+    room: &Semaphore,
+    request: Request,
+) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     if !site.is_addressed_by(&head.uri, &head.headers) {
         return Err((StatusCode::FORBIDDEN, "the server does not answer to this host name; set server.mcp_url".into()));
@@ -53,9 +66,10 @@ async fn serve(channel: Channel, site: &Site, generations: Generations, request:
             _ => (if recoverable { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::BAD_REQUEST }, message),
         }
     })?;
-    let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_MESSAGE_BYTES)).await;
-    let body = body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the request was never finished".into()))?;
-    let body = body.map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, "a request is at most 16 MiB".into()))?;
+    let size = body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_MESSAGE_BYTES as u64) as usize;
+    let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests are arriving at once; try again".into());
+    let _room = (size > SMALL).then(|| room.try_acquire_many(size as u32)).transpose().map_err(busy)?;
+    let body = read(body).await?;
 
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false);
     // Both are checked above, before the token is.
@@ -64,6 +78,27 @@ async fn serve(channel: Channel, site: &Site, generations: Generations, request:
     let service =
         StreamableHttpService::new(move || Ok(server.clone()), Arc::new(NeverSessionManager::default()), config);
     Ok(service.handle(Request::from_parts(head, Body::from(body))).await.into_response())
+}
+
+async fn read(body: Body) -> Result<Bytes, Refusal> {
+    let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_MESSAGE_BYTES)).await;
+    let body = body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the request was never finished".into()))?;
+    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, "a request is at most 16 MiB and 100,000 values".into());
+    body.ok().filter(|body| count_values(body) <= MAX_VALUES).ok_or_else(too_large)
+}
+
+/// In JSON, without parsing it.
+fn count_values(json: &[u8]) -> usize {
+    let (mut bytes, mut in_string, mut count) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 async fn admit(channel: Channel, headers: &HeaderMap, generations: Generations) -> anyhow::Result<Server> {

@@ -61,10 +61,19 @@ impl Turn<'_> {
     /// The answer for a call that has been made, once it has finished or the wait is over.
     pub async fn settle(&self, call: Option<ToolCall>) -> Result<CallToolResult> {
         let id = call.context("the daemon's answer has no call")?.id;
-        Box::pin(self.resume(GetToolCall { id, ..GetToolCall::default() })).await
+        Box::pin(self.answer(GetToolCall { id, ..GetToolCall::default() }, |result, _| result)).await
     }
 
     pub async fn resume(&self, asked: GetToolCall) -> Result<CallToolResult> {
+        self.answer(asked, reported).await
+    }
+
+    /// `fit` makes another server's result fit the output schema of the tool that was asked.
+    async fn answer(
+        &self,
+        asked: GetToolCall,
+        fit: fn(CallToolResult, Report) -> CallToolResult,
+    ) -> Result<CallToolResult> {
         let pages = [asked.stdout_offset, asked.stderr_offset];
         let [stdout_offset, stderr_offset] = pages.map(Option::unwrap_or_default);
         let request = WatchToolCallRequest { id: asked.id, stdout_offset, stderr_offset };
@@ -87,7 +96,7 @@ impl Turn<'_> {
             _ if !call.arguments_json.is_empty() && call.credentials.is_empty() => {
                 let ToolCall { request_id, function, arguments_json, .. } = call;
                 let request = CallToolRequest { session, request_id, function, arguments_json, no_wait: false };
-                relayed(self.server.client.sandbox().call_tool(request).await?.into_inner())
+                Ok(fit(relayed(self.server.client.sandbox().call_tool(request).await?.into_inner())?, report))
             }
             _ => Ok(report.into()),
         }
@@ -122,6 +131,15 @@ impl Turn<'_> {
         }
         Ok((call, report))
     }
+}
+
+/// Another server's content, with our report as the structured part.
+fn reported(mut theirs: CallToolResult, report: Report) -> CallToolResult {
+    let displaced = std::mem::replace(&mut theirs.structured_content, CallToolResult::from(report).structured_content);
+    if !theirs.content.iter().any(|block| block.as_text().is_some()) {
+        theirs.content.extend(displaced.map(|value| ContentBlock::text(value.to_string())));
+    }
+    theirs
 }
 
 /// Another server's result, with its text cut to the budget.

@@ -19,7 +19,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use rustix::{
-    fs::{SeekFrom, seek},
+    fs::{Mode, OFlags, SeekFrom, seek},
+    io::Errno,
     mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string},
 };
 
@@ -44,6 +45,14 @@ struct Extent {
 pub struct Attached {
     pub number: u32,
     _device: File,
+    image: File,
+}
+
+/// Dropping it writes a mounted disk out. If any of that has been lost, as on a full host, it destroys the disk, which
+/// would otherwise pass for sound.
+pub struct Flush {
+    root: OwnedFd,
+    image: File,
 }
 
 impl Formatter {
@@ -114,7 +123,7 @@ pub fn attach(path: &Path) -> Result<Option<Attached>> {
         let name = format!("/dev/loop{number}");
         let attach = |device: File| sys::attach_loop_device(&device, &image).map(|()| device);
         match File::options().read(true).write(true).open(&name).and_then(attach) {
-            Ok(device) => return Ok(Some(Attached { number, _device: device })),
+            Ok(device) => return Ok(Some(Attached { number, _device: device, image })),
             Err(error) if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::ENXIO)) => std::thread::yield_now(),
             Err(error) => return Err(error).with_context(|| format!("attach {name}")),
         }
@@ -155,13 +164,34 @@ impl Attached {
         // Deleted files give their space back to the host, and unused inode tables take none.
         ["discard", "noinit_itable", "nobarrier"].into_iter().try_for_each(|flag| fsconfig_set_flag(&context, flag))?;
         match fsconfig_create(&context) {
-            Err(rustix::io::Errno::UCLEAN | rustix::io::Errno::BADMSG) => return Ok(None),
+            // The options have been checked already, so `INVAL` is about the superblock.
+            Err(Errno::UCLEAN | Errno::BADMSG | Errno::INVAL) => return Ok(None),
             other => other.with_context(|| format!("mount /dev/loop{}", self.number))?,
         }
         let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         let mount = rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
         sys::idmap_mount(mount.as_fd(), user_namespace.as_fd()).context("map the disk's owners")?;
         Ok(Some(mount))
+    }
+}
+
+impl Flush {
+    pub fn new(disk: Attached, mount: &OwnedFd) -> Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self {
+            root: rustix::fs::openat(mount, ".", flags, Mode::empty()).context("open the disk")?,
+            image: disk.image,
+        })
+    }
+}
+
+impl Drop for Flush {
+    fn drop(&mut self) {
+        // It reports every failure to write since `root` was opened.
+        if let Err(error) = rustix::fs::syncfs(&self.root) {
+            tracing::error!(%error, "a workspace could not be written out, and will be reset");
+            let _ = self.image.set_len(0);
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use rustix::process::{getegid, geteuid};
 use super::{
     cgroup::delegate::Tree,
     channel::{Channel, take},
-    disk::{self, Formatter},
+    disk::{self, Flush, Formatter},
     fault::{Blame, Fault, Mechanism, Unfit},
     instance::{Footprint, Sandbox},
     launcher::Launcher,
@@ -129,8 +129,9 @@ impl Host {
         footprint.adopt_init(pid, pidfd);
         let process = PathBuf::from(format!("/proc/{pid}"));
         let owner = map_ids(&process, disk.as_ref().map(|disk| disk.number)).blame(Namespaces)?;
-        let mounts =
-            disk.zip(owner).map(|(disk, owner)| self.mounts_for(&process, &disk, owner - USER, spec)).transpose()?;
+        let mount = |(disk, owner)| self.mounts_for(&process, disk, owner - USER, spec);
+        let (mounts, flush) = disk.zip(owner).map(mount).transpose()?.unzip();
+        footprint.flush = flush;
 
         let memory = spec.limits.memory.0;
         let setup = Setup {
@@ -165,17 +166,18 @@ impl Host {
     fn mounts_for(
         &self,
         process: &Path,
-        disk: &disk::Attached,
+        attached: disk::Attached,
         root_id: u32,
         spec: &Spec,
-    ) -> Result<Vec<OwnedFd>, LaunchError> {
+    ) -> Result<(Vec<OwnedFd>, Flush), LaunchError> {
         let user_namespace = &File::open(process.join("ns/user")).blame(Mechanism::Namespaces)?;
-        let disk = disk.mount(user_namespace).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)?;
+        let disk = attached.mount(user_namespace).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)?;
+        let flush = Flush::new(attached, &disk).blame(Mechanism::Disk)?;
         if !spec.writable_root {
-            return Ok(vec![disk]);
+            return Ok((vec![disk], flush));
         }
         let layers = Layers { state_dir: &self.state_dir, image: &spec.root.dir, disk, user_namespace, root_id };
-        Ok(layers.mount().blame(Mechanism::Mounts)?)
+        Ok((layers.mount().blame(Mechanism::Mounts)?, flush))
     }
 
     fn describe(&self, landlock_abi: u8) -> Vec<Layer> {

@@ -15,6 +15,7 @@ use rustix::{
 use super::{
     cgroup::{Cgroup, remove_trees},
     channel::Channel,
+    disk::Flush,
     process::{Group, GroupPool},
     protocol::{Confinement, Order},
 };
@@ -36,6 +37,8 @@ pub struct Footprint {
     cgroup: Cgroup,
     /// Its pid, and a pidfd.
     init: Option<(i32, OwnedFd)>,
+    /// Dropped once init is dead.
+    pub flush: Option<Flush>,
 }
 
 impl Sandbox {
@@ -94,7 +97,7 @@ impl Sandbox {
 
 impl Footprint {
     pub fn new(cgroup: Cgroup) -> Self {
-        Self { cgroup, init: None }
+        Self { cgroup, init: None, flush: None }
     }
 
     /// Returns `work`, and the doors through which init enters that and then its own group.

@@ -42,7 +42,7 @@ impl Store {
 }
 
 pub(super) async fn insert(connection: &mut AnyConnection, artifact: &Artifact, owner: &Provenance) -> Result<()> {
-    query("INSERT INTO artifacts VALUES ($1, $2, $3, $4, $5, $6, $7)")
+    query("INSERT INTO artifacts VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO NOTHING")
         .bind(&*artifact.id)
         .bind(&*owner.session_id)
         .bind(&*owner.key.org)

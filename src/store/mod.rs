@@ -22,12 +22,18 @@ mod tests;
 use std::{path::Path, time::Duration};
 
 use anyhow::Context;
-use sqlx::{AnyPool, Connection, Executor, any::AnyPoolOptions};
+use sqlx::{
+    AnyPool, Connection, Executor, SqlSafeStr,
+    any::AnyPoolOptions,
+    migrate::{Migration, MigrationType, Migrator},
+};
 use url::Url;
 
 pub use self::{bucket::Bucket, calls::Along};
 use crate::model::Error;
 
+/// In order, and never edited once released. Listed by hand, since `sqlx::migrate!` would compile sqlx a second time.
+const MIGRATIONS: [(&str, &str); 1] = [("initial", include_str!("migrations/0001_initial.sql"))];
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST";
 /// A node that is cut off in the middle of a transaction must not keep its locks.
 const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; SET application_name = 'sandboxd'";
@@ -122,7 +128,10 @@ fn options(connections: u32, settings: &'static str) -> AnyPoolOptions {
 }
 
 async fn migrated(pool: AnyPool) -> anyhow::Result<AnyPool> {
-    sqlx::migrate!("src/store/migrations").run(&pool).await?;
+    let migrations = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {
+        Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+    });
+    Migrator::with_migrations(migrations.collect()).run(&pool).await?;
     Ok(pool)
 }
 

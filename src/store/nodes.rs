@@ -91,8 +91,8 @@ impl Store {
 
     /// Gives a session that has no node to this one. Returns the node that it then has.
     pub async fn place_session(&self, session: &Id, node: &str) -> Result<String> {
-        let update =
-            "UPDATE sessions SET node = CASE WHEN node = '' THEN $2 ELSE node END WHERE id = $1 RETURNING node";
+        let update = "UPDATE sessions SET node = CASE WHEN node = '' AND \
+            EXISTS (SELECT 1 FROM nodes WHERE id = $2 AND lost = 0) THEN $2 ELSE node END WHERE id = $1 RETURNING node";
         let placed = query_scalar(update).bind(&**session).bind(node).fetch_all(&self.writer).await?;
         placed.into_iter().next().ok_or_else(Error::moved)
     }

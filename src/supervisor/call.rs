@@ -122,6 +122,7 @@ impl Supervisor {
     }
 
     /// Ends a call, unless it has ended. What has happened is shown even if the store fails, and stored once it can be.
+    /// Only artifacts wait, since one that has no record can be lost.
     pub(super) async fn finish(&self, call: &Call, end: impl FnOnce(&mut ToolCall)) {
         let writing = call.writing.lock().await;
         let before = call.current();
@@ -131,17 +132,27 @@ impl Supervisor {
         let mut after = next_revision(&before);
         end(&mut after);
         let along = self.seal(&before, &mut after);
-        let mut stored = self.store.save_call(&after, &along).await;
-        let after = self.show(call, &before, after);
-        drop(writing);
-        // A node that has been given up for lost never can.
-        while let Some(error) = stored.err().filter(|error| *error != Error::moved()) {
-            tracing::error!(call = %call.id, %error, "the end of a call is not stored yet");
-            if call.unless_stopped(tokio::time::sleep(Duration::from_secs(1))).await.is_err() {
-                return;
-            }
-            stored = self.store.save_call(&after, &along).await;
+        let stored = self.store.save_call(&after, &along).await;
+        if along.artifacts.is_empty() {
+            let after = self.show(call, &before, after);
+            drop(writing);
+            self.keep_saving(&after, &along, stored).await;
+        } else if self.keep_saving(&after, &along, stored).await {
+            self.show(call, &before, after);
         }
+    }
+
+    /// Returns false if the daemon stops first, or this node has been given up for lost.
+    async fn keep_saving(&self, call: &ToolCall, along: &Along, mut stored: Result<()>) -> bool {
+        while let Err(error) = stored {
+            tracing::error!(call = %call.id, %error, "the end of a call is not stored yet");
+            let pause = self.stopping.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1)));
+            if error == Error::moved() || pause.await.is_none() {
+                return false;
+            }
+            stored = self.store.save_call(call, along).await;
+        }
+        true
     }
 
     /// Masks a new version of a record, and works out what is stored along with it.

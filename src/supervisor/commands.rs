@@ -37,6 +37,14 @@ enum Cut {
     Stopped(Error),
 }
 
+struct Ending {
+    /// Absent if the sandbox died.
+    ended: Option<Ended>,
+    cut: Option<Cut>,
+    /// As of the cut, since killing a group refuses its forks too.
+    refused_forks: Option<u64>,
+}
+
 impl Supervisor {
     /// Streams the call's states, and its output from `offsets` on.
     pub async fn run_command(
@@ -100,9 +108,10 @@ impl Supervisor {
         let ((ending, wall_time), kept_out, kept_err) =
             tokio::join!(oversee, keep(&mut stdout, Stream::Stdout), keep(&mut stderr, Stream::Stderr));
         drop(slot);
-        let (ended, cut) = ending?;
+        let Ending { ended, cut, refused_forks } = ending?;
 
-        let (usage, output) = (group.usage(), *call.output.borrow());
+        let (mut usage, output) = (group.usage(), *call.output.borrow());
+        usage.refused_forks = refused_forks.unwrap_or(usage.refused_forks);
         let mut result = CommandResult {
             exit: ended.as_ref().map(|ended| ended.exit),
             output,
@@ -162,7 +171,7 @@ async fn oversee(
     exec: &Exec,
     deadline: Instant,
     on_start: impl FnOnce(),
-) -> Result<(Option<Ended>, Option<Cut>)> {
+) -> Result<Ending> {
     let by_itself = async {
         let started = status.started(exec).await;
         on_start();
@@ -172,14 +181,15 @@ async fn oversee(
     let cut = tokio::select! {
         biased;
         why = call.stopped() => Cut::Stopped(why),
-        ended = by_itself => return Ok((ended?, None)),
+        ended = by_itself => return Ok(Ending { ended: ended?, cut: None, refused_forks: None }),
         () = sleep_until(deadline) => Cut::Timeout,
     };
+    let refused_forks = Some(group.usage().refused_forks);
     // Again until init reports, since a command that has only just been ordered is not yet in its group.
     loop {
         group.end(GRACE).await;
         if let Ok(ended) = timeout(Duration::from_millis(100), status.ended()).await {
-            return Ok((ended, Some(cut)));
+            return Ok(Ending { ended, cut: Some(cut), refused_forks });
         }
     }
 }
@@ -227,7 +237,7 @@ fn limits_hit(result: &CommandResult, usage: &Usage, ended: Option<&Ended>, cut:
         (Limit::Memory, usage.oom_kills > 0),
         // A brief burst is throttled too, and nobody notices.
         (Limit::Cpu, usage.throttled > (result.wall_time / 10).max(Duration::from_millis(50))),
-        (Limit::Processes, usage.refused_forks > 0 && cut.is_none()),
+        (Limit::Processes, usage.refused_forks > 0),
         (Limit::Disk, ended.is_some_and(|ended| ended.disk_full)),
         (Limit::Output, result.output.iter().any(|stream| stream.truncated())),
         (Limit::Connections, result.denials.iter().any(|denial| denial.reason == DenialReason::TooManyConnections)),

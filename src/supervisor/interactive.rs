@@ -121,7 +121,8 @@ impl Supervisor {
     fn screen_input(&self, session: &Session, tail: &[u8], fresh: &[u8]) -> Result<()> {
         let is_guarded =
             self.config().policy().response(&session.key.org, &Function::RunInteractive).mode != Mode::Enabled;
-        if let Some(found) = is_guarded.then(|| find(&[tail, fresh].concat())).flatten() {
+        // By itself too, since what came before may hide where one begins.
+        if let Some(found) = is_guarded.then(|| find(&[tail, fresh].concat()).or_else(|| find(fresh))).flatten() {
             return Err(guard::refusal(&Credential { kind: found.kind.into(), place: "stdin".into() }));
         }
         session.spend_in(fresh.len() as u64, &self.profile(&session.record())?.limits)

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod built_image;
 mod cli;
 mod commands;
 mod credentials;
@@ -25,4 +26,3 @@ mod publishing;
 mod secrets;
 mod teardown;
 mod verify;
-mod writable;

@@ -22,6 +22,7 @@ const BUILT_IN: [(&str, &str); 2] =
 
 /// mmdebstrap copies the host's name and resolver in, and leaves apt pointed at the mirror that it used. `$1` is the root.
 const FORGET_THE_HOST: &str = r#"cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/sources.list.d/* &&
+    rm -f etc/dpkg/dpkg.cfg.d/99mmdebstrap &&
     echo "deb http://deb.debian.org/debian $SUITE main" >etc/apt/sources.list"#;
 
 #[derive(Args)]
@@ -57,7 +58,9 @@ impl Build {
         ensure!(is_image_name(&self.name()), "an image's name is lower-case letters, digits, ., _ and -; pass --name");
         let tarball = NamedTempFile::new()?;
         let mut tool = tokio::process::Command::new("mmdebstrap");
-        tool.args(["--variant=essential", "--format=tar"]).arg(format!("--customize-hook={FORGET_THE_HOST}"));
+        // The tree is thrown away once it is packed, so dpkg need not sync it.
+        tool.args(["--variant=essential", "--format=tar", "--dpkgopt=force-unsafe-io"]);
+        tool.arg(format!("--customize-hook={FORGET_THE_HOST}"));
         tool.args(recipe.packages.iter().map(|package| format!("--include={package}")));
         tool.args(["--", &recipe.suite, "-"]).args(&self.mirror).env("SUITE", &recipe.suite);
         let status = tool.stdin(Stdio::null()).stdout(tarball.reopen()?).status().await;

@@ -52,8 +52,7 @@ async fn a_csv_becomes_a_chart(daemon: &Daemon) {
     let (_, chart) =
         workspace.read_as(ReadFileRequest { path: "chart.png".into(), ..Default::default() }).await.unwrap();
     assert!(chart.starts_with(b"\x89PNG") && chart.len() > 2000);
-    let of_the_host =
-        "git --version >/dev/null && cat /etc/hostname /etc/resolv.conf && find /etc/apt -name '*mmdebstrap*'";
+    let of_the_host = "git --version >/dev/null && cat /etc/hostname /etc/resolv.conf && find /etc/apt /etc/dpkg -name '*mmdebstrap*'";
     assert_eq!(workspace.sh(of_the_host).await, "sandbox\nnameserver 198.18.0.1\n");
     assert_eq!(
         error_of(&workspace.start(Command { as_root: true, ..shell("id") }).await.end().await.call).reason,
