@@ -1,5 +1,6 @@
 import argparse
 import asyncio
+import json
 import random
 import shutil
 import sys
@@ -44,7 +45,8 @@ def main() -> int:
     if passed:
         shutil.rmtree(directory)
     else:
-        print(f"the daemon's state and log are in {directory}")
+        (directory / "failures.json").write_text(json.dumps(trial.ledger.failures, indent=2))
+        print(f"the daemon's state, its log and every failure are in {directory}")
     return int(not passed)
 
 
