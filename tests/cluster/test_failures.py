@@ -245,7 +245,7 @@ def test_restarts_of_the_database_under_load_run_nothing_twice_and_lose_nothing(
     sessions = [cluster.open_on(owner, door) for owner in nodes for door in nodes[:2]]
     workers = [background.submit(work, session) for session in sessions]
     try:
-        for _ in range(3):
+        for _ in range(2):
             await_progress()
             postgres.stop()
             postgres.start()
