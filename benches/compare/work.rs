@@ -1,7 +1,6 @@
 //! Moving bytes, and doing a real job, beside the same on the host.
 
 use std::{
-    fs,
     io::{Read, Write},
     net::TcpListener,
 };
@@ -26,29 +25,33 @@ const PROJECT: &str = r#"mkdir project; cd project
     cd ..; tar czf project.tgz project"#;
 
 pub async fn transfer() -> Result<()> {
-    let (daemon, mut table) = (Daemon::start(ROOMY).await?, Table::default());
+    let large = [("stage", "files put -c c data"), ("read", "files get -c c data copy")];
+    compare("1 GiB", "head -c 768M /dev/urandom | base64 | head -c 1G >data", "copy", &large).await?;
+    let small = "mkdir data; seq -f %999g 10000 | split -l 1 -a 4 - data/";
+    compare("10,000 files", small, "copy/*", &[("stage", "files put -c c data")]).await
+}
+
+/// With a daemon of its own, whose memory so shows this work alone.
+async fn compare(what: &str, make: &str, copies: &str, ways: &[(&str, &str)]) -> Result<()> {
+    let (daemon, mut table, base) =
+        (Daemon::start(ROOMY).await?, Table::default(), format!("{what}, cp and sha256sum"));
     let (dir, status) = (daemon.dir.path(), format!("/proc/{}/status", daemon.pid()));
-    shell(dir, "head -c 768M /dev/urandom | base64 | head -c 1G >big; mkdir small")?;
-    (0..10_000).try_for_each(|at| fs::write(dir.join(format!("small/{at}")), format!("{at:1000}")))?;
+    shell(dir, make)?;
     daemon.open("first").await?;
     let before = proc_sum(&status, &["VmRSS"])?;
     for round in 0..3 {
+        let tidy = || shell(dir, "rm -rf copy; sync -f .");
+        tidy()?;
+        table.time(&base, async { shell(dir, &format!("cp -r data copy; sha256sum {copies}")) }).await?;
         daemon.open(&round.to_string()).await?;
-        for (name, on_host, words) in [
-            ("1 GiB, cp and sha256sum", true, "cp big copy; sha256sum copy".into()),
-            ("1 GiB, stage", false, format!("files put -c {round} big")),
-            ("1 GiB, read", false, format!("files get -c {round} big fetched")),
-            ("10,000 files, cp and sha256sum", true, "cp -r small copies; sha256sum copies/*".into()),
-            ("10,000 files, stage", false, format!("files put -c {round} small")),
-        ] {
-            shell(dir, "rm -rf copy fetched copies; sync -f .")?;
-            table.time(name, async { if on_host { shell(dir, &words) } else { daemon.cli(dir, &words) } }).await?;
+        for (way, words) in ways {
+            tidy()?;
+            let words = words.replace("-c c", &format!("-c {round}"));
+            table.time(&format!("{what}, {way}"), async { daemon.cli(dir, &words) }).await?;
         }
         daemon.delete(&round.to_string()).await?;
     }
-    table.print(
-        |name| if name.starts_with("1 GiB") { "1 GiB, cp and sha256sum" } else { "10,000 files, cp and sha256sum" },
-    );
+    table.print(|_| &base);
     println!("  the daemon's memory rose by at most {:.0} MiB", (proc_sum(&status, &["VmHWM"])? - before) / 1024.0);
     Ok(())
 }

@@ -57,7 +57,7 @@ pub fn host(text: &str) -> Result<(Host, u16)> {
     text.parse().map(|host| (host, 443)).or_else(|problem| with_port.ok_or_else(|| Error::invalid(problem)))
 }
 
-pub fn bad_token() -> Error {
+fn bad_token() -> Error {
     Error::invalid("the page token is not one that an earlier page gave")
 }
 

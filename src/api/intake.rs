@@ -16,7 +16,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use tonic::Status;
 
 use super::auth::is_health;
-use crate::model::{Error, Reason};
+use crate::model::Error;
 
 /// A flag and a length come before each message.
 pub const PREFIX: usize = 5;
@@ -62,7 +62,7 @@ impl Arriving {
             return Err(Status::out_of_range(format!("a message is at most {most} bytes, not {length}")).into());
         }
         // To wait for room would stall the connection, and with it the messages that are to give some back.
-        let busy = |_| Status::from(Reason::ProviderError.because("too many large messages are arriving at once"));
+        let busy = |_| Status::from(Error::provider("too many large messages are arriving at once"));
         let _room = (length as usize > SMALL).then(|| room.try_acquire_many(length)).transpose().map_err(busy)?;
         if !self.reaches(end).await? {
             return Err(Status::from(Error::invalid("the stream ended inside a message")).into());

@@ -157,7 +157,7 @@ impl sandbox_server::Sandbox for Api {
         let ForwardPortRequest { session, request_id, port, duration, open_only, data } = next(&mut messages).await?;
         let target = decode::target(caller, session, &request_id)?;
         let asked = ForwardRequest { port: decode::positive(port, "a port")?, duration: decode::span(duration)? };
-        let rest = messages.map_ok(|message| message.data).map_err(|status| Error::invalid(status.message()));
+        let rest = messages.map_ok(|message| message.data).map_err(broken_off);
         let (call, answers) =
             self.0.forward_port(target, asked, (!open_only).then(|| iter([Ok(data)]).chain(rest))).await?;
         let first = ForwardPortResponse { call: Some((&*call).into()), ..Default::default() };
@@ -167,7 +167,7 @@ impl sandbox_server::Sandbox for Api {
     async fn publish_files(&self, request: Request<PublishFilesRequest>) -> Reply<PublishFilesResponse> {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
-        let paths = request.paths.iter().map(|path| path.parse()).collect::<Result<_, _>>()?;
+        let paths = request.paths.iter().map(|path| decode::path(path)).collect::<Result<_, _>>()?;
         reply(PublishFilesResponse { call: Some((&*self.0.publish_files(target, paths).await?).into()) })
     }
 
@@ -283,7 +283,13 @@ pub(super) async fn next<T>(messages: &mut Streaming<T>) -> model::Result<T> {
         Ok(Ok(None)) => {
             Err(Error::invalid("the stream ended before a message with `complete`, so nothing was changed"))
         }
-        Ok(Err(status)) => Err(Error::invalid(format_args!("the stream broke off: {}", status.message()))),
+        Ok(Err(status)) => Err(broken_off(status)),
         Err(_) => Err(Error::invalid("the stream was silent for five minutes, so nothing was changed")),
     }
+}
+
+/// Only a lack of room, or a lost connection, is worth a retry.
+fn broken_off(status: tonic::Status) -> Error {
+    let message = format!("the stream broke off: {}", status.message());
+    if status.code() == tonic::Code::Unavailable { Error::provider(message) } else { Error::invalid(message) }
 }

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 
 use super::{
     Global,
-    client::{Client, Conversation, Workspace, new_request_id, pages},
+    client::{Client, Conversation, Org, Workspace, new_request_id, pages},
     failure::Failure,
     files::summarize,
     print,
@@ -29,15 +29,24 @@ pub struct Publish {
 #[derive(Subcommand)]
 pub enum Artifacts {
     /// List a conversation's artifacts, newest first
-    List(Conversation),
+    List(Publisher),
     /// Fetch one
     Get {
         #[command(flatten)]
-        whose: Conversation,
+        whose: Publisher,
         id: String,
         /// Where to put it; - is stdout [default: its name, here]
         dest: Option<PathBuf>,
     },
+}
+
+#[derive(Args)]
+pub struct Publisher {
+    /// The conversation that published
+    #[arg(short, long, value_name = "ID")]
+    conversation: String,
+    #[command(flatten)]
+    org: Org,
 }
 
 impl Publish {
@@ -86,9 +95,8 @@ impl Artifacts {
 }
 
 /// Opens no session, since artifacts outlive theirs.
-fn archive(client: &Client, Conversation { org, conversation, .. }: Conversation) -> Workspace {
-    let (org, conversation) = (org.unwrap_or_default(), conversation.unwrap_or_default());
-    client.workspace(Session { org, conversation, ..Default::default() })
+fn archive(client: &Client, Publisher { conversation, org }: Publisher) -> Workspace {
+    client.workspace(Session { org: org.name(), conversation, ..Default::default() })
 }
 
 fn list(as_json: bool, artifacts: &[Artifact]) -> Result<()> {

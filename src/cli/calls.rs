@@ -1,9 +1,6 @@
 //! `sandboxd calls`.
 
-use std::{
-    io::{self, IsTerminal, Write},
-    time::SystemTime,
-};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -11,7 +8,7 @@ use clap::{Args, Subcommand};
 use super::{
     Global,
     client::{Client, pages},
-    command::{Source, follow},
+    command::{Sink, Source, follow},
     json, print, report, review,
 };
 use crate::proto::*;
@@ -165,48 +162,10 @@ impl Filter {
 
 async fn output(client: &Client, id: String, as_json: bool) -> Result<()> {
     // The reader may be an approver, whose terminal is not the workload's to command.
-    let mut sink =
-        Sink { collect: as_json, escape: io::stdout().is_terminal() || io::stderr().is_terminal(), ..Sink::default() };
+    let mut sink = Sink { collect: as_json, escape: true, ..Sink::default() };
     follow(client, Source::Call(id), &mut sink, |_| {}).await?;
     let [stdout, stderr] = sink.collected();
     if as_json { print::json(&serde_json::json!({ "stdout": stdout, "stderr": stderr })) } else { Ok(()) }
-}
-
-/// Where a command's output goes: to our own streams, or into memory for JSON.
-#[derive(Default)]
-pub struct Sink {
-    pub collect: bool,
-    pub escape: bool,
-    pub offsets: [u64; 2],
-    pub kept: [Vec<u8>; 2],
-}
-
-impl Sink {
-    pub fn write(&mut self, output: &Output) -> io::Result<()> {
-        let at = usize::from(output.stream() == OutputStream::Stderr);
-        self.offsets[at] = output.offset + output.data.len() as u64;
-        if self.collect {
-            self.kept[at].extend(&output.data);
-            return Ok(());
-        }
-        if output.skipped > 0 {
-            print::note(format_args!("{} of {} are not kept", print::size(output.skipped), ["stdout", "stderr"][at]));
-        }
-        let (mut stdout, mut stderr) = (io::stdout(), io::stderr());
-        let (stream, is_terminal): (&mut dyn Write, _) = match at {
-            0 => (&mut stdout, io::stdout().is_terminal()),
-            _ => (&mut stderr, io::stderr().is_terminal()),
-        };
-        match self.escape && is_terminal {
-            true => stream.write_all(print::escape_lines(&String::from_utf8_lossy(&output.data)).as_bytes())?,
-            false => stream.write_all(&output.data)?,
-        }
-        stream.flush()
-    }
-
-    pub fn collected(&self) -> [String; 2] {
-        self.kept.each_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned())
-    }
 }
 
 pub fn moment(text: &str) -> Result<SystemTime, String> {

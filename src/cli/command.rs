@@ -1,14 +1,17 @@
-//! What `run` and `shell` share: describing a command, and following it to its end.
+//! Describing a command, and following a call and its output to the end.
 
-use std::time::{Duration, Instant};
+use std::{
+    io::{self, IsTerminal, Write},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
 use clap::Args;
 
 use super::{
-    calls::Sink,
     client::Client,
     failure::{Failure, TIMED_OUT},
+    print,
 };
 use crate::proto::{call_event::Event, *};
 
@@ -57,6 +60,43 @@ impl How {
             as_root: self.root,
             ..Default::default()
         })
+    }
+}
+
+/// Where a command's output goes: to our own streams, or into memory for JSON.
+#[derive(Default)]
+pub struct Sink {
+    pub collect: bool,
+    pub escape: bool,
+    pub offsets: [u64; 2],
+    pub kept: [Vec<u8>; 2],
+}
+
+impl Sink {
+    pub fn write(&mut self, output: &Output) -> io::Result<()> {
+        let at = usize::from(output.stream() == OutputStream::Stderr);
+        self.offsets[at] = output.offset + output.data.len() as u64;
+        if self.collect {
+            self.kept[at].extend(&output.data);
+            return Ok(());
+        }
+        if output.skipped > 0 {
+            print::note(format_args!("{} of {} are not kept", print::size(output.skipped), ["stdout", "stderr"][at]));
+        }
+        let (mut stdout, mut stderr) = (io::stdout(), io::stderr());
+        let (stream, is_terminal): (&mut dyn Write, _) = match at {
+            0 => (&mut stdout, io::stdout().is_terminal()),
+            _ => (&mut stderr, io::stderr().is_terminal()),
+        };
+        match self.escape && is_terminal {
+            true => stream.write_all(print::escape_lines(&String::from_utf8_lossy(&output.data)).as_bytes())?,
+            false => stream.write_all(&output.data)?,
+        }
+        stream.flush()
+    }
+
+    pub fn collected(&self) -> [String; 2] {
+        self.kept.each_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned())
     }
 }
 

@@ -14,9 +14,8 @@ use tokio_util::io::ReaderStream;
 
 use super::{
     Global,
-    calls::Sink,
     client::{Client, Conversation, new_request_id},
-    command::{Source, follow},
+    command::{Sink, Source, follow},
     failure::Failure,
     print,
     serve::interruption,

@@ -4,10 +4,13 @@ use std::{env, fs, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
-use url::{Host, Url};
+use url::Url;
 
 use super::{Global, locations};
-use crate::client::{Client, Failure};
+use crate::{
+    client::{Client, Failure},
+    config::is_local,
+};
 
 /// Tokens come from the environment alone, since other users can read a command line.
 pub fn token(variable: &str) -> Option<String> {
@@ -26,12 +29,7 @@ fn endpoint(addr: &str, global: &Global) -> Result<Endpoint> {
     match Url::parse(addr) {
         _ if addr.starts_with("unix:") => Ok(plain()?),
         Ok(url) if url.scheme() == "http" => {
-            let is_local = match url.host() {
-                Some(Host::Ipv4(address)) => address.is_loopback(),
-                Some(Host::Ipv6(address)) => address.is_loopback(),
-                name => name == Some(Host::Domain("localhost")),
-            };
-            ensure!(is_local, "{addr} would carry the token in the clear; use https://");
+            ensure!(is_local(&url), "{addr} would carry the token in the clear; use https://");
             Ok(plain()?)
         }
         Ok(url) if url.scheme() == "https" => {

@@ -1,4 +1,4 @@
-//! The command line. Every command but `serve`, `migrate` and `doctor` is a client of the API.
+//! The command line. A command that needs a running daemon is a client of its API.
 
 mod agents;
 mod artifacts;

@@ -51,7 +51,10 @@ pub async fn watch(client: &Client, org: Option<String>) -> Result<Streaming<Too
 pub async fn next_pending(client: &Client, pending: &mut Streaming<ToolCall>) -> Result<Option<ToolCall>> {
     while let Some(news) = pending.message().await? {
         if news.state() == CallState::Pending {
-            let call = client.call(&news.id).await?;
+            let call = match client.call(&news.id).await {
+                Err(error) if Failure::of(&error).reason == "CALL_NOT_FOUND" => continue,
+                other => other?,
+            };
             if call.state() == CallState::Pending && call.review == news.review {
                 return Ok(Some(call));
             }

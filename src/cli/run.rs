@@ -1,8 +1,6 @@
 //! `sandboxd run`.
 
 use std::{
-    fs,
-    io::{self, Read},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -10,12 +8,15 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::Value;
+use tokio::{
+    fs,
+    io::{self, AsyncRead, AsyncReadExt},
+};
 
 use super::{
     Global,
-    calls::Sink,
     client::{Client, Conversation, Workspace, new_request_id},
-    command::{How, Source, exit_code, follow},
+    command::{How, Sink, Source, exit_code, follow},
     daemon,
     download::Fetch,
     failure::Failure,
@@ -109,7 +110,7 @@ impl Run {
 
     async fn stage_run_fetch(&self, client: &Client, as_json: bool, id: &mut Option<String>) -> Result<ExitCode> {
         let workspace = client.open(&self.whose).await?;
-        let request = self.request(&workspace)?;
+        let request = self.request(&workspace).await?;
         if !self.stage.is_empty() {
             // Derived, so that repeating the whole line stages once too.
             let request_id = format!("stage-{}", Digest::of(request.request_id.as_bytes()));
@@ -147,12 +148,15 @@ impl Run {
         Ok(code.into())
     }
 
-    fn request(&self, workspace: &Workspace) -> Result<RunCommandRequest> {
+    async fn request(&self, workspace: &Workspace) -> Result<RunCommandRequest> {
         Ok(RunCommandRequest {
             session: workspace.session.clone(),
             request_id: self.request_id.clone().unwrap_or_else(new_request_id),
             command: Some(Command { list_changes: self.changes, ..self.how.command(&self.command)? }),
-            stdin: self.stdin.as_deref().map(read_stdin).transpose()?,
+            stdin: match &self.stdin {
+                Some(path) => Some(read_stdin(path).await?),
+                None => None,
+            },
             ..Default::default()
         })
     }
@@ -171,13 +175,13 @@ fn summary(call: &ToolCall, result: &CommandResult, sink: &Sink, failure: Option
     summary
 }
 
-fn read_stdin(path: &Path) -> Result<bytes::Bytes> {
-    let source: Box<dyn Read> = match path == "-" {
+async fn read_stdin(path: &Path) -> Result<bytes::Bytes> {
+    let source: Box<dyn AsyncRead + Unpin> = match path == "-" {
         true => Box::new(io::stdin()),
-        false => Box::new(fs::File::open(path).with_context(|| format!("read {}", path.display()))?),
+        false => Box::new(fs::File::open(path).await.with_context(|| format!("read {}", path.display()))?),
     };
     let mut bytes = Vec::new();
-    source.take(MAX_STDIN + 1).read_to_end(&mut bytes)?;
+    source.take(MAX_STDIN + 1).read_to_end(&mut bytes).await?;
     ensure!(bytes.len() as u64 <= MAX_STDIN, "stdin is over 3 MiB; stage it and redirect from the file");
     Ok(bytes.into())
 }

@@ -16,9 +16,8 @@ use tokio::{
 
 use super::{
     Global,
-    calls::Sink,
     client::{Client, Conversation, new_request_id},
-    command::{How, Source, exit_code, follow},
+    command::{How, Sink, Source, exit_code, follow},
     failure::Failure,
     print, report,
     serve::interruption,
@@ -28,8 +27,8 @@ use crate::{model::escape, proto::*};
 /// As in ssh, after a newline.
 const DETACH: &[u8] = b"\r~.";
 
-/// What a terminal types when it is asked for its position, kind, modes, size or colours.
-const ANSWER: &str = r"(?-u)\x1b(\[[?>]?[0-9;]*([Rcnt]|\$y)|[\]P][^\x07\x1b]*(\x07|\x1b\\))";
+/// What a terminal types when it is asked for its focus, position, kind, modes, size or colours.
+const ANSWER: &str = r"(?-u)\x1b(\[([IO]|\?[0-9]*u|[?>]?[0-9;]*([Rcnt]|\$y))|[\]P_][^\x07\x1b]*(\x07|\x1b\\))";
 
 #[derive(Args)]
 #[command(mut_arg("conversation", |it| it.required(false).required_unless_present("attach")))]
@@ -77,7 +76,9 @@ impl Shell {
             }
             () = interrupted => {
                 let id = latest.borrow().id.clone();
-                client.calls().cancel_tool_call(CancelToolCallRequest { id }).await?;
+                if !id.is_empty() {
+                    client.calls().cancel_tool_call(CancelToolCallRequest { id }).await?;
+                }
                 return Ok((128 + libc::SIGINT as u8).into());
             }
         };

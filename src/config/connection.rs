@@ -7,12 +7,13 @@ use std::{
 };
 
 use serde::Deserialize;
-use url::{Host, Url};
+use url::Url;
 
 use super::{
     Config,
     check::{Checked, is_span, require},
     files::secret,
+    server::is_local,
 };
 use crate::{
     model::{Command, Name, Program, SANDBOX, Size, Stdin, is_connection_name},
@@ -62,11 +63,6 @@ impl Connection {
     pub(super) fn check(&self, name: &str, config: &Config) -> Checked {
         let problem = "must be named with up to 32 letters, digits, _ and -, and not \"sandbox\"";
         require(is_connection_name(name) && name != SANDBOX, &["connections", name], problem)?;
-        let is_local = |url: &Url| match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            name => name == Some(Host::Domain("localhost")),
-        };
         let (has_url, has_credential) = (self.url.is_some(), self.credential_file.is_some());
         let is_safe =
             |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && (is_local(url) || !has_credential));

@@ -22,7 +22,7 @@ pub use cluster::Cluster;
 pub use connection::Connection;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
-pub use server::{Server, Site};
+pub use server::{Server, Site, is_local};
 use url::Url;
 pub use webhook::{Webhook, WebhookFormat};
 

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use http::{HeaderMap, HeaderValue, Uri, header::HOST};
 use serde::Deserialize;
-use url::Url;
+use url::{Host, Url};
 
 use super::check::{Checked, require};
 
@@ -84,4 +84,13 @@ impl Site {
 
 pub(super) fn is_web(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
+}
+
+/// Whether what is sent there stays on this machine.
+pub fn is_local(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        name => name == Some(Host::Domain("localhost")),
+    }
 }

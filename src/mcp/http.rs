@@ -25,7 +25,7 @@ use crate::{
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// For all the requests that are being read and parsed.
+/// For all the requests that are being read, or have had no answer yet.
 const ROOM: usize = 128 << 20;
 /// One of this size needs no room, so that large ones cannot keep ordinary calls out.
 const SMALL: usize = 64 << 10;
@@ -68,8 +68,10 @@ async fn serve(
     })?;
     let size = body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_MESSAGE_BYTES as u64) as usize;
     let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests are arriving at once; try again".into());
-    let _room = (size > SMALL).then(|| room.try_acquire_many(size as u32)).transpose().map_err(busy)?;
+    let taken = (size > SMALL).then(|| room.try_acquire_many(size as u32)).transpose().map_err(busy)?;
     let body = read(body).await?;
+    // A body of unknown length has taken room for the largest, and its call may now wait long.
+    let _room = taken.filter(|_| body.len() > SMALL).and_then(|mut all| all.split(body.len()));
 
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false);
     // Both are checked above, before the token is.

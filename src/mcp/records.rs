@@ -74,10 +74,10 @@ impl Turn<'_> {
         let request = ReadReviewFileRequest { id, path };
         let mut messages = self.server.client.calls().read_review_file(request).await?.into_inner();
         let (mut data, mut seen) = (Vec::new(), 0);
-        while data.len() <= BUDGET
-            && let Some(message) = messages.message().await?
-        {
-            data.extend(message.data.iter().skip(offset.saturating_sub(seen) as usize));
+        // To the end, which is where the daemon says if these are not the reviewed bytes.
+        while let Some(message) = messages.message().await? {
+            let room = BUDGET - data.len();
+            data.extend(message.data.iter().skip(offset.saturating_sub(seen) as usize).take(room));
             seen += message.data.len() as u64;
         }
         Ok(page_of_file(Report::default(), "", offset, data, seen))

@@ -16,7 +16,7 @@ const OTHER_BUILTINS: &str = ". [ alias bg bind break builtin caller command com
     printf pushd read readarray readonly return set shift shopt source suspend test times trap type typeset ulimit umask \
     unalias unset wait";
 /// Programs that run another, named somewhere among their arguments.
-const WRAPPERS: [&str; 13] = [
+pub const WRAPPERS: [&str; 13] = [
     "builtin", "busybox", "command", "env", "exec", "find", "nice", "nohup", "setsid", "stdbuf", "sudo", "timeout",
     "xargs",
 ];

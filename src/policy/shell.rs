@@ -8,6 +8,7 @@ use brush_parser::{
     word::{self, WordPiece, WordPieceWithSource},
 };
 
+use super::rules::WRAPPERS;
 use crate::model::Program;
 
 /// The parser recurses and backtracks, so what it is given is bounded in size and in nesting.
@@ -143,13 +144,11 @@ impl Script {
     }
 
     fn invoke(&mut self, words: Invocation) {
-        let is_dash_c =
-            |word: &Option<String>| word.as_ref().is_some_and(|it| it.starts_with('-') && it.ends_with('c'));
         let inner = match words.first().map(|program| program.as_deref()?.rsplit('/').next()) {
             None => return self.note("a part of it names no program"),
             Some(None) => Some(None),
             Some(Some("eval")) => Some(words[1..].iter().cloned().collect::<Option<Vec<_>>>().map(|all| all.join(" "))),
-            Some(Some("sh" | "bash" | "dash")) => words.iter().skip_while(|word| !is_dash_c(word)).nth(1).cloned(),
+            Some(Some(program)) if is_shell(program) || WRAPPERS.contains(&program) => given_to_a_shell(&words),
             Some(Some(_)) => None,
         };
         self.invocations.push(words);
@@ -239,6 +238,18 @@ impl Script {
     fn note(&mut self, irregularity: &'static str) {
         self.irregularity.get_or_insert(irregularity);
     }
+}
+
+fn is_shell(program: &str) -> bool {
+    matches!(program.rsplit('/').next(), Some("sh" | "bash" | "dash"))
+}
+
+/// The word that the first shell among these gets with `-c`.
+fn given_to_a_shell(words: &[Option<String>]) -> Option<Option<String>> {
+    let is_dash_c = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let shell = words.iter().position(|word| word.as_deref().is_some_and(is_shell))?;
+    let mut rest = words[shell..].iter().skip_while(|word| !word.as_deref().is_some_and(is_dash_c));
+    rest.find(|word| word.as_deref().is_none_or(|word| !word.starts_with('-'))).cloned()
 }
 
 fn is_modest(line: &str) -> bool {

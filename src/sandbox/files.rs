@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -20,6 +21,8 @@ use crate::model::{Changes, Error, FileInfo, ListRequest, MoveRequest, Reason, R
 
 /// The longest that one request may take: copying the largest file to a slow disk.
 const PATIENCE: Duration = Duration::from_mins(10);
+/// For a server with nothing left to do to exit, before it is killed.
+const FAREWELL: Duration = Duration::from_secs(5);
 /// Paths in one request, so that the longest of them with the longest link targets fit in a message.
 const BATCH: usize = 256;
 /// A larger file is put by a request of its own.
@@ -39,7 +42,9 @@ pub struct OpenFile {
 impl Sandbox {
     pub fn files(&self) -> Result<Files> {
         let (channel, theirs) = Channel::pair(PATIENCE).map_err(Error::provider)?;
-        Ok(Files { channel, group: self.order(&Order::ServeFiles, &[theirs.as_fd()])? })
+        let (group, doors) = self.vacancy()?;
+        self.order(&Order::ServeFiles, &[theirs.as_fd()], &doors)?;
+        Ok(Files { channel, group })
     }
 }
 
@@ -125,6 +130,7 @@ impl Files {
 impl Drop for Files {
     /// Waits for the server to go, so that the sandbox is quiet again and the cgroup can be reused.
     fn drop(&mut self) {
+        let _ = set_socket_timeout(&self.channel, Timeout::Recv, Some(FAREWELL));
         let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write);
         let _ = self.channel.receive::<()>();
         for _ in 0..100 {
@@ -133,7 +139,7 @@ impl Drop for Files {
             }
             std::thread::sleep(Duration::from_micros(50));
         }
-        let _ = self.group.cgroup().kill();
+        let _ = self.group.kill();
     }
 }
 

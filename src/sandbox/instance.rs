@@ -85,13 +85,16 @@ impl Sandbox {
         Some((disk.f_blocks - disk.f_bfree) * disk.f_frsize)
     }
 
-    /// Has init start a child, in a cgroup of its own.
-    pub(super) fn order(&self, order: &Order, fds: &[BorrowedFd]) -> Result<Group> {
+    /// An empty cgroup for one child, and the doors into it.
+    pub(super) fn vacancy(&self) -> Result<(Group, Vec<OwnedFd>)> {
         let group = self.groups.take()?;
-        let doors = group.cgroup().doors()?;
+        group.cgroup().doors().map(|doors| (group, doors))
+    }
+
+    /// Has init start a child, which enters its cgroup through `doors`.
+    pub(super) fn order(&self, order: &Order, fds: &[BorrowedFd], doors: &[OwnedFd]) -> Result<()> {
         let fds: Vec<_> = fds.iter().copied().chain(doors.iter().map(AsFd::as_fd)).collect();
-        self.channel.send(order, &fds).context("reach the sandbox's init")?;
-        Ok(group)
+        self.channel.send(order, &fds).context("reach the sandbox's init")
     }
 }
 

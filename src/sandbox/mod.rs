@@ -1,7 +1,7 @@
 //! Kernel isolation. This layer knows nothing of tenants, approvals or SQL.
 //!
 //! The modules here run in the daemon. Those under [`inside`] run in the launcher, in a session's init, and in init's
-//! children; the two sides share only [`protocol`].
+//! children; all that the two sides say to each other is in [`protocol`].
 
 mod cgroup;
 mod channel;
@@ -24,6 +24,6 @@ pub use host::{Host, LaunchError, NetworkSockets, Spec};
 pub use inside::launcher::main as launcher_main;
 pub use instance::Sandbox;
 pub use launcher::LAUNCHER_ARGUMENT;
-pub use process::{Ended, Group, Input, Process, Status, Usage};
+pub use process::{Berth, Ended, Group, Input, Process, Status, Usage};
 pub use protocol::{Exec, GATEWAY, Root, Stamp, Stat, TRUST_BUNDLE};
 pub use skeleton::{is_mounted_over, prepare_root};

@@ -38,6 +38,14 @@ use crate::{
     policy::credentials::mask,
 };
 
+/// What a command needs that can be made before it may start.
+pub struct Berth {
+    group: Group,
+    doors: Vec<OwnedFd>,
+    /// For a failure to start, the end, stdout and stderr.
+    pipes: [(Receiver, OwnedFd); 4],
+}
+
 /// A command that has been handed to init.
 pub struct Process {
     pub group: Arc<Group>,
@@ -83,13 +91,16 @@ pub struct GroupPool {
 pub type Usage = Counters;
 
 impl Sandbox {
-    pub fn spawn(&self, exec: &Exec, input: Input) -> anyhow::Result<Process> {
+    pub fn berth(&self) -> anyhow::Result<Berth> {
+        let (group, doors) = self.vacancy()?;
+        Ok(Berth { group, doors, pipes: [pipe()?, pipe()?, pipe()?, pipe()?] })
+    }
+
+    pub fn spawn(&self, Berth { group, doors, pipes }: Berth, exec: &Exec, input: Input) -> anyhow::Result<Process> {
         let request = sealed_file(&postcard::to_stdvec(exec)?)?;
-        let (failure, failure_end) = pipe()?;
-        let (ended, ended_end) = pipe()?;
+        let [(failure, failure_end), (ended, ended_end), (mut stdout, stdout_end), (stderr, stderr_end)] = pipes;
         // Only a pipe's owner can reopen it as /dev/stdout.
         let hand_over = |end: OwnedFd| fchown(&end, self.owner, self.owner).context("hand a pipe over").map(|()| end);
-        let ((mut stdout, stdout_end), (stderr, stderr_end)) = (pipe()?, pipe()?);
         let mut output_ends = [hand_over(stdout_end)?, hand_over(stderr_end)?];
         let (stdin, stdin_end) = match input {
             Input::None => (None, File::open("/dev/null")?.into()),
@@ -106,8 +117,8 @@ impl Sandbox {
             }
         };
         let ends = [&failure_end, &ended_end, &stdin_end].into_iter().chain(&output_ends).map(AsFd::as_fd);
-        let group = Arc::new(self.order(&Order::Run, &[request.as_fd()].into_iter().chain(ends).collect::<Vec<_>>())?);
-        Ok(Process { group, stdin, stdout, stderr, status: Status { failure, ended } })
+        self.order(&Order::Run, &[request.as_fd()].into_iter().chain(ends).collect::<Vec<_>>(), &doors)?;
+        Ok(Process { group: Arc::new(group), stdin, stdout, stderr, status: Status { failure, ended } })
     }
 }
 
@@ -175,6 +186,11 @@ impl Group {
         self.cgroup.signal(signal);
     }
 
+    /// Blocks until every process is gone.
+    pub(super) fn kill(&self) -> anyhow::Result<()> {
+        self.cgroup.kill(self.pool.limits.processes)
+    }
+
     pub fn usage(&self) -> Usage {
         let (now, before) = (self.cgroup.counters(&self.pool.work), self.before);
         Usage {
@@ -195,7 +211,7 @@ impl Group {
             let _ = tokio::time::timeout(grace, self.emptied(Duration::from_millis(5))).await;
         }
         let group = self.clone();
-        let killed = tokio::task::spawn_blocking(move || group.cgroup.kill()).await;
+        let killed = tokio::task::spawn_blocking(move || group.kill()).await;
         if let (Ok(Err(error)), false) = (killed, self.is_empty()) {
             tracing::error!("could not kill a command: {error:#}");
         }
@@ -237,8 +253,9 @@ fn describe(host_pid: i32) -> Option<(u32, String)> {
 }
 
 fn pipe() -> io::Result<(Receiver, OwnedFd)> {
-    let (writer, reader) = tokio::net::unix::pipe::pipe()?;
-    Ok((reader, writer.into_blocking_fd()?))
+    let (reader, writer) = io::pipe()?;
+    rustix::io::ioctl_fionbio(&reader, true)?;
+    Ok((Receiver::from_owned_fd_unchecked(reader.into())?, writer.into()))
 }
 
 fn sealed_file(content: &[u8]) -> io::Result<File> {

@@ -43,7 +43,9 @@ impl Store {
 }
 
 pub(super) async fn insert(connection: &mut AnyConnection, notice: &Notice) -> Result<()> {
-    let insert = query("INSERT INTO outbox VALUES ($1, $2, $3, $3, $4, $5)").bind(&*notice.id).bind(&notice.webhook);
+    // A save is repeated if the answer to its commit is lost.
+    let insert = query("INSERT INTO outbox VALUES ($1, $2, $3, $3, $4, $5) ON CONFLICT (id) DO NOTHING");
+    let insert = insert.bind(&*notice.id).bind(&notice.webhook);
     insert.bind(Timestamp::now().0).bind(notice.attempts).bind(&notice.body).execute(connection).await?;
     Ok(())
 }

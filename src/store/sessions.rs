@@ -84,15 +84,18 @@ impl Store {
         Ok(tx.commit().await?)
     }
 
-    /// Deletes a conversation's calls and artifacts, and returns the artifacts.
-    pub async fn purge_conversation(&self, key: &SessionKey, change: Change) -> Result<Vec<Artifact>> {
+    pub async fn artifacts_in(&self, key: &SessionKey) -> Result<Vec<Artifact>> {
+        let select = by_key("SELECT body FROM artifacts WHERE org = $1 AND conversation = $2", key);
+        records(select.fetch_all(&self.readers).await?)
+    }
+
+    /// Deletes the records of a conversation's calls and artifacts.
+    pub async fn purge_conversation(&self, key: &SessionKey, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         by_key("DELETE FROM tool_calls WHERE org = $1 AND conversation = $2", key).execute(&mut *tx).await?;
-        let artifacts = by_key("DELETE FROM artifacts WHERE org = $1 AND conversation = $2 RETURNING body", key);
-        let artifacts = records(artifacts.fetch_all(&mut *tx).await?)?;
+        by_key("DELETE FROM artifacts WHERE org = $1 AND conversation = $2", key).execute(&mut *tx).await?;
         audit::append(&mut tx, change).await?;
-        tx.commit().await?;
-        Ok(artifacts)
+        Ok(tx.commit().await?)
     }
 
     /// Returns one more than the page holds, if another page follows.

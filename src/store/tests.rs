@@ -129,7 +129,9 @@ async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
 
     assert_eq!(store.expire_calls(LATER).await.unwrap().len(), 1);
     assert!(store.denied_hosts(&None, Timestamp(0), 9).await.unwrap().is_empty());
-    assert_eq!(store.purge_conversation(&record.key, change("purged")).await.unwrap().len(), 1);
+    assert_eq!(store.artifacts_in(&record.key).await.unwrap().len(), 1);
+    store.purge_conversation(&record.key, change("purged")).await.unwrap();
+    assert!(store.artifacts_in(&record.key).await.unwrap().is_empty());
     assert!(store.call(&second.id).await.unwrap().is_none());
 }
 

@@ -76,7 +76,7 @@ impl Supervisor {
         Ok(())
     }
 
-    /// For artifacts whose records are gone.
+    /// Their files and objects, not their records.
     pub(super) async fn remove_artifacts(&self, artifacts: &[Artifact]) -> Result<()> {
         artifacts.iter().try_for_each(|artifact| remove(&self.dir.artifact(&artifact.id)))?;
         for (bucket, artifact) in self.bucket.iter().cycle().zip(artifacts) {

@@ -1,4 +1,4 @@
-//! A call in memory, and the one way in which its record changes: stored first, then shown.
+//! A call in memory, and how its record changes: stored first, then shown. Only its end is shown if the store fails.
 
 use std::{
     sync::{Arc, OnceLock, atomic::AtomicU64},

@@ -44,7 +44,7 @@ impl Caller {
         self.token.as_ref()?.org.as_ref()
     }
 
-    /// The agents that it is limited to. None means no limit.
+    /// The agents that it is limited to. An empty list means no limit.
     pub fn agents(&self) -> &[Name] {
         self.token.as_ref().map_or(&[], |token| &token.agents)
     }

@@ -74,7 +74,7 @@ impl Supervisor {
 
     pub(super) async fn run(&self, job: &Job, admitted: Admitted, command: &Command) -> Result<()> {
         let Job { session, call } = job;
-        let (live, Admitted { staged, slot, .. }) = (admitted.live()?, admitted);
+        let (live, Admitted { staged, slot, berth, .. }) = (admitted.live()?, admitted);
         let profile = self.profile(&session.record())?;
         if command.as_root && !session.record().writable_root {
             return Err(Error::invalid("this sandbox started before its root was made writable; reset the workspace"));
@@ -83,8 +83,8 @@ impl Supervisor {
         let input = self.input_of(job, &live, command, &limits).await?;
         let before = if command.list_changes { live.with_files(|files| files.snapshot()).await.ok() } else { None };
 
-        let denials = live.egress.log_denials();
-        let Process { group, stdin, mut stdout, mut stderr, mut status } = live.sandbox.spawn(&exec, input)?;
+        let (denials, berth) = (live.egress.log_denials(), berth.map_or_else(|| live.sandbox.berth(), Ok)?);
+        let Process { group, stdin, mut stdout, mut stderr, mut status } = live.sandbox.spawn(berth, &exec, input)?;
         let (began, allowed) = (Instant::now(), command.timeout.unwrap_or(limits.command_timeout));
         let deadline = Timestamp::now() + allowed;
         *call.processes.lock() = Some((group.clone(), deadline));
@@ -125,21 +125,26 @@ impl Supervisor {
         };
         result.limits_hit = limits_hit(&result, &usage, ended.as_ref(), cut.as_ref());
         let outcome = kept_out.and(kept_err).and_then(|()| outcome(&result, cut));
-        self.finish(call, |call| {
-            call.result = Some(result);
-            match outcome {
-                Ok(outcome) => call.finish(outcome),
-                Err(error) => call.fail(error.after_start()),
-            }
-        })
-        .await;
-        session.files_changed.send_replace(());
-        self.prune_output(session, output).await;
-
-        if !group.is_empty() {
-            outlast(call, &group, began + allowed, [stdout, stderr]).await;
+        let recording = async {
+            self.finish(call, |call| {
+                call.result = Some(result);
+                match outcome {
+                    Ok(outcome) => call.finish(outcome),
+                    Err(error) => call.fail(error.after_start()),
+                }
+            })
+            .await;
             session.files_changed.send_replace(());
-        }
+            self.prune_output(session, output).await;
+        };
+        let watching = async {
+            if !group.is_empty() {
+                outlast(call, &group, began + allowed, [stdout, stderr]).await;
+                session.files_changed.send_replace(());
+            }
+        };
+        // Together, so that background jobs keep their deadline while the store is down.
+        tokio::join!(biased; recording, watching);
         Ok(())
     }
 

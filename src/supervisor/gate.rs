@@ -17,7 +17,7 @@ use super::{
     session::{Live, Session, Staged},
     verdict::Subject,
 };
-use crate::{model::*, policy::Mode};
+use crate::{model::*, policy::Mode, sandbox::Berth};
 
 /// Unfinished calls and background jobs in one session.
 const CALLS_PER_SESSION: usize = 1024;
@@ -51,11 +51,13 @@ pub(super) struct Job {
 
 /// Proof that a call has passed policy and, where needed, approval, and is stored as running. Only the gate makes one.
 pub(super) struct Admitted {
-    /// Absent for a function that needs no workspace.
+    /// Absent for a function that needs no sandbox.
     live: Option<Arc<Live>>,
     /// Nothing is staged while this is held.
     pub staged: OwnedMutexGuard<Staged>,
     pub slot: Option<Permit>,
+    /// For a command, unless it could not be made.
+    pub berth: Option<Berth>,
     /// For a tool: the link on which its definition was checked.
     pub link: Option<Arc<Link>>,
 }
@@ -139,7 +141,11 @@ impl Supervisor {
         let in_memory = session.calls.lock().iter().rfind(|call| call.record.borrow().request_id == *id).cloned();
         match in_memory {
             Some(call) if call.record.borrow().holds_request_id() => Ok(Some(call)),
-            _ => Ok(self.store.call_for_request(&session.id, id).await?.map(Call::new)),
+            failed => {
+                let Some(stored) = self.store.call_for_request(&session.id, id).await? else { return Ok(None) };
+                // A failure that is shown and not yet stored has not freed the id, and no task follows its old record.
+                Ok(Some(failed.filter(|call| call.id == stored.id).unwrap_or_else(|| Call::new(stored))))
+            }
         }
     }
 
@@ -240,13 +246,20 @@ impl Supervisor {
                 call.started_at.get_or_insert_with(Timestamp::now);
                 Ok(())
             });
-            match started.await {
+            // While the record is being synced, and so only once the store has had its turn.
+            let berth = async {
+                let live = live.as_ref().filter(|_| call.current().request.command().is_some())?;
+                tokio::task::yield_now().await;
+                live.sandbox.berth().ok()
+            };
+            let (started, berth) = tokio::join!(biased; started, berth);
+            match started {
                 Err(full) if full.reason == Reason::ConcurrencyLimit => {
-                    drop(staged);
+                    drop((staged, berth));
                     self.await_room(job, full).await?;
                     kept = slot;
                 }
-                started => return started.map(|_| Admitted { live, staged, slot, link }),
+                started => return started.map(|_| Admitted { live, staged, slot, berth, link }),
             }
         }
     }
@@ -255,7 +268,9 @@ impl Supervisor {
     pub(super) async fn sandbox_for(&self, Job { session, call }: &Job) -> Result<Option<Arc<Live>>> {
         let record = call.current();
         let function = record.request.function();
-        match function.uses_workspace() && function.tool().is_none() && record.published.is_empty() {
+        // A reset must work even when no sandbox can start.
+        let needs_one = function.uses_workspace() && function.tool().is_none() && function != Function::ResetWorkspace;
+        match needs_one && record.published.is_empty() {
             true => self.resume(session).await.map(Some),
             false => Ok(None),
         }

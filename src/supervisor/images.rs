@@ -73,6 +73,11 @@ impl Supervisor {
         if !self.images.lock().iter().any(is_retired) {
             return Ok(());
         }
+        // First without the lock, since waiting for it holds up every sandbox's start.
+        let uses = self.store.image_uses().await?;
+        if !self.images.lock().iter().any(|image| is_retired(image) && !uses.contains_key(&image.digest)) {
+            return Ok(());
+        }
         let changing = self.image_lock.write().await;
         let (uses, records) = (self.store.image_uses().await?, self.images.lock().clone());
         for image in records.iter().filter(|image| is_retired(image) && !uses.contains_key(&image.digest)) {

@@ -91,7 +91,8 @@ impl Supervisor {
             spawn_blocking(move || remove(&path).and_then(|()| Ok(std::fs::rename(dir.keep(), path)?))).await??;
             this.library.image(&record).trust(&this.authority.pem()).map_err(Error::provider)?;
             let view = this.save_image(&caller, "image.imported", known.unwrap_or(record)).await?;
-            this.announce().await.map(|()| view)
+            this.announce().await;
+            Ok(view)
         })
         .await
     }

@@ -103,7 +103,9 @@ impl Supervisor {
 /// Whether dropping a session from memory would lose anything, or let a second copy of it be loaded.
 fn is_needed(session: &Arc<Session>) -> bool {
     let has_sandbox = || !session.life.try_lock().is_ok_and(|life| life.live.is_none());
-    Arc::strong_count(session) > 1 || session.unsaved.load(Ordering::Acquire) || has_sandbox()
+    // Even one that has lost its sandbox, since only a session in memory is ever suspended.
+    let is_live = session.state_and_last_use().0 == SessionState::Live;
+    Arc::strong_count(session) > 1 || session.unsaved.load(Ordering::Acquire) || is_live || has_sandbox()
 }
 
 /// The next tick tries again.

@@ -49,7 +49,11 @@ impl Supervisor {
                 _ if purge && !caller.agents().is_empty() => {
                     return Err(Reason::PermissionDenied.because("with no session, only a token for all agents purges"));
                 }
-                _ => this.store.delete_conversation(&key, change("conversation.deleted")).await.map(|()| false)?,
+                _ => {
+                    this.store.delete_conversation(&key, change("conversation.deleted")).await?;
+                    drop(loading);
+                    false
+                }
             };
             // Only now, since the calls that were cancelled have written their last records.
             if purge {
@@ -57,8 +61,9 @@ impl Supervisor {
                 if let Some(archive) = archive {
                     archive.end_calls(Reason::Cancelled.because("the conversation was purged"), None).await;
                 }
-                this.remove_artifacts(&this.store.purge_conversation(&key, change("conversation.purged")).await?)
-                    .await?;
+                // The records go last, so that a repeat finds what a failure has left.
+                this.remove_artifacts(&this.store.artifacts_in(&key).await?).await?;
+                this.store.purge_conversation(&key, change("conversation.purged")).await?;
             }
             Ok(existed)
         })
@@ -210,7 +215,7 @@ impl Supervisor {
     }
 
     /// Ends every call but `spared`, and the sandbox. The caller holds `admission`.
-    pub(super) async fn evacuate(&self, session: &Session, why: Error, spared: Option<&Id>) {
+    async fn evacuate(&self, session: &Session, why: Error, spared: Option<&Id>) {
         let ending = session.end_calls(why, spared);
         // Frees the calls that wait on the sandbox. One of them may yet start it again.
         halt(&mut *session.life.lock().await).await;

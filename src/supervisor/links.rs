@@ -103,7 +103,8 @@ impl Supervisor {
         let record = session.record();
         self.store.audit(record.change(DAEMON, "connection.started").with("connection", name)).await?;
         let exec = exec_for(live, &self.profile(&record)?, &command);
-        let Process { group, stdin, stdout, mut stderr, mut status } = live.sandbox.spawn(&exec, Input::Pipe)?;
+        let Process { group, stdin, stdout, mut stderr, mut status } =
+            live.sandbox.spawn(live.sandbox.berth()?, &exec, Input::Pipe)?;
 
         let (ended, words): (CancellationToken, Arc<Mutex<Vec<u8>>>) = (live.stopped.child_token(), Arc::default());
         let (processes, heard) = (ended.clone().drop_guard(), words.clone());

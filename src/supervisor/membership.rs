@@ -72,7 +72,8 @@ impl Supervisor {
             return Ok(());
         }
         let asked = Instant::now();
-        self.announce().await?;
+        self.renew(None).await?;
+        self.read_nodes().await?;
         tracing::info!(node = self.node_id(), "joined the cluster");
         tokio::spawn(self.clone().hold_lease(asked));
         for task in [self.clone().follow_signals().boxed(), self.clone().watch_over_nodes().boxed()] {
@@ -82,9 +83,14 @@ impl Supervisor {
     }
 
     /// Tells the others at once of something that matters in placing sessions.
-    pub(super) async fn announce(&self) -> Result<()> {
-        self.renew(None).await?;
-        self.read_nodes().await.map(drop)
+    pub(super) async fn announce(&self) {
+        let told = async {
+            self.renew(None).await?;
+            self.read_nodes().await
+        };
+        if let Err(error) = told.await {
+            tracing::warn!(%error, "the other nodes learn of a change only at the next renewal");
+        }
     }
 
     /// For a daemon whose sessions have all stopped.

@@ -23,7 +23,7 @@ impl Supervisor {
     /// Returns what has changed.
     pub async fn reload(self: &Arc<Self>, principal: String) -> Result<BTreeMap<String, String>> {
         self.detached(async move |this| {
-            let _governing = this.governing.lock().await;
+            let governing = this.governing.lock().await;
             let current = this.config();
             let path = current.path.as_deref().ok_or_else(|| Error::invalid("the daemon was started with no file"))?;
             let refuse = |problem: anyhow::Error| Error::invalid(mask(&format!("nothing was changed: {problem:#}")));
@@ -32,7 +32,8 @@ impl Supervisor {
                 return Err(Error::invalid(format_args!("nothing was changed: a change to {setting} needs a restart")));
             }
             let changes = this.adopt(Arc::new(config), &principal).await?;
-            this.announce().await?;
+            this.announce().await;
+            drop(governing);
             this.restock_spares().await;
             tracing::info!(changes = changes.len(), "configuration reloaded");
             Ok(changes.into_iter().take(MAX_REPORTED).collect())
@@ -82,7 +83,7 @@ impl Supervisor {
             let action = if draining { "drain.started" } else { "drain.ended" };
             self.store.audit(Change::new(None, &caller.principal, action, "host")).await?;
             self.draining.send_replace(draining);
-            self.announce().await?;
+            self.announce().await;
         }
         let is_at_work = |call: Arc<ToolCall>| call.request.is_work() && call.state != CallState::Pending;
         Ok(self.calls.lock().values().filter(|call| is_at_work(call.current())).count())

@@ -45,7 +45,7 @@ impl Supervisor {
             if created {
                 this.resume(&session).await?;
                 if this.live_sessions.taken() >= this.config().concurrency.sessions_per_host {
-                    this.announce().await?;
+                    this.announce().await;
                 }
             }
             Ok(this.view(session.record()))

@@ -88,6 +88,17 @@ async fn disk_is_shared_by_every_scratch_directory() {
 }
 
 #[tokio::test]
+async fn a_full_workspace_is_not_taken_for_a_damaged_one() {
+    let config = format!("profiles.default.limits.disk = '16MiB'\nlifecycle.suspend_after = '1ms'\n{ENABLED}");
+    let daemon = Daemon::start(&config).await;
+    let workspace = daemon.open("c").await;
+    let fill = "echo old >kept; for n in $(seq 8); do dd if=/dev/zero of=$n bs=5k & done; wait";
+    assert_eq!(workspace.run(fill).await.limits_hit(), [Limit::Disk]);
+    until("it is suspended", async || workspace.get().await.unwrap().state() == SessionState::Suspended).await;
+    assert_eq!(workspace.read("kept").await.unwrap(), "old\n");
+}
+
+#[tokio::test]
 async fn output_keeps_its_head_and_its_tail() {
     let (_daemon, workspace) = limited("output = 1000").await;
     let all: String = (1..=100_000).map(|number| format!("{number}\n")).collect();

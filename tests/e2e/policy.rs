@@ -50,6 +50,8 @@ async fn a_rule_allows_only_a_line_that_is_literal_and_matches_in_every_part() {
         "ls $(shred x)",
         "env shred x",
         "sh -c 'shred x'",
+        "timeout 5 sh -c 'shred x'",
+        "bash --norc -ce -- 'shred x'",
         "if true; then shred x; fi",
     ];
     let pauses: Vec<_> = pauses.map(String::from).into_iter().chain(deep).collect();

@@ -16,12 +16,12 @@ _ROUND = 0.05
 
 @dataclass
 class Visit:
-    """The command was certainly alive from `since` until `until`."""
+    """The command was certainly alive from `since` until `until`. A report alone may arrive after its death."""
 
     name: str
     conversation: str
     since: float
-    until: float
+    until: float = 0
 
 
 class Witness:
@@ -38,7 +38,7 @@ class Witness:
         self._server.close()
 
     def script(self, name: str, conversation: str, rounds: int) -> str:
-        """Shell that reports, then answers that many roll calls. It exits with 9 unless it was heard."""
+        """Shell that reports, then answers a roll call and that many more. It exits with 9 unless it was heard."""
         return (
             f"echo {name} >>{DIARY}; exec 3<>/dev/tcp/{HOST}/{self.port} || exit 9; "
             f"echo {name},{conversation},{rounds} >&3; "
@@ -52,7 +52,7 @@ class Witness:
         """The most that were seen at once, by the name of the limit."""
         peaks: Counter[str] = Counter()
         alive: list[Visit] = []
-        for visit in sorted(self.visits, key=lambda it: it.since):
+        for visit in sorted((it for it in self.visits if it.until), key=lambda it: it.since):
             alive = [visit, *(it for it in alive if it.until > visit.since)]
             user = self._ledger.conversations[visit.conversation].user
             own = [it.conversation for it in alive if self._ledger.conversations[it.conversation].user == user]
@@ -65,9 +65,9 @@ class Witness:
             self._ledger.expect("at most once", name not in self._names, f"{name} reported twice")
             self._ledger.expect("approval", name in self._ledger.approved_requests, f"{name} ran with no approval")
             self._names.add(name)
-            self.visits.append(visit := Visit(name, conversation, now := time.monotonic(), now))
-            for _ in range(int(rounds)):
-                await asyncio.sleep(_ROUND)
+            self.visits.append(visit := Visit(name, conversation, time.monotonic()))
+            for pause in [0.0] + [_ROUND] * int(rounds):
+                await asyncio.sleep(pause)
                 asked = time.monotonic()
                 writer.write(b"here\n")
                 await reader.readuntil()

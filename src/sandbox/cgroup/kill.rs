@@ -28,22 +28,23 @@ impl Cgroup {
         signal_members(&self.pids, signal);
     }
 
-    /// Kills every process in this group, and waits until they are gone.
-    pub fn kill(&self) -> Result<()> {
-        let pids = self.pid_controller();
-        let limit = pids.get_pid_max()?;
-        // v1 cannot kill a group at once, so its members must first be kept from multiplying.
-        pids.set_pid_max(cgroups_rs::fs::MaxValue::Value(0))?;
+    /// Kills every process in this group, and waits until they are gone. `processes` is the group's limit.
+    pub fn kill(&self, processes: u32) -> Result<()> {
         let began = Instant::now();
-        while !self.is_empty() {
-            ensure!(began.elapsed() < PATIENCE, "processes in {} outlived SIGKILL", self.pids.display());
-            match self.unified {
-                true => write(&self.pids, "cgroup.kill", "1")?,
-                false => self.signal(Signal::KILL),
+        // A step that fails, as for want of a descriptor, comes round again.
+        while !self.is_empty() && began.elapsed() < PATIENCE {
+            if self.unified {
+                let _ = write(&self.pids, "cgroup.kill", "1");
+            } else {
+                // v1 cannot kill a group at once, so its members must first be kept from multiplying.
+                let _ = write(&self.pids, "pids.max", "0");
+                self.signal(Signal::KILL);
             }
             sleep(POLL);
         }
-        Ok(pids.set_pid_max(limit)?)
+        write(&self.pids, "pids.max", &processes.to_string())?;
+        ensure!(self.is_empty(), "processes in {} outlived SIGKILL", self.pids.display());
+        Ok(())
     }
 }
 

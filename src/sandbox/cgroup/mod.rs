@@ -6,6 +6,7 @@ mod kill;
 
 use std::{
     fs::{self, File},
+    io::{Read, Write},
     os::fd::OwnedFd,
     path::{Path, PathBuf},
     time::Duration,
@@ -129,8 +130,12 @@ impl Cgroup {
         PidController::new(self.pids.clone(), self.pids.clone(), self.unified)
     }
 
+    /// One that is gone is empty, and one that cannot be read just now is not.
     pub fn is_empty(&self) -> bool {
-        number(&self.pids, "pids.current", "") == 0
+        match fs::read_to_string(self.pids.join("pids.current")) {
+            Ok(count) => count.trim() == "0",
+            Err(error) => !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)),
+        }
     }
 
     pub fn load(&self) -> Load {
@@ -169,13 +174,18 @@ impl Cgroup {
 
 fn write(dir: &Path, file: &str, value: &str) -> Result<()> {
     let path = dir.join(file);
-    let written =
-        File::options().write(true).open(&path).and_then(|mut f| std::io::Write::write(&mut f, value.as_ref()));
+    let written = File::options().write(true).open(&path).and_then(|mut f| f.write(value.as_ref()));
     written.map(drop).with_context(|| format!("write {value:?} to {}", path.display()))
 }
 
 /// The number after `key` in a cgroup's file. Zero if it has none, or if the group is gone.
 fn number(dir: &Path, file: &str, key: &str) -> u64 {
-    let text = fs::read_to_string(dir.join(file)).unwrap_or_default();
-    text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap_or(0)
+    // One read gives the whole file, in half the system calls of `fs::read`. Each command makes a dozen of these.
+    let mut bytes = [0; 8192];
+    let length = File::open(dir.join(file)).and_then(|mut file| file.read(&mut bytes)).unwrap_or(0);
+    str::from_utf8(&bytes[..length])
+        .unwrap_or_default()
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.trim().parse().ok())
+        .unwrap_or(0)
 }
