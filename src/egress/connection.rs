@@ -60,7 +60,7 @@ fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSe
         gateway.denials.record(Refused::new(&host, port, reason));
         return Ok(());
     }
-    let gateway = gateway.clone();
+    let (gateway, watcher) = (gateway.clone(), gateway.clone());
     let carried = async move {
         let outcome = match dial(&policy, &host, port).await {
             Ok(server) => carry(&gateway, &mut client, server, &host, port).await,
@@ -75,7 +75,7 @@ fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSe
             Err(Failure::Io(_)) => {}
         }
     };
-    connections.spawn(carried.in_current_span());
+    connections.spawn(async move { watcher.denials.in_whole_steps(carried).await }.in_current_span());
     Ok(())
 }
 

@@ -1,15 +1,17 @@
 //! Reports each decision to the log, and each denial to the commands that are running.
 
 use std::{
+    future::poll_fn,
+    pin::pin,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::Refused;
 use crate::{
-    model::{Denial, shorten},
+    model::{Denial, DenialReason, shorten},
     policy::credentials::mask,
 };
 
@@ -23,9 +25,14 @@ pub struct Denials {
     subscribers: Mutex<Vec<Weak<Mutex<Vec<Denial>>>>>,
     /// When this minute began, and the lines asked for in it.
     logged: Mutex<Option<(Instant, u32)>>,
+    /// Read during each step of a connection.
+    stepping: Arc<RwLock<()>>,
 }
 
-pub struct DenialLog(Arc<Mutex<Vec<Denial>>>);
+pub struct DenialLog {
+    denials: Arc<Mutex<Vec<Denial>>>,
+    stepping: Arc<RwLock<()>>,
+}
 
 impl Denials {
     pub fn subscribe(&self) -> DenialLog {
@@ -33,7 +40,18 @@ impl Denials {
         let mut subscribers = self.subscribers.lock();
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         subscribers.push(Arc::downgrade(&log));
-        DenialLog(log)
+        DenialLog { denials: log, stepping: self.stepping.clone() }
+    }
+
+    /// Lets no log be taken in the middle of a step of `work`. hyper answers a malformed request before it tells us, and
+    /// the command may end in between.
+    pub(super) async fn in_whole_steps(&self, work: impl Future<Output = ()>) {
+        let mut work = pin!(work);
+        poll_fn(|context| {
+            let _stepping = self.stepping.read();
+            work.as_mut().poll(context)
+        })
+        .await;
     }
 
     pub(super) fn record(&self, Refused { host, port, reason }: Refused) {
@@ -43,9 +61,13 @@ impl Denials {
         }
         for log in self.subscribers.lock().iter().filter_map(Weak::upgrade) {
             let mut log = log.lock();
+            let first = || Denial { host: host.clone(), port, reason, count: 1 };
+            let is_news = reason == DenialReason::TooManyConnections && log.iter().all(|known| known.reason != reason);
             match log.iter().position(|known| known.host == host && (known.port, known.reason) == (port, reason)) {
                 Some(at) => log[at].count = log[at].count.saturating_add(1),
-                None if log.len() < MAX_DENIALS => log.push(Denial { host: host.clone(), port, reason, count: 1 }),
+                None if log.len() < MAX_DENIALS => log.push(first()),
+                // A limit is reported however many other denials came before.
+                None if is_news => log[MAX_DENIALS - 1] = first(),
                 None => {}
             }
         }
@@ -65,6 +87,7 @@ impl Denials {
 
 impl DenialLog {
     pub fn take(self) -> Vec<Denial> {
-        std::mem::take(&mut self.0.lock())
+        let _between_steps = self.stepping.write();
+        std::mem::take(&mut self.denials.lock())
     }
 }

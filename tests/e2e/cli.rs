@@ -11,7 +11,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The README's first command, in a copy of the examples.
 async fn main_job(dir: &Path, answers: &str) -> Printed {
     let readme = fs::read_to_string(format!("{ROOT}/README.md")).unwrap().replace("\\\n", "");
-    let arguments = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    let arguments = readme.lines().find_map(|line| line.strip_prefix("cargo run -- ")).unwrap();
     host_shell(dir, &format!("mkdir -p tmp; cp -r {ROOT}/examples .")).await;
     let mut command = daemon_command();
     command.args(arguments.split_whitespace()).current_dir(dir).env("TMPDIR", dir.join("tmp"));

@@ -83,7 +83,7 @@ for line in sys.stdin:
         print("called", file=open("/workspace/calls", "a"), flush=True)
         if asked["params"]["arguments"]:
             sys.exit()
-    said = {"content": [{"type": "text", "text": f"{os.environ['WORD']} {os.getpid()}"}]}
+    said = {"content": [{"type": "text", "text": f"{os.environ.get('WORD')} {os.getpid()}"}]}
     result = {"initialize": hello, "tools/list": {"tools": [tool]}, "tools/call": said}.get(asked["method"])
     answer = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
     if "id" in asked:
