@@ -85,6 +85,11 @@ def test_a_deeply_nested_shell_line_is_not_taken_for_harmless(daemon: Watched, n
             client.open("c").run(line, wait=False)
 
 
+def test_a_here_document_with_no_word_to_end_it_is_not_parsed(daemon: Watched) -> None:
+    with Client(daemon.addr, reconnect_timeout=1) as client, pytest.raises(errors.ApprovalPending):
+        client.open("c").run("\n]<\n\n]<9<<\x0c<(>9<<\x0c<#(", wait=False)
+
+
 class Http2:
     """Just enough of a client to leave gRPC messages unfinished."""
 
