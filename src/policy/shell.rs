@@ -266,16 +266,10 @@ fn is_modest(line: &str) -> bool {
     });
     let openings =
         count(&["if", "for", "while", "until", "coproc", "function"]) + line.matches(['(', '{', '[', '!']).count();
-    // The parser can loop for ever on a here-document whose delimiter is not a word.
-    let names_a_word = |rest: &str| {
-        let rest = rest.strip_prefix('-').unwrap_or(rest).trim_start_matches([' ', '\t']);
-        rest.strip_prefix(['\'', '"', '\\'])
-            .unwrap_or(rest)
-            .starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-    };
+    // The parser can loop for ever on a malformed one.
+    let has_here_document = line.contains("<<<<") || line.replace("<<<", "< ").contains("<<");
     line.len() <= MAX_BYTES
-        && !line.contains("<<<<")
-        && line.replace("<<<", "< ").split("<<").skip(1).all(names_a_word)
+        && !has_here_document
         && openings <= MAX_OPENINGS
         && count(&["case"]) <= MAX_NESTING
         && deepest.max() <= Some(MAX_NESTING)
