@@ -83,7 +83,10 @@ impl Supervisor {
             let (host, path) = (self.host.clone(), self.dir.spares().join(&*Id::generate()));
             let build = move || {
                 let disk = TempPath::try_from_path(path).ok()?;
-                Some(Spare { built: host.launch(&spec, &disk, true).ok()?, spec, disk })
+                let built = host.launch(&spec, &disk, true).ok()?;
+                // Leaves a cgroup ready for the first command.
+                drop(built.0.berth());
+                Some(Spare { built, spec, disk })
             };
             let spare = spawn_blocking(build).await.ok().flatten();
             let surplus: Vec<_> = {
