@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tracing_subscriber::EnvFilter;
 
-use super::{Global, client::Client, link, listen::*};
+use super::{Global, capped::capped, client::Client, link, listen::*};
 use crate::{
     api,
     cluster::{self, Keys, Peers},
@@ -169,13 +169,13 @@ impl Daemon {
                 let tls = ServerTlsConfig::new().identity(Identity::from_pem(chain, key)).timeout(HANDSHAKE_TIMEOUT);
                 server = server.tls_config(tls).context(BAD_TLS)?;
             }
-            let serving =
-                server.add_routes(routes.clone()).serve_with_incoming_shutdown(connections(listener), closed());
+            let connections = capped(connections(listener));
+            let serving = server.add_routes(routes.clone()).serve_with_incoming_shutdown(connections, closed());
             self.servers.spawn(async { Ok(serving.await?) });
         }
         let listener = bind_unix(socket).await.with_context(|| format!("listen on {}", socket.display()))?;
         self.socket = socket.to_owned();
-        let connections = patient(UnixListenerStream::new(listener));
+        let connections = capped(patient(UnixListenerStream::new(listener)));
         let serving = grpc_server().add_routes(routes).serve_with_incoming_shutdown(connections, closed());
         self.servers.spawn(async { Ok(serving.await?) });
         Ok(())

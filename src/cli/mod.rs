@@ -4,6 +4,7 @@ mod agents;
 mod artifacts;
 mod audit;
 mod calls;
+mod capped;
 mod client;
 mod command;
 mod config;

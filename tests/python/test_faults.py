@@ -300,3 +300,24 @@ def test_a_neighbour_of_a_session_that_exhausts_everything(host: Host, backgroun
     assert max(len(call.result.denials) for call in calls) == 64
     assert greedy.run("rm /tmp/all").ok
     works(greedy)
+
+
+def test_connections_over_the_limit_are_closed_and_the_others_are_served(host: Host) -> None:
+    session = host.start().open("old")
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+    def is_served(held: ExitStack) -> bool:
+        connection = held.enter_context(socket.socket(socket.AF_UNIX))
+        connection.connect(str(host.daemon.directory / "socket"))
+        with suppress(ConnectionError):
+            connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+            return bool(connection.recv(1))
+        return False
+
+    with ExitStack() as held:
+        assert sum(is_served(held) for _ in range(4100)) == 4095  # The session has the other one.
+        works(session)
+    with ExitStack() as held:
+        until("there is room again", lambda: is_served(held))
+    assert "refusing gRPC connections: 4096 are open" in host.daemon.log()
