@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import Browser
 
 from connected import Setting
-from console import chromium
+from console import Organization, chromium
 from harness import ENABLED, Daemon
 from mcp_server import MODERN
 from sandboxd import Client, Session
@@ -95,3 +95,10 @@ def browser() -> Iterator[Browser]:
     """For no longer than a module, since Playwright holds this thread's event loop meanwhile."""
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture
+def org(daemon: Daemon, browser: Browser) -> Iterator[Organization]:
+    with Organization(daemon, browser) as org:
+        yield org
+        assert not org.mishaps

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from console import CONSOLE, Organization, hand_back
+from console import CONSOLE, hand_back
 from harness import ENABLED
 from sandboxd import errors
 from sandboxd.v1.session_pb2 import AgentReport
@@ -16,13 +16,6 @@ SECTIONS = ["Inbox", "Calls", "Sessions", "Network", "Agents", "Policy", "Images
 @pytest.fixture(scope="module")
 def daemon(start_module_daemon):
     return start_module_daemon(f'{ENABLED}move_file = "disabled"', *CONSOLE)
-
-
-@pytest.fixture
-def org(daemon, browser):
-    with Organization(daemon, browser) as org:
-        yield org
-        assert not org.mishaps
 
 
 @pytest.fixture

@@ -18,13 +18,6 @@ def daemon(start_module_daemon):
 
 
 @pytest.fixture
-def org(daemon, browser):
-    with Organization(daemon, browser) as org:
-        yield org
-        assert not org.mishaps
-
-
-@pytest.fixture
 def session(org):
     return org.open()
 
