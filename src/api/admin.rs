@@ -190,7 +190,13 @@ impl admin_server::Admin for Api {
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<DrainResponse> {
-        let (caller, DrainRequest { undo }) = enter(request)?;
-        reply(DrainResponse { draining: !undo, active_commands: self.0.drain(&caller, !undo).await? as u32 })
+        let (caller, DrainRequest { undo, observe }) = enter(request)?;
+        match (observe, undo) {
+            (false, _) => self.0.drain(&caller, !undo).await?,
+            (true, false) => {}
+            (true, true) => return Err(Error::invalid("`observe` changes nothing, so leave it or `undo` out").into()),
+        }
+        let draining = *self.0.watch_draining().borrow();
+        reply(DrainResponse { draining, active_commands: self.0.commands_at_work() as u32 })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 
 use super::{Global, client::Client, print};
@@ -22,9 +22,12 @@ impl Drain {
     pub async fn execute(self, global: &Global) -> Result<()> {
         let (mut admin, mut shown) = (Client::connect(global).await?.admin(), 0);
         loop {
-            let state = admin.drain(DrainRequest { undo: self.undo }).await?.into_inner();
+            let state = admin.drain(DrainRequest { undo: self.undo, observe: shown > 0 }).await?.into_inner();
             match state.active_commands {
                 _ if self.undo => return print::outcome(global.json, &state, "in service"),
+                _ if !state.draining => {
+                    bail!("the daemon is in service again: it was restarted, or the drain was undone")
+                }
                 0 => return print::outcome(global.json, &state, "drained"),
                 left if self.no_wait => {
                     return print::outcome(global.json, &state, format_args!("draining; {left} commands are at work"));

@@ -76,8 +76,7 @@ impl Supervisor {
         Ok(changes)
     }
 
-    /// Returns how many commands are still at work.
-    pub async fn drain(&self, caller: &Caller, draining: bool) -> Result<usize> {
+    pub async fn drain(&self, caller: &Caller, draining: bool) -> Result<()> {
         let _governing = self.governing.lock().await;
         if *self.draining.borrow() != draining {
             let action = if draining { "drain.started" } else { "drain.ended" };
@@ -85,8 +84,12 @@ impl Supervisor {
             self.draining.send_replace(draining);
             self.announce().await;
         }
+        Ok(())
+    }
+
+    pub fn commands_at_work(&self) -> usize {
         let is_at_work = |call: Arc<ToolCall>| call.request.is_work() && call.state != CallState::Pending;
-        Ok(self.calls.lock().values().filter(|call| is_at_work(call.current())).count())
+        self.calls.lock().values().filter(|call| is_at_work(call.current())).count()
     }
 
     pub fn watch_draining(&self) -> watch::Receiver<bool> {

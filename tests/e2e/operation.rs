@@ -82,6 +82,20 @@ async fn draining_lets_commands_finish_and_takes_no_new_work() {
 }
 
 #[tokio::test]
+async fn a_drain_that_waits_does_not_reverse_an_undo() {
+    let daemon = Daemon::start(ENABLED).await;
+    let workspace = daemon.open("c").await;
+    let _running = workspace.start(shell("echo ready; sleep 600")).await.printed("ready").await;
+    let undo = async {
+        until("it drains", async || daemon.words("audit list").await.stdout.contains("drain.started")).await;
+        daemon.words("drain --undo").await.ok();
+    };
+    let (waited, ()) = tokio::join!(daemon.words("drain"), undo);
+    assert!(waited.stderr.contains("in service again"), "{}", waited.stderr);
+    workspace.sh("true").await;
+}
+
+#[tokio::test]
 async fn metrics_count_sessions_queues_approvals_limits_and_denials() {
     let daemon = Daemon::start("server.metrics = '127.0.0.1:0'\nconcurrency.commands_per_user = 1").await;
     let workspace = daemon.open("c").await;
