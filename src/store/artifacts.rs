@@ -32,12 +32,18 @@ impl Store {
         Ok(query_scalar("SELECT id FROM artifacts").fetch_all(&self.readers).await?)
     }
 
-    /// Deletes some of the artifacts made before then, and returns them.
-    pub async fn expire_artifacts(&self, made_before: Timestamp) -> Result<Vec<Artifact>> {
-        let delete = query(
-            "DELETE FROM artifacts WHERE id IN (SELECT id FROM artifacts WHERE created_at < $1 LIMIT 500) RETURNING body",
-        );
-        records(delete.bind(made_before.0).fetch_all(&self.writer).await?)
+    /// Some of them.
+    pub async fn artifacts_made_before(&self, time: Timestamp) -> Result<Vec<Artifact>> {
+        let select = query("SELECT body FROM artifacts WHERE created_at < $1 LIMIT 500");
+        records(select.bind(time.0).fetch_all(&self.readers).await?)
+    }
+
+    pub async fn forget_artifacts(&self, artifacts: &[Artifact]) -> Result<()> {
+        let ids: Vec<&str> = artifacts.iter().map(|artifact| &*artifact.id).collect();
+        if !ids.is_empty() {
+            Sql::new("DELETE FROM artifacts").one_of(" WHERE id", &ids).build().execute(&self.writer).await?;
+        }
+        Ok(())
     }
 }
 

@@ -26,6 +26,7 @@ impl Supervisor {
             self.archives.lock().retain(|_, archive| Arc::strong_count(archive) > 1);
             report(self.expire_workspaces().await);
             report(self.expire_records().await);
+            report(self.expire_artifacts().await);
             report(self.forget_sessions().await);
             report(self.free_images().await);
             if tick % TICKS_PER_SAVE == 0 {
@@ -76,11 +77,17 @@ impl Supervisor {
             let outputs = Stream::BOTH.map(|stream| self.dir.output(&call.session_id, &call.id, stream));
             self.inputs_of(&call).iter().chain(&outputs).try_for_each(|path| remove(path))?;
         }
-        self.remove_artifacts(&self.store.expire_artifacts(now - lifecycle.keep_artifacts).await?).await?;
         let due = now - lifecycle.keep_audit;
         self.store.expire_remains(due).await?;
         // In batches, since each pruning is an entry itself.
         self.store.prune_audit(due - lifecycle.keep_audit / 100, due).await
+    }
+
+    /// The records go last, so that an object which the bucket fails to delete is tried again.
+    async fn expire_artifacts(&self) -> Result<()> {
+        let due = self.store.artifacts_made_before(Timestamp::now() - self.config().lifecycle.keep_artifacts).await?;
+        self.remove_artifacts(&due).await?;
+        self.store.forget_artifacts(&due).await
     }
 
     /// A session with no files is forgotten when its last call is.

@@ -288,3 +288,21 @@ def test_without_the_bucket_or_each_other_nodes_fail_recoverably(new_cluster):
     assert owner.join(session).run("true").ok
     between.plug()
     assert patiently(run).stdout == b"once\n"
+
+
+def test_an_artifact_that_expires_while_the_bucket_is_down_is_deleted_later(new_cluster):
+    cluster = new_cluster(CONFIG, lease=LONG)
+    bucket = cluster.bucket_cable()
+    [node] = cluster.start(1)
+    session = cluster.open_on(node)
+    session.stage({"data": "whole"})
+    [artifact] = session.publish("data")
+
+    bucket.cut()
+    node.configure(f'{cluster.config()}\n[lifecycle]\nkeep_artifacts = "1s"')
+    node.cli("config reload")
+    until("the deletion fails", lambda: "the object store failed" in node.log())
+    assert artifact.id in cluster.objects.names(cluster.database)
+    bucket.plug()
+    until("the record goes", lambda: cluster.sql("SELECT count(*) FROM artifacts") == "0")
+    assert artifact.id not in cluster.objects.names(cluster.database)
