@@ -2,6 +2,7 @@ use std::{
     fs,
     path::PathBuf,
     process::{self, Child},
+    sync::LazyLock,
 };
 
 use nix::{
@@ -9,6 +10,7 @@ use nix::{
     unistd::Pid,
 };
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 use tonic::{
     service::{Interceptor, interceptor::InterceptedService},
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
@@ -103,7 +105,7 @@ impl Daemon {
     pub fn over_tls(&self) -> Api {
         let ca = Certificate::from_pem(fs::read(self.path("cert.pem")).unwrap());
         let endpoint = Endpoint::from_shared(format!("https://localhost:{}", self.port("grpc"))).unwrap();
-        Api(endpoint.tls_config(ClientTlsConfig::new().ca_certificate(ca)).unwrap().connect_lazy(), Bearer(None))
+        Api::to(&endpoint.tls_config(ClientTlsConfig::new().ca_certificate(ca)).unwrap())
     }
 
     /// The secret of a new token, from the words that follow `tokens create`.
@@ -169,7 +171,6 @@ impl Drop for Daemon {
         }
         if self.process.as_mut().is_some_and(|process| process.try_wait().unwrap().is_none()) {
             self.signal(Signal::SIGTERM);
-            // Its clients go too, so that it has nobody to wait for.
             let (mut process, socket) = (self.process.take().unwrap(), self.path("socket"));
             process.wait().unwrap();
             assert!(std::thread::panicking() || !socket.exists(), "the daemon did not stop cleanly:\n{}", self.log());
@@ -179,7 +180,14 @@ impl Drop for Daemon {
 
 impl Api {
     pub fn at(addr: &str) -> Self {
-        Self(Endpoint::from_shared(addr.to_owned()).unwrap().connect_lazy(), Bearer(None))
+        Self::to(&Endpoint::from_shared(addr.to_owned()).unwrap())
+    }
+
+    /// Connections run apart from the test's thread, so that they answer a daemon's farewell while it waits for the exit.
+    fn to(endpoint: &Endpoint) -> Self {
+        static CONNECTIONS: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+        let _within = CONNECTIONS.enter();
+        Self(endpoint.connect_lazy(), Bearer(None))
     }
 
     pub fn with(&self, token: &str) -> Self {
