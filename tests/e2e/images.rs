@@ -1,6 +1,6 @@
 //! Importing, approving, using and retiring images.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Stdio};
 
 use tar::EntryType;
 
@@ -159,6 +159,17 @@ async fn a_layer_writes_nothing_outside_its_folder_and_is_bounded() {
     assert_eq!(host_shell(daemon.dir.path(), r"find state/images -type b -o -type c -o -type f -perm /6000").await, "");
     daemon.words("images import evil config.toml").await.fails_with("not a tar archive");
     daemon.words("images import evil missing.tar").await.fails_with("No such file");
+}
+
+#[tokio::test]
+async fn a_build_that_is_killed_leaves_no_tarball() {
+    let (daemon, temporary) = (Daemon::start("").await, tempfile::tempdir().unwrap());
+    fs::write(daemon.path("mmdebstrap"), "#!/bin/sh\necho half; echo packing >&2; kill -KILL $PPID").unwrap();
+    fs::set_permissions(daemon.path("mmdebstrap"), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut build = daemon.command(&["images", "build", "minimal"]);
+    build.env("PATH", daemon.path("")).env("TMPDIR", temporary.path());
+    run_program(build, "").await.fails_with("packing");
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
 }
 
 #[tokio::test]

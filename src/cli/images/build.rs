@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, BufReader},
+    io::{self, BufReader, Seek},
     path::Path,
     process::Stdio,
 };
@@ -12,7 +12,6 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Deserialize;
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use super::{local::Extent, source::Source};
 use crate::model::{Hasher, is_image_name};
@@ -56,27 +55,28 @@ impl Build {
     pub async fn run(&self) -> Result<Source> {
         let recipe = self.read_recipe().with_context(|| format!("read the recipe {}", self.recipe))?;
         ensure!(is_image_name(&self.name()), "an image's name is lower-case letters, digits, ., _ and -; pass --name");
-        let tarball = NamedTempFile::new()?;
+        let mut tarball = tempfile::tempfile()?;
         let mut tool = tokio::process::Command::new("mmdebstrap");
         // The tree is thrown away once it is packed, so dpkg need not sync it.
         tool.args(["--variant=essential", "--format=tar", "--dpkgopt=force-unsafe-io"]);
         tool.arg(format!("--customize-hook={FORGET_THE_HOST}"));
         tool.args(recipe.packages.iter().map(|package| format!("--include={package}")));
         tool.args(["--", &recipe.suite, "-"]).args(&self.mirror).env("SUITE", &recipe.suite);
-        let status = tool.stdin(Stdio::null()).stdout(tarball.reopen()?).status().await;
+        let status = tool.stdin(Stdio::null()).stdout(tarball.try_clone()?).status().await;
         let status = status.context("run mmdebstrap; `apt-get install mmdebstrap` provides it")?;
         ensure!(status.success(), "mmdebstrap failed ({status})");
 
         let mut hasher = Hasher::default();
-        io::copy(&mut BufReader::with_capacity(256 << 10, tarball.as_file()), &mut hasher)?;
+        tarball.rewind()?;
+        io::copy(&mut BufReader::with_capacity(256 << 10, &tarball), &mut hasher)?;
         let env: Vec<_> = recipe.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let config =
             json!({ "config": { "Env": env }, "rootfs": { "diff_ids": [format!("sha256:{}", hasher.finish())] } });
         Ok(Source {
             label: format!("mmdebstrap {}", recipe.suite),
             config: config.to_string().into(),
-            layers: vec![Extent::whole(tarball.path())?.layer()],
-            scratch: Some(tarball.into_temp_path()),
+            layers: vec![Extent::whole(tarball)?.layer()],
+
             ..Source::default()
         })
     }

@@ -3,9 +3,10 @@
 use std::{
     collections::HashMap,
     fs::File,
-    io::{self, BufReader, SeekFrom},
+    io::{self, BufReader, Seek, SeekFrom},
     os::unix::fs::FileExt,
     path::{Component, Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +14,7 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::LocalBoxStream};
 use oci_client::manifest::OciImageIndex;
 use serde::Deserialize;
-use tempfile::{NamedTempFile, TempPath};
+
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio_util::io::ReaderStream;
 
@@ -26,9 +27,9 @@ const TAG: &str = "org.opencontainers.image.ref.name";
 /// Bytes in a file.
 #[derive(Clone)]
 pub struct Extent {
-    pub path: PathBuf,
-    pub start: u64,
-    pub size: u64,
+    file: Arc<File>,
+    start: u64,
+    size: u64,
 }
 
 /// The named parts of an image. An archive's are read where they lie, so none of its names becomes a path.
@@ -60,12 +61,10 @@ fn open(path: &Path, tag: Option<&str>) -> Result<Source> {
     ensure!(found.is_file(), "it is not a regular file");
     if !holds_an_image(path).context("it is not a tar archive")? {
         ensure!(tag.is_none(), "a tarball of a root has no tags");
-        return Ok(Source { layers: vec![Extent::whole(path)?.layer()], ..Source::default() });
+        return Ok(Source { layers: vec![Extent::whole(File::open(path)?)?.layer()], ..Source::default() });
     }
-    let scratch = plain_copy(path)?;
-    let members = Members::of(scratch.as_deref().unwrap_or(path))?;
-    let source = if members.find("oci-layout".as_ref()).is_ok() { members.layout(tag) } else { members.saved(tag) };
-    Ok(Source { scratch, ..source? })
+    let members = Members::of(plain(File::open(path)?)?)?;
+    if members.find("oci-layout".as_ref()).is_ok() { members.layout(tag) } else { members.saved(tag) }
 }
 
 fn holds_an_image(path: &Path) -> Result<bool> {
@@ -80,15 +79,16 @@ fn holds_an_image(path: &Path) -> Result<bool> {
     Ok(false)
 }
 
-/// A decompressed copy, unless the archive is plain.
-fn plain_copy(path: &Path) -> Result<Option<TempPath>> {
+/// The archive, or a decompressed copy that has no name and so cannot be left behind.
+fn plain(archive: File) -> Result<File> {
     let mut magic = [0; 5];
-    if File::open(path)?.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar" {
-        return Ok(None);
+    if archive.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar" {
+        return Ok(archive);
     }
-    let mut copy = NamedTempFile::new()?;
-    io::copy(&mut decompress(BufReader::new(File::open(path)?))?, &mut copy)?;
-    Ok(Some(copy.into_temp_path()))
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut decompress(BufReader::new(archive))?, &mut copy)?;
+    copy.rewind()?;
+    Ok(copy)
 }
 
 fn tidy(name: &Path) -> PathBuf {
@@ -113,9 +113,9 @@ fn choose<T>(mut images: Vec<(Vec<String>, T)>, tag: Option<&str>) -> Result<T> 
 }
 
 impl Members {
-    fn of(archive: &Path) -> Result<Self> {
-        let (mut files, mut links) = (HashMap::new(), Vec::new());
-        for entry in tar::Archive::new(File::open(archive)?).entries_with_seek()? {
+    fn of(archive: File) -> Result<Self> {
+        let (archive, mut files, mut links) = (Arc::new(archive), HashMap::new(), Vec::new());
+        for entry in tar::Archive::new(&*archive).entries_with_seek()? {
             let entry = entry?;
             let name = tidy(&entry.path()?);
             ensure!(files.len() + links.len() < MAX_MEMBERS, "it has over {MAX_MEMBERS} members");
@@ -124,7 +124,7 @@ impl Members {
                 Some(target) => links.push((tidy(&name.with_file_name("").join(target)), name)),
                 None => drop(files.insert(
                     name,
-                    Extent { path: archive.into(), start: entry.raw_file_position(), size: entry.size() },
+                    Extent { file: archive.clone(), start: entry.raw_file_position(), size: entry.size() },
                 )),
             }
         }
@@ -136,7 +136,7 @@ impl Members {
 
     fn find(&self, name: &Path) -> Result<Extent> {
         match self {
-            Self::Folder(dir) => Extent::whole(&dir.join(name)).ok(),
+            Self::Folder(dir) => File::open(dir.join(name)).and_then(Extent::whole).ok(),
             Self::Archive(files) => files.get(&tidy(name)).cloned(),
         }
         .with_context(|| format!("{name:?} is missing"))
@@ -174,21 +174,22 @@ impl Members {
 }
 
 impl Extent {
-    pub fn whole(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), start: 0, size: path.metadata()?.len() })
+    pub fn whole(file: File) -> io::Result<Self> {
+        Ok(Self { start: 0, size: file.metadata()?.len(), file: Arc::new(file) })
     }
 
     fn document(&self) -> Result<Bytes> {
         ensure!(self.size <= MAX_DOCUMENT, "a manifest or configuration is over 1 MiB");
         let mut bytes = vec![0; self.size as usize];
-        File::open(&self.path)?.read_exact_at(&mut bytes, self.start)?;
+        self.file.read_exact_at(&mut bytes, self.start)?;
         Ok(bytes.into())
     }
 
+    /// Extents of one file share its position, so their layers are read one after another.
     pub fn layer(self) -> (u64, LocalBoxStream<'static, Result<Bytes>>) {
         let size = self.size;
         let open = async move {
-            let mut file = tokio::fs::File::open(&self.path).await?;
+            let mut file = tokio::fs::File::from_std(self.file.try_clone()?);
             file.seek(SeekFrom::Start(self.start)).await?;
             io::Result::Ok(ReaderStream::with_capacity(file.take(size), 512 << 10))
         };

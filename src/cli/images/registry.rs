@@ -69,7 +69,7 @@ pub async fn read(reference: &str, access: Access) -> Result<Source> {
         ensure!(config.len() as u64 <= MAX_DOCUMENT, "the configuration is over 1 MiB");
     }
     let layers = parsed.layers.into_iter().map(|layer| (layer.size.unsigned_abs(), blob(&registry, &image, layer)));
-    Ok(Source { label: image.whole(), manifest, config: config.into(), layers: layers.collect(), scratch: None })
+    Ok(Source { label: image.whole(), manifest, config: config.into(), layers: layers.collect() })
 }
 
 fn blob(registry: &Client, image: &Reference, blob: OciDescriptor) -> LocalBoxStream<'static, Result<Bytes>> {

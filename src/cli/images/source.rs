@@ -7,7 +7,7 @@ use oci_client::{
     client::current_platform_resolver,
     manifest::{OciImageManifest, OciManifest},
 };
-use tempfile::TempPath;
+
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -26,15 +26,13 @@ pub struct Source {
     pub label: String,
     pub manifest: Bytes,
     pub config: Bytes,
-    /// Lowest first, each with its size. None is opened before its turn.
+    /// Lowest first, each with its size. None is read before its turn.
     pub layers: Vec<(u64, LocalBoxStream<'static, Result<Bytes>>)>,
-    /// A temporary file that the layers are read from.
-    pub scratch: Option<TempPath>,
 }
 
 impl Source {
     pub async fn import(self, client: &Client, name: String) -> Result<Image> {
-        let Self { label, manifest, config, layers, scratch: _scratch } = self;
+        let Self { label, manifest, config, layers } = self;
         let (sender, messages) = mpsc::channel(4);
         let progress = print::progress(layers.iter().map(|(size, _)| size).sum());
         // A failure to send means that the daemon has answered already, with the reason.
