@@ -40,7 +40,7 @@ impl Daemon {
         let mut serve = program(&[BINARY, "serve", "--config", "config", "--state-dir", "state", "--socket", "socket"]);
         let process =
             self.process.insert(Started(serve.current_dir(self.dir.path()).env("SANDBOXD_LOG", "error").spawn()?));
-        while !self.dir.path().join("socket").exists() {
+        while tokio::net::UnixStream::connect(self.dir.path().join("socket")).await.is_err() {
             ensure!(process.0.try_wait()?.is_none(), "the daemon did not start");
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
