@@ -67,6 +67,7 @@ pub fn prepare_process() -> Result<()> {
     // It is "exe" in a daemon that has executed itself again.
     rustix::thread::set_name(c"sandboxd")?;
     rustix::process::umask(0o022.into());
+    crate::sys::keep_one_heap_per_core();
     let maximum = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::model::*;
 
-/// Rows in one statement.
-const BATCH: usize = 200;
+/// Rows in one statement. Binding `$n` in SQLite takes time by the square of their number.
+const BATCH: usize = 40;
 const LONGEST_KEY: usize = 1024;
 
 impl Store {

@@ -3,10 +3,12 @@
 #![allow(unsafe_code)]
 
 mod device;
+mod heap;
 mod mount;
 mod process;
 
 pub use device::*;
+pub use heap::*;
 pub use mount::*;
 pub use process::*;
 
