@@ -90,7 +90,9 @@ impl Supervisor {
         session.check_exists()?;
         if let Some(first) = self.call_for_request(session, target.request_id.as_ref()).await? {
             let reused = || Reason::RequestIdReused.because("this request id belongs to a request with other content");
-            return match first.current().fingerprint == fingerprint {
+            // An upload that was refused on its way in left no files to compare.
+            let without_files = Digest::of_value(&(&request, &files[..0]));
+            return match [fingerprint, without_files].contains(&first.current().fingerprint) {
                 true if first.current().can_be_continued() => self.continue_publish(session, &first).await,
                 true => Ok(first),
                 false => Err(refusal.unwrap_or_else(|| reused().with("call_id", &first.id))),

@@ -27,6 +27,17 @@ async fn a_tree_is_staged_with_its_modes_links_and_digests() {
 }
 
 #[tokio::test]
+async fn the_repeat_of_a_refused_upload_gets_that_refusal_when_its_cause_has_passed() {
+    let daemon = Daemon::start("functions.stage_files = 'disabled'").await;
+    let workspace = daemon.open("c").await;
+    let first = refusal(workspace.stage_as("id", vec![file("f", "data")]).await);
+    daemon.reconfigure("").await.ok();
+    let repeat = refusal(workspace.stage_as("id", vec![file("f", "data")]).await);
+    assert_eq!((&*repeat.reason, &repeat.metadata["call_id"]), ("FUNCTION_DISABLED", &first.metadata["call_id"]));
+    workspace.stage_as("new", vec![file("f", "data")]).await.unwrap();
+}
+
+#[tokio::test]
 async fn two_hundred_mebibytes_go_in_and_out_unchanged() {
     let daemon = Daemon::start(ENABLED).await;
     let digest = host_shell(daemon.dir.path(), "head -c 200M /dev/urandom >big; sha256sum <big | head -c 64").await;
