@@ -173,14 +173,7 @@ impl Script {
                 self.list(&subshell.list);
                 false
             }
-            IoRedirect::HereString(_, word) => {
-                self.word(word);
-                false
-            }
-            IoRedirect::HereDocument(_, document) => {
-                self.unwalked(if document.requires_expansion { &document.doc.value } else { "" });
-                false
-            }
+            IoRedirect::HereString(..) | IoRedirect::HereDocument(..) => return self.give_up(),
         };
         if !is_harmless {
             self.note("it has a redirection");
@@ -266,8 +259,8 @@ fn is_modest(line: &str) -> bool {
     });
     let openings =
         count(&["if", "for", "while", "until", "coproc", "function"]) + line.matches(['(', '{', '[', '!']).count();
-    // The parser can loop for ever on a malformed one.
-    let has_here_document = line.contains("<<<<") || line.replace("<<<", "< ").contains("<<");
+    // The parser can loop for ever on a malformed one. `<<<` counts, since its first `<` may be quoted.
+    let has_here_document = line.replace("\\\n", "").contains("<<");
     line.len() <= MAX_BYTES
         && !has_here_document
         && openings <= MAX_OPENINGS

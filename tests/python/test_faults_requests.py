@@ -85,7 +85,15 @@ def test_a_deeply_nested_shell_line_is_not_taken_for_harmless(daemon: Watched, n
             client.open("c").run(line, wait=False)
 
 
-@pytest.mark.parametrize("line", ["\n]<\n\n]<9<<\x0c<(>9<<\x0c<#(", 'j\nj<<don$(m$(($(""""""""""""""())I/O )>/))9\nj'])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "\n]<\n\n]<9<<\x0c<(>9<<\x0c<#(",
+        'j\nj<<don$(m$(($(""""""""""""""())I/O )>/))9\nj',
+        ",\\<<<\r;;;=for ",
+        ", <\\\n<\r;;;=for ",
+    ],
+)
 def test_a_here_document_is_not_parsed(daemon: Watched, line: str) -> None:
     with Client(daemon.addr, reconnect_timeout=1) as client, pytest.raises(errors.ApprovalPending):
         client.open("c").run(line, wait=False)
