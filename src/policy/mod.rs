@@ -6,6 +6,7 @@ pub mod claims;
 pub mod credentials;
 mod host;
 mod mode;
+mod parse;
 mod rules;
 mod secret;
 mod settings;

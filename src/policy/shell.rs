@@ -1,20 +1,14 @@
 //! What a shell line would run, as far as a parse can tell.
 
-use std::panic;
-
 use brush_parser::{
-    Parser, ParserOptions,
     ast::{self, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, CompoundList, IoRedirect, Word},
-    word::{self, WordPiece, WordPieceWithSource},
+    word::{WordPiece, WordPieceWithSource},
 };
 
-use super::rules::WRAPPERS;
+use super::{parse, rules::WRAPPERS};
 use crate::model::Program;
 
-/// The parser recurses and backtracks, so what it is given is bounded in size and in nesting.
-const MAX_BYTES: usize = 32 << 10;
 const MAX_NESTING: usize = 6;
-const MAX_OPENINGS: usize = 96;
 const NOT_LITERAL: &str = "a word of it is not literal";
 
 /// A program and its arguments. A word is absent if it is not literal.
@@ -44,9 +38,7 @@ impl Script {
     }
 
     fn line(&mut self, line: &str) {
-        let parse = || Parser::new(line.as_bytes(), &ParserOptions::default()).parse_program().ok();
-        let is_fit = self.depth < MAX_NESTING && is_modest(line);
-        let Some(program) = is_fit.then(|| panic::catch_unwind(parse).ok().flatten()).flatten() else {
+        let Some(program) = (self.depth < MAX_NESTING).then(|| parse::line(line)).flatten() else {
             return self.give_up();
         };
         // Parsers differ on what a control character, a comment or a continued line joins and separates.
@@ -182,8 +174,7 @@ impl Script {
 
     /// The word's value, if it has the same one wherever it runs.
     fn word(&mut self, word: &Word) -> Option<String> {
-        let parse = || word::parse(&word.value, &ParserOptions::default()).ok();
-        let value = match panic::catch_unwind(parse).ok().flatten() {
+        let value = match parse::word(&word.value) {
             Some(pieces) => self.pieces(&pieces, &word.value, false),
             None => {
                 self.give_up();
@@ -243,27 +234,4 @@ fn given_to_a_shell(words: &[Option<String>]) -> Option<Option<String>> {
     let shell = words.iter().position(|word| word.as_deref().is_some_and(is_shell))?;
     let mut rest = words[shell..].iter().skip_while(|word| !word.as_deref().is_some_and(is_dash_c));
     rest.find(|word| word.as_deref().is_none_or(|word| !word.starts_with('-'))).cloned()
-}
-
-fn is_modest(line: &str) -> bool {
-    let words = || line.split(|c: char| !c.is_ascii_alphabetic());
-    let count = |keywords: &[&str]| words().filter(|word| keywords.contains(word)).count();
-    let brackets = line.bytes().filter_map(|byte| match byte {
-        b'(' | b'{' | b'[' => Some(1),
-        b')' | b'}' | b']' => Some(-1),
-        _ => None,
-    });
-    let deepest = brackets.scan(0, |depth: &mut usize, step| {
-        *depth = depth.saturating_add_signed(step);
-        Some(*depth)
-    });
-    let openings =
-        count(&["if", "for", "while", "until", "coproc", "function"]) + line.matches(['(', '{', '[', '!']).count();
-    // The parser can loop for ever on a malformed one. `<<<` counts, since its first `<` may be quoted.
-    let has_here_document = line.replace("\\\n", "").contains("<<");
-    line.len() <= MAX_BYTES
-        && !has_here_document
-        && openings <= MAX_OPENINGS
-        && count(&["case"]) <= MAX_NESTING
-        && deepest.max() <= Some(MAX_NESTING)
 }

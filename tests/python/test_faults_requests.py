@@ -99,6 +99,13 @@ def test_a_here_document_is_not_parsed(daemon: Watched, line: str) -> None:
         client.open("c").run(line, wait=False)
 
 
+@pytest.mark.parametrize("level", ["${a[']}'", "$((('))'", "( ( ')' ')'; ", "{ echo }; "])
+def test_nesting_that_quotes_hide_is_not_parsed(daemon: Watched, level: str) -> None:
+    close = {"${": "}", "$(": ")))"}.get(level[:2], "")
+    with Client(daemon.addr, reconnect_timeout=1) as client, pytest.raises(errors.ApprovalPending):
+        client.open("c").run(level * 30 + close * 30, wait=False)
+
+
 class Http2:
     """Just enough of a client to leave gRPC messages unfinished."""
 
