@@ -83,10 +83,12 @@ checked_string!(
     /// An absolute path inside a sandbox. `..` stays in it: only the sandbox knows where its links lead.
     WorkspacePath,
     |text| {
-        if text.len() > 4000 || text.contains('\0') {
-            return Err(Error::invalid("a path is at most 4000 bytes, and holds no NUL"));
-        }
         let base = if text.starts_with('/') { "" } else { WORKSPACE };
+        // As it will be stored, and checked again when it is read.
+        let length = if base.is_empty() { text.len() } else { base.len() + 1 + text.len() };
+        if length > 4000 || text.contains('\0') {
+            return Err(Error::invalid("a path is at most 4000 bytes once it is absolute, and holds no NUL"));
+        }
         let parts = base.split('/').chain(text.split('/')).filter(|part| !matches!(*part, "" | "."));
         Ok(format!("/{}", parts.collect::<Vec<_>>().join("/")))
     }

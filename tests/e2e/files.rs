@@ -22,6 +22,7 @@ async fn a_tree_is_staged_with_its_modes_links_and_digests() {
 
     let damaged = FilePart { sha256: sha256(b"other"), ..file("x", "data") };
     assert_eq!(reason(workspace.stage_as("", vec![damaged]).await), "INVALID_ARGUMENT");
+    assert_eq!(reason(workspace.read(&"x/".repeat(1998)).await), "INVALID_ARGUMENT", "too long with /workspace/");
     let range = ReadFileRequest { path: "link".into(), offset: 10, length: Some(4), ..Default::default() };
     assert_eq!(workspace.read_as(range).await.unwrap().1, b"echo");
 }
