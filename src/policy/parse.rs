@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 32 << 10;
 const MAX_OPENINGS: usize = 96;
 /// Subshells, groups and `case`s in a line.
 const MAX_COMPOUNDS: usize = 6;
-/// Brackets in a word, from its first expansion on.
+/// Brackets in a word, from its first expansion or subscript on.
 const MAX_BRACKETS: usize = 4;
 const BRACKETS: [char; 3] = ['(', '{', '['];
 
@@ -29,16 +29,21 @@ pub fn line(line: &str) -> Option<Program> {
         let options = ParserOptions::default();
         let tokens = uncached_tokenize_str(line, &options.tokenizer_options()).ok()?;
         let compounds = tokens.iter().filter(|token| matches!(token.to_str(), "(" | "{" | "case")).count();
-        (compounds <= MAX_COMPOUNDS).then(|| parse_tokens(&tokens, &options).ok())?
+        // It tries each word as an assignment, and so parses a subscript.
+        let is_fit = compounds <= MAX_COMPOUNDS && tokens.iter().all(|token| is_shallow(token.to_str()));
+        is_fit.then(|| parse_tokens(&tokens, &options).ok())?
     };
     catch_unwind(parse).ok()?
 }
 
 pub fn word(word: &str) -> Option<Vec<WordPieceWithSource>> {
+    let parse = || brush_parser::word::parse(word, &ParserOptions::default()).ok();
+    is_shallow(word).then(|| catch_unwind(parse).ok())??
+}
+
+fn is_shallow(word: &str) -> bool {
     let is_quoted = word.strip_prefix('\'').and_then(|it| it.strip_suffix('\'')).is_some_and(|it| !it.contains('\''));
-    let expansion = ["${", "$(", "$["].into_iter().filter_map(|start| word.find(start)).min();
-    if !is_quoted && expansion.is_some_and(|at| word[at..].matches(BRACKETS).count() > MAX_BRACKETS) {
-        return None;
-    }
-    catch_unwind(|| brush_parser::word::parse(word, &ParserOptions::default()).ok()).ok()?
+    let subscript = word.find(|c: char| !c.is_alphanumeric() && c != '_').filter(|at| word[*at..].starts_with('['));
+    let first = ["${", "$(", "$["].into_iter().filter_map(|start| word.find(start)).chain(subscript).min();
+    is_quoted || first.is_none_or(|at| word[at..].matches(BRACKETS).count() <= MAX_BRACKETS)
 }

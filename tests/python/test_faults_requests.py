@@ -99,7 +99,7 @@ def test_a_here_document_is_not_parsed(daemon: Watched, line: str) -> None:
         client.open("c").run(line, wait=False)
 
 
-@pytest.mark.parametrize("level", ["${a[']}'", "$((('))'", "( ( ')' ')'; ", "{ echo }; "])
+@pytest.mark.parametrize("level", ["${a[']}'", "a[$[", "$((('))'", "( ( ')' ')'; ", "{ echo }; "])
 def test_nesting_that_quotes_hide_is_not_parsed(daemon: Watched, level: str) -> None:
     close = {"${": "}", "$(": ")))"}.get(level[:2], "")
     with Client(daemon.addr, reconnect_timeout=1) as client, pytest.raises(errors.ApprovalPending):
