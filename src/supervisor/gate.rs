@@ -84,15 +84,16 @@ impl Supervisor {
     pub(super) async fn submit(self: &Arc<Self>, session: &Arc<Session>, submission: Submission) -> Result<Arc<Call>> {
         let Submission { target, request, files, input, mut credentials, refusal } = submission;
         guard::check_names("the request id", target.request_id.as_deref())?;
-        let fingerprint = Digest::of_value(&(&request, &files));
+        let fingerprint_with = |files: &[_]| Digest::of_value(&(&request, files));
+        let fingerprint = fingerprint_with(&files);
         let _admission = session.admission.lock().await;
         self.check_running()?;
         session.check_exists()?;
         if let Some(first) = self.call_for_request(session, target.request_id.as_ref()).await? {
             let reused = || Reason::RequestIdReused.because("this request id belongs to a request with other content");
+            let stored = first.current().fingerprint;
             // An upload that was refused on its way in left no files to compare.
-            let without_files = Digest::of_value(&(&request, &files[..0]));
-            return match [fingerprint, without_files].contains(&first.current().fingerprint) {
+            return match stored == fingerprint || stored == fingerprint_with(&[]) {
                 true if first.current().can_be_continued() => self.continue_publish(session, &first).await,
                 true => Ok(first),
                 false => Err(refusal.unwrap_or_else(|| reused().with("call_id", &first.id))),
