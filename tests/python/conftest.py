@@ -1,3 +1,4 @@
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,11 @@ from mcp_server import MODERN
 from sandboxd import Client, Session
 
 StartDaemon = Callable[..., Daemon]
+
+
+def pytest_configure() -> None:
+    """A script's background job starts with SIGINT ignored, which the tests and their programs would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager
