@@ -11,7 +11,7 @@ pub struct AgentReport {
     pub prompt_digest: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Agent {
     pub org: Name,
     pub name: Name,

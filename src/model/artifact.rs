@@ -1,10 +1,8 @@
 //! Published files.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Digest, Error, Id, Name, SessionKey, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Artifact {
     pub id: Id,
     pub path: String,
@@ -16,7 +14,7 @@ pub struct Artifact {
 }
 
 /// Whose an artifact is. It outlasts the session that it was taken from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Provenance {
     pub session_id: Id,
     pub key: SessionKey,
@@ -25,7 +23,7 @@ pub struct Provenance {
 }
 
 /// One file of a publish.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Publication {
     pub path: String,
     /// Which of the call's files is its frozen copy. Absent if none could be made.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ToolCall {
     pub id: Id,
     pub session_id: Id,
@@ -40,7 +40,6 @@ pub struct ToolCall {
     /// Where a listing continues.
     pub next_page: Option<Vec<u8>>,
     /// Stored apart from the rest, and absent from listings of calls.
-    #[serde(skip)]
     pub files: Arc<Vec<FileInfo>>,
     pub file_count: usize,
     pub created_at: Timestamp,
@@ -49,7 +48,7 @@ pub struct ToolCall {
 }
 
 /// A credential that was recognized. It never holds the value.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Credential {
     pub kind: String,
     pub place: String,
@@ -65,8 +64,7 @@ pub enum CallState {
     Finished,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Exited,
@@ -82,7 +80,7 @@ pub enum Outcome {
     Failed,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Review {
     pub digest: Digest,
     pub expires_at: Timestamp,
@@ -93,7 +91,7 @@ pub struct Review {
     pub voided: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Decision {
     pub approved: bool,
     pub principal: String,
@@ -267,7 +265,7 @@ pub struct SessionFilter {
 }
 
 /// Up to `size` records, newest first, from below the id `before`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Page {
     pub size: usize,
     pub before: Option<Id>,

@@ -12,7 +12,7 @@ const MAX_COMMAND_BYTES: usize = 1536 << 10;
 pub const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const MAX_REASON_BYTES: usize = 4096;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Command {
     pub program: Program,
     pub cwd: WorkspacePath,
@@ -32,8 +32,7 @@ pub enum Program {
     Argv(Vec<String>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Stdin {
     Null,
     /// The bytes are kept outside the record, and only until the call has finished.
@@ -48,7 +47,7 @@ pub enum Stdin {
     Terminal(TerminalSize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TerminalSize {
     pub rows: u16,
     pub columns: u16,
@@ -63,7 +62,7 @@ pub struct Changes {
     pub incomplete: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct CommandResult {
     pub exit: Option<Exit>,
     /// Of stdout and stderr.
@@ -85,7 +84,7 @@ pub enum Exit {
 }
 
 /// How much was written to a stream, and how much of that is kept.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct OutputExtent {
     pub written: u64,
     pub limit: u64,
@@ -98,7 +97,7 @@ pub enum Stream {
     Stderr,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProcessInfo {
     pub pid: u32,
     pub command: String,

@@ -51,7 +51,7 @@ pub struct StagedFile {
     pub staged_at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ReadRequest {
     pub path: WorkspacePath,
     pub offset: u64,

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::Timestamp;
 
 /// The name and the digest of the built-in image.
 pub const HOST_IMAGE: &str = "host";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ImageRecord {
     pub name: String,
     /// `sha256:` and 64 digits, or [`HOST_IMAGE`].
@@ -23,8 +21,7 @@ pub struct ImageRecord {
     pub approved_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum ImageState {
     Unapproved,

@@ -32,8 +32,7 @@ pub struct Limits {
 pub struct Size(pub u64);
 
 /// A limit that a command can run into.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Limit {
     Timeout,

@@ -1,8 +1,6 @@
 //! What the network refuses, adds and lets in.
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Denial {
     pub host: String,
     /// Zero for a DNS query.
@@ -22,8 +20,7 @@ pub struct DeniedHost {
     pub last_at: super::Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum DenialReason {
     NotAllowed,
@@ -40,14 +37,14 @@ pub enum DenialReason {
 pub const PLACEHOLDER_PREFIX: &str = "sandboxd-placeholder-";
 
 /// Everything about a secret but its value.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SecretSummary {
     pub name: String,
     pub hosts: Vec<String>,
     pub header: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ForwardRequest {
     pub port: u16,
     pub duration: Option<std::time::Duration>,

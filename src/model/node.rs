@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Digest, Error, Id, Name, SessionKey};
 
 /// A node as it last described itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     /// Belongs to its state directory.
     pub id: String,
@@ -24,8 +24,7 @@ pub struct Node {
     pub state: NodeState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NodeState {
     Serving,
     Draining,

@@ -1,12 +1,9 @@
 //! What a tool call asks for.
 
-use serde::{Deserialize, Serialize};
-
 use super::*;
 
 /// A function with its arguments.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     RunCommand(Command),
     /// The files are the call's own.

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Change, Error, Id, Limits, Name, Provenance, Reason, SecretSummary, SessionKey, Size, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct SessionRecord {
     pub id: Id,
     pub key: SessionKey,
@@ -31,14 +29,10 @@ pub struct SessionRecord {
     pub transferred_in: Budget,
     pub transferred_out: Budget,
     /// In a cluster, the node that it lives on. Empty while it has none.
-    #[serde(skip)]
     pub node: String,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter, strum::EnumString,
-)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum SessionState {
     Live,
@@ -46,8 +40,7 @@ pub enum SessionState {
     Retired,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Storage {
     Disk,
@@ -56,7 +49,7 @@ pub enum Storage {
 }
 
 /// The loss of a workspace's files.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Reset {
     pub cause: ResetCause,
     pub at: Timestamp,
@@ -64,8 +57,7 @@ pub struct Reset {
     pub lost_file_count: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum ResetCause {
     Requested,
@@ -77,14 +69,14 @@ pub enum ResetCause {
 }
 
 /// Bytes moved in the hour that began with the first of them.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Budget {
-    used: u64,
-    renews_at: Timestamp,
+    pub used: u64,
+    pub renews_at: Timestamp,
 }
 
 /// A profile as it is shown to callers and bound by reviews.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProfileSummary {
     pub name: Name,
     pub image: String,

@@ -7,8 +7,7 @@ use super::{Id, Name, Timestamp};
 /// Starts every token, so that the credential guard and other scanners know one.
 pub const TOKEN_PREFIX: &str = "sbxd_";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
 pub enum Role {
     Runtime,
@@ -18,7 +17,7 @@ pub enum Role {
 }
 
 /// Everything about a token but its secret.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Token {
     pub id: Id,
     pub principal: Name,

@@ -1,6 +1,6 @@
 //! Other servers' tools: what they claim, what an operator has accepted, and what is asked of them.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{Digest, Effect, Error, Function, Name, Result, Timestamp};
@@ -19,14 +19,14 @@ pub struct ToolDefinition {
 }
 
 /// The definition that a call was last checked against.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ToolPin {
     pub digest: Digest,
     /// Its start.
     pub description: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ToolRequest {
     pub function: Function,
     /// A JSON object, with its keys sorted. What is reviewed and what is sent both come from this text.
@@ -34,7 +34,7 @@ pub struct ToolRequest {
 }
 
 /// An organization's word on what one definition of a tool does.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Acceptance {
     pub org: Name,
     pub function: Function,
@@ -47,6 +47,7 @@ pub struct Acceptance {
 }
 
 impl ToolDefinition {
+    /// Acceptances store it, so a new field must add nothing to the JSON while it is unset.
     pub fn digest(&self) -> Digest {
         Digest::of_value(self)
     }

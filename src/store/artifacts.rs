@@ -4,7 +4,8 @@ use sqlx::{AnyConnection, query, query_scalar};
 
 use super::{
     Store,
-    query::{Sql, json, record, records},
+    format::encode,
+    query::{Sql, record, records},
 };
 use crate::model::*;
 
@@ -54,8 +55,8 @@ pub(super) async fn insert(connection: &mut AnyConnection, artifact: &Artifact, 
         .bind(&*owner.key.org)
         .bind(hex::encode(&*owner.key.conversation))
         .bind(artifact.created_at.0)
-        .bind(json(artifact))
-        .bind(json(owner))
+        .bind(encode(artifact))
+        .bind(encode(owner))
         .execute(connection)
         .await?;
     Ok(())

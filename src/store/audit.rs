@@ -11,7 +11,8 @@ use sqlx::{
 use super::{
     Store,
     claims::lock,
-    query::{Sql, json, text},
+    format::encode,
+    query::{Sql, text},
 };
 use crate::{model::*, policy::credentials::mask};
 
@@ -101,7 +102,7 @@ pub(super) async fn append(connection: &mut AnyConnection, mut change: Change) -
     let AuditEntry { sequence, at, change, previous, hash } =
         AuditEntry::after(head.fetch_optional(&mut *connection).await?.unwrap_or_default(), change);
     let insert = query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)").bind(sequence).bind(at.0);
-    let texts = [change.org, change.principal, change.action, change.subject, json(&change.details), previous, hash];
+    let texts = [change.org, change.principal, change.action, change.subject, encode(&change.details), previous, hash];
     texts.into_iter().fold(insert, Query::bind).execute(connection).await?;
     Ok(())
 }

@@ -8,8 +8,10 @@ use sqlx::{Any, Execute, Row, query};
 use super::{
     Store, artifacts, audit,
     batch::Statement,
-    denials, outbox,
-    query::{Sql, json, record, records, text},
+    denials,
+    format::encode,
+    outbox,
+    query::{Sql, record, records, text},
 };
 use crate::model::*;
 
@@ -68,7 +70,7 @@ impl Store {
         }
         if along.files {
             let replace = query("INSERT INTO call_files VALUES ($1, $2) ON CONFLICT (call_id) DO UPDATE SET body = $2");
-            replace.bind(&*call.id).bind(json(&call.files)).execute(&mut *tx).await?;
+            replace.bind(&*call.id).bind(encode(&*call.files)).execute(&mut *tx).await?;
         }
         for artifact in &along.artifacts {
             artifacts::insert(&mut tx, artifact, &call.provenance()).await?;
@@ -176,7 +178,7 @@ fn save(call: &ToolCall, node: Option<&str>) -> Result<Statement> {
         .bind(call.created_at.0)
         .bind(&*call.principal)
         .bind(node)
-        .bind(json(call))
+        .bind(encode(call))
         .take_arguments();
     Ok(Statement(SAVE, arguments.map_err(Error::provider)?.unwrap_or_default()))
 }

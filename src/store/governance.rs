@@ -6,7 +6,8 @@ use sqlx::{query, query_as};
 
 use super::{
     Store, audit,
-    query::{Sql, json, record, records, text},
+    format::encode,
+    query::{Sql, record, records, text},
 };
 use crate::model::*;
 
@@ -14,7 +15,7 @@ impl Store {
     pub async fn add_token(&self, token: &Token, secret: Digest, change: Change) -> Result<()> {
         let insert = query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5)").bind(&*token.id).bind(secret.to_string());
         self.audited(
-            insert.bind(text(&token.org)).bind(token.expires_at.0).bind(json(token)),
+            insert.bind(text(&token.org)).bind(token.expires_at.0).bind(encode(token)),
             change,
             Some(Signal::Governance),
         )
@@ -24,7 +25,7 @@ impl Store {
     pub async fn revoke_token(&self, token: &Token, change: Change) -> Result<()> {
         let update = query("UPDATE tokens SET ends_at = $1, body = $2 WHERE id = $3");
         self.audited(
-            update.bind(Timestamp::now().0).bind(json(token)).bind(&*token.id),
+            update.bind(Timestamp::now().0).bind(encode(token)).bind(&*token.id),
             change,
             Some(Signal::Governance),
         )
@@ -61,7 +62,7 @@ impl Store {
 
     pub async fn save_agent(&self, agent: &Agent, change: Change) -> Result<()> {
         let save = query("INSERT INTO agents VALUES ($1, $2, $3) ON CONFLICT (org, name) DO UPDATE SET body = $3");
-        self.audited(save.bind(&*agent.org).bind(&*agent.name).bind(json(agent)), change, Some(Signal::Governance))
+        self.audited(save.bind(&*agent.org).bind(&*agent.name).bind(encode(agent)), change, Some(Signal::Governance))
             .await
     }
 
@@ -72,8 +73,12 @@ impl Store {
     pub async fn save_acceptance(&self, it: &Acceptance, change: Change) -> Result<()> {
         let save =
             query("INSERT INTO acceptances VALUES ($1, $2, $3) ON CONFLICT (org, function) DO UPDATE SET body = $3");
-        self.audited(save.bind(&*it.org).bind(it.function.to_string()).bind(json(it)), change, Some(Signal::Governance))
-            .await
+        self.audited(
+            save.bind(&*it.org).bind(it.function.to_string()).bind(encode(it)),
+            change,
+            Some(Signal::Governance),
+        )
+        .await
     }
 
     pub async fn images(&self) -> Result<Vec<ImageRecord>> {
@@ -82,7 +87,7 @@ impl Store {
 
     pub async fn save_image(&self, image: &ImageRecord, change: Change) -> Result<()> {
         let save = query("INSERT INTO images VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET body = $2");
-        self.audited(save.bind(&*image.digest).bind(json(image)), change, Some(Signal::Governance)).await
+        self.audited(save.bind(&*image.digest).bind(encode(image)), change, Some(Signal::Governance)).await
     }
 
     pub async fn delete_image(&self, digest: &str, change: Change) -> Result<()> {
@@ -103,7 +108,7 @@ impl Store {
     pub async fn save_settings(&self, settings: &BTreeMap<String, String>, changes: Vec<Change>) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         let save = query("INSERT INTO settings VALUES (1, $1) ON CONFLICT (id) DO UPDATE SET body = $1");
-        save.bind(json(settings)).execute(&mut *tx).await?;
+        save.bind(encode(settings)).execute(&mut *tx).await?;
         for change in changes {
             audit::append(&mut tx, change).await?;
         }

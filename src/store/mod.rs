@@ -7,6 +7,7 @@ mod bucket;
 mod calls;
 mod claims;
 mod denials;
+pub mod format;
 mod governance;
 mod moving;
 mod nodes;

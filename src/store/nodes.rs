@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use sqlx::{AnyPool, Row, query, query_scalar};
 
-use super::{
-    Store, audit,
-    query::{json, record},
-};
+use super::{Store, audit, format::encode, query::record};
 use crate::model::*;
 
 /// A statement with the database's clock between its parts.
@@ -30,7 +27,7 @@ impl Store {
         });
         let (statement, mut connection) =
             (statement.bind(&node.id).bind(lease.as_micros() as i64), self.leases().acquire().await?);
-        let is_held = statement.bind(json(node)).execute(&mut *connection).await?.rows_affected() == 1;
+        let is_held = statement.bind(encode(node)).execute(&mut *connection).await?.rows_affected() == 1;
         if is_news {
             self.signal(&mut connection, Signal::Nodes).await?;
         }

@@ -1,13 +1,13 @@
 //! Builds SQL whose shape varies. Only literal text goes into it; every value is bound.
 
-use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{
     Any, Arguments, AssertSqlSafe, Encode, Row, Type,
     any::{AnyArguments, AnyRow},
     query::Query,
 };
 
-use crate::model::{Error, Page, Result};
+use super::format::{Stored, decode};
+use crate::model::{Page, Result};
 
 pub struct Sql {
     text: String,
@@ -63,16 +63,11 @@ pub fn text(value: &Option<impl ToString>) -> Option<String> {
     value.as_ref().map(ToString::to_string)
 }
 
-pub fn json(record: &impl Serialize) -> String {
-    serde_json::to_string(record).expect("records have only string keys")
-}
-
 /// The record in a row's first column.
-pub fn record<T: DeserializeOwned>(row: AnyRow) -> Result<T> {
-    let body: String = row.try_get(0)?;
-    serde_json::from_str(&body).map_err(|error| Error::provider(format_args!("a stored record is damaged: {error}")))
+pub fn record<T: Stored>(row: AnyRow) -> Result<T> {
+    decode(row.try_get(0)?)
 }
 
-pub fn records<T: DeserializeOwned>(rows: Vec<AnyRow>) -> Result<Vec<T>> {
+pub fn records<T: Stored>(rows: Vec<AnyRow>) -> Result<Vec<T>> {
     rows.into_iter().map(record).collect()
 }

@@ -5,7 +5,8 @@ use sqlx::{Any, Executor, Row, any::AnyArguments, query, query::Query};
 use super::{
     Store, audit,
     claims::lock,
-    query::{Sql, json, record, records, text},
+    format::{Stored, encode},
+    query::{Sql, record, records, text},
 };
 use crate::model::*;
 
@@ -29,7 +30,7 @@ impl Store {
         let SessionRecord { id, key, user, agent, image, scope, state, .. } = session;
         let texts = [id, &*key.org, &hex::encode(&*key.conversation), user, agent, image, scope, &state.to_string()];
         let insert = texts.into_iter().fold(insert, |insert, text: &str| insert.bind(text));
-        let insert = insert.bind(session.last_used_at.0).bind(&self.node).bind(json(session));
+        let insert = insert.bind(session.last_used_at.0).bind(&self.node).bind(encode(session));
         if insert.execute(&mut *tx).await?.rows_affected() == 0
             || tombstone(key).fetch_optional(&mut *tx).await?.is_some()
         {
@@ -77,7 +78,7 @@ impl Store {
             (row.try_get::<&str, _>(0)? == self.node).then_some(()).ok_or_else(Error::moved)?;
         }
         let bury = query("INSERT INTO tombstones VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        let bury = bury.bind(Digest::of_value(key).to_string()).bind(Timestamp::now().0);
+        let bury = bury.bind(Digest::of_value(&key.to_form()).to_string()).bind(Timestamp::now().0);
         if bury.execute(&mut *tx).await?.rows_affected() > 0 {
             audit::append(&mut tx, change).await?;
         }
@@ -166,12 +167,12 @@ fn by_key<'q>(statement: &'static str, key: &SessionKey) -> Query<'q, Any, AnyAr
 }
 
 fn tombstone<'q>(key: &SessionKey) -> Query<'q, Any, AnyArguments> {
-    query("SELECT 1 FROM tombstones WHERE digest = $1").bind(Digest::of_value(key).to_string())
+    query("SELECT 1 FROM tombstones WHERE digest = $1").bind(Digest::of_value(&key.to_form()).to_string())
 }
 
 /// One of 256, so that their table stays small.
 fn conversation_lock(key: &SessionKey) -> String {
-    format!("conversation {:.2}", Digest::of_value(key).to_string())
+    format!("conversation {:.2}", Digest::of_value(&key.to_form()).to_string())
 }
 
 /// Changes nothing unless the session is that node's.
@@ -185,7 +186,7 @@ pub(super) fn save<'q>(session: &SessionRecord, node: &str) -> Query<'q, Any, An
     .bind(text(&session.storage))
     .bind(session.last_used_at.0)
     .bind(session.erase_at.map(|at| at.0))
-    .bind(json(session))
+    .bind(encode(session))
     .bind(&*session.id)
     .bind(node)
 }

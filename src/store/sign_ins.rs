@@ -2,10 +2,7 @@
 
 use sqlx::query;
 
-use super::{
-    Store,
-    query::{json, record},
-};
+use super::{Store, format::encode, query::record};
 use crate::model::*;
 
 impl Store {
@@ -13,7 +10,7 @@ impl Store {
     pub async fn add_sign_in(&self, secret: Digest, who: &Vouched, ends_at: Timestamp, change: Change) -> Result<()> {
         query("DELETE FROM sign_ins WHERE ends_at < $1").bind(Timestamp::now().0).execute(&self.writer).await?;
         let insert = query("INSERT INTO sign_ins VALUES ($1, $2, $3)").bind(secret.to_string());
-        self.audited(insert.bind(ends_at.0).bind(json(who)), change, None).await
+        self.audited(insert.bind(ends_at.0).bind(encode(who)), change, None).await
     }
 
     pub async fn sign_in(&self, secret: Digest) -> Result<Option<Vouched>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::Stream;
 use sqlx::{AnyConnection, postgres::PgListener, query};
 
-use super::{Store, query::json};
+use super::Store;
 use crate::model::{Result, Signal};
 
 const CHANNEL: &str = "sandboxd";
@@ -17,7 +17,7 @@ impl Store {
     pub(super) async fn signal(&self, tx: &mut AnyConnection, signal: Signal) -> Result<()> {
         if self.shared.is_some() {
             let notify = query("SELECT CAST(pg_notify($1, $2) AS TEXT)").bind(CHANNEL);
-            notify.bind(json(&(&self.node, signal))).execute(tx).await?;
+            notify.bind(serde_json::json!([self.node, signal]).to_string()).execute(tx).await?;
         }
         Ok(())
     }

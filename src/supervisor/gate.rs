@@ -17,7 +17,7 @@ use super::{
     session::{Live, Session, Staged},
     verdict::Subject,
 };
-use crate::{model::*, policy::Mode, sandbox::Berth};
+use crate::{model::*, policy::Mode, sandbox::Berth, store::format};
 
 /// Unfinished calls and background jobs in one session.
 const CALLS_PER_SESSION: usize = 1024;
@@ -84,7 +84,7 @@ impl Supervisor {
     pub(super) async fn submit(self: &Arc<Self>, session: &Arc<Session>, submission: Submission) -> Result<Arc<Call>> {
         let Submission { target, request, files, input, mut credentials, refusal } = submission;
         guard::check_names("the request id", target.request_id.as_deref())?;
-        let fingerprint_with = |files: &[_]| Digest::of_value(&(&request, files));
+        let fingerprint_with = |files: &[_]| format::fingerprint(&request, files);
         let fingerprint = fingerprint_with(&files);
         let _admission = session.admission.lock().await;
         self.check_running()?;
@@ -301,9 +301,9 @@ impl Supervisor {
     /// Makes a call's inputs outlast a crash of the host, as its pending record will.
     pub(super) async fn sync_inputs(&self, call: &Call) -> Result<()> {
         let (paths, place) = (self.inputs_of(&call.current()), self.dir.exact_request(&call.id));
-        let exact = call.exact.get().filter(|_| paths.contains(&place)).map(serde_json::to_vec);
+        let exact = call.exact.get().filter(|_| paths.contains(&place)).map(format::encode);
         let sync = move || {
-            exact.map_or(Ok(()), |exact| fs::write(place, exact?))?;
+            exact.map_or(Ok(()), |exact| fs::write(place, exact))?;
             let with_folders = paths.iter().flat_map(|path| path.ancestors().take(2));
             with_folders.into_iter().try_for_each(|path| fs::File::open(path)?.sync_all())
         };

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, fs, path::Path, sync::Arc};
 
 use super::{Supervisor, call::Call, gate::Job, output::salvage, publishing, state_dir::remove};
-use crate::model::*;
+use crate::{model::*, store::format};
 
 impl Supervisor {
     pub(super) async fn recover(self: &Arc<Self>) -> anyhow::Result<()> {
@@ -48,7 +48,7 @@ impl Supervisor {
     /// Brings back the request of a command whose record is masked. Returns whether the call has its request.
     fn unmask(&self, call: &Call) -> bool {
         let path = self.dir.exact_request(&call.id);
-        let exact = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let exact = fs::read_to_string(&path).ok().and_then(|json| format::decode(&json).ok());
         exact.is_some_and(|exact| call.exact.set(exact).is_ok()) || !self.inputs_of(&call.current()).contains(&path)
     }
 

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     model::*,
     sandbox::{Files, Stat},
+    store::format::Stored,
 };
 
 /// Words of a command that are tried as paths.
@@ -61,7 +62,14 @@ impl Supervisor {
             let mut bound: Vec<_> = files.iter().filter(|file| file.has(FileMark::Binding)).collect();
             bound.sort_by_key(|file| &file.path);
             let bound: Vec<_> = bound.into_iter().map(FileInfo::content).collect();
-            let digest = Digest::of_value(&(&call.id, call.fingerprint, &call.tool, &profile, call.generation, &bound));
+            let digest = Digest::of_value(&(
+                &call.id,
+                call.fingerprint,
+                call.tool.to_form(),
+                profile.to_form(),
+                call.generation,
+                &bound,
+            ));
             drop(bound);
             Ok((Draft { digest, files, profile, background }, staged))
         })

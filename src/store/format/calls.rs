@@ -1,0 +1,215 @@
+//! The stored forms of tool calls, with their requests, results and artifacts.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::model::*;
+
+stored_struct!(ToolCall, format 1, without files {
+    id: Id,
+    session_id: Id,
+    key: SessionKey,
+    user: Name,
+    agent: Name,
+    principal: String,
+    generation: u32,
+    request_id: RequestId,
+    request: Request,
+    credentials: Vec<Credential>,
+    fingerprint: Digest,
+    rule: String,
+    revision: u32,
+    state: CallState,
+    queued_by: Option<String>,
+    outcome: Option<Outcome>,
+    error: Option<Error>,
+    review: Option<Review>,
+    decision: Option<Decision>,
+    result: Option<CommandResult>,
+    published: Vec<Publication>,
+    tool: Option<ToolPin>,
+    artifacts: Vec<Artifact>,
+    next_page: Option<Vec<u8>>,
+    file_count: usize,
+    created_at: Timestamp,
+    started_at: Option<Timestamp>,
+    finished_at: Option<Timestamp>,
+});
+
+stored_enum!(CallState in "snake_case" { Pending, Queued, Running, Finished });
+
+stored_enum!(Outcome in "snake_case" {
+    Exited, Signaled, TimedOut, OutOfMemory, Succeeded, Cancelled, Rejected, ApprovalExpired, ReviewChanged,
+    Interrupted, Failed,
+});
+
+stored_struct!(Credential { kind: String, place: String });
+
+stored_struct!(Review {
+    digest: Digest,
+    expires_at: Timestamp,
+    profile: ProfileSummary,
+    background: Vec<ProcessInfo>,
+    changes: u32,
+    voided: u32,
+});
+
+stored_struct!(Decision { approved: bool, principal: String, reason: String, at: Timestamp });
+
+stored_struct!(ProcessInfo { pid: u32, command: String, deadline: Timestamp });
+
+stored_struct!(ToolPin { digest: Digest, description: String });
+
+stored_enum!(Request in "snake_case" {
+    RunCommand(command: Command),
+    StageFiles,
+    ReadFile(request: ReadRequest),
+    ListFiles(request: ListRequest),
+    ResetWorkspace,
+    PublishFiles(paths: Vec<WorkspacePath>),
+    ListArtifacts(page: Page),
+    ReadArtifact(id: Id),
+    MoveFile(request: MoveRequest),
+    RemoveFile(request: RemoveRequest),
+    ForwardPort(request: ForwardRequest),
+    CallTool(request: ToolRequest),
+});
+
+stored_struct!(Command {
+    program: Program,
+    cwd: WorkspacePath,
+    env: BTreeMap<String, String>,
+    timeout: Option<Duration>,
+    stdin: Stdin,
+    reason: String,
+    as_root: bool,
+    list_changes: bool,
+});
+
+stored_enum!(Program in "snake_case" { Shell(line: String), Argv(words: Vec<String>) });
+
+stored_enum!(Stdin in "snake_case" {
+    Null,
+    Bytes { size: u64, sha256: Digest },
+    File(path: WorkspacePath),
+    Open,
+    Terminal(size: TerminalSize),
+});
+
+stored_struct!(TerminalSize { rows: u16, columns: u16 });
+
+stored_struct!(ReadRequest {
+    path: WorkspacePath,
+    offset: u64,
+    length: Option<u64>,
+});
+
+stored_struct!(ListRequest {
+    path: WorkspacePath,
+    recursive: bool,
+    page_size: usize,
+    after: Vec<u8>,
+});
+
+stored_struct!(MoveRequest { path: WorkspacePath, destination: WorkspacePath, overwrite: bool });
+
+stored_struct!(RemoveRequest { path: WorkspacePath, recursive: bool });
+
+stored_struct!(ForwardRequest {
+    port: u16,
+    duration: Option<std::time::Duration>,
+});
+
+stored_struct!(ToolRequest { function: Function, arguments: String });
+
+stored_struct!(Page {
+    size: usize,
+    before: Option<Id>,
+});
+
+stored_struct!(CommandResult {
+    exit: Option<Exit>,
+    output: [OutputExtent; 2],
+    wall_time: Duration,
+    cpu_time: Duration,
+    max_rss: u64,
+    limits_hit: Vec<Limit>,
+    denials: Vec<Denial>,
+    left_running: Vec<ProcessInfo>,
+    changes: Option<Changes>,
+});
+
+stored_enum!(Exit in "snake_case" { Code(code: i32), Signal(signal: i32) });
+
+stored_struct!(OutputExtent { written: u64, limit: u64 });
+
+stored_enum!(Limit in "snake_case" { Timeout, Memory, Cpu, Processes, Disk, Output, Connections });
+
+stored_struct!(Denial { host: String, port: u16, reason: DenialReason, count: u32 });
+
+stored_enum!(DenialReason in "snake_case" {
+    NotAllowed, Denied, PrivateAddress, SniMismatch, HostMismatch, Malformed, TooManyConnections, UntrustedServer,
+});
+
+stored_struct!(Changes {
+    created: Vec<String>,
+    changed: Vec<String>,
+    removed: Vec<String>,
+    incomplete: bool,
+});
+
+stored_struct!(FileInfo {
+    path: String,
+    lossy_path: bool,
+    kind: FileKind,
+    size: u64,
+    mode: Option<u32>,
+    sha256: Option<Digest>,
+    link_target: Option<String>,
+    modified: Option<Timestamp>,
+    marks: Vec<FileMark>,
+});
+
+stored_enum!(FileKind in "snake_case" { File, Directory, Symlink, Other, Missing });
+
+stored_enum!(FileMark in "snake_case" { Binding, Named, New, ChangedSinceStaging, ChangedSinceReview, Credential });
+
+stored_struct!(Publication {
+    path: String,
+    copy: Option<usize>,
+    artifact: Option<Artifact>,
+    error: Option<Error>,
+});
+
+stored_struct!(Artifact, format 1 {
+    id: Id,
+    path: String,
+    size: u64,
+    sha256: Digest,
+    media_type: String,
+    call_id: Id,
+    created_at: Timestamp,
+});
+
+stored_struct!(Provenance, format 1 {
+    session_id: Id,
+    key: SessionKey,
+    user: Name,
+    agent: Name,
+});
+
+stored_struct!(Error {
+    reason: Reason,
+    message: String,
+    started: bool,
+    retry_after: Option<Duration>,
+    details: BTreeMap<String, String>,
+});
+
+stored_enum!(Reason in "SCREAMING_SNAKE_CASE" {
+    InvalidArgument, Unauthenticated, PermissionDenied, UnknownRpc, NotFound, AgentNotAllowed, ImageNotApproved,
+    SessionNotFound, SessionMismatch, SessionRetired, ConversationDeleted, WorkspaceReset, CallNotFound,
+    RequestIdReused, FunctionDisabled, CredentialDetected, Rejected, ApprovalExpired, ReviewChanged, AlreadyDecided,
+    Cancelled, Interrupted, CommandNotFound, CommandEnded, PortClosed, FileExists, ConcurrencyLimit, TransferLimit,
+    DiskLimit, FileNotFound, FileAccessDenied, FileChanged, IsADirectory, NotADirectory, NotARegularFile,
+    PartialPublish, ToolFailed, AuditBroken, Draining, ProviderError,
+});

@@ -1,0 +1,75 @@
+//! The stored forms of tokens, agents, accepted tools, images and nodes.
+
+use std::collections::BTreeMap;
+
+use crate::model::*;
+
+stored_struct!(Token, format 1 {
+    id: Id,
+    principal: Name,
+    role: Role,
+    org: Option<Name>,
+    agents: Vec<Name>,
+    created_at: Timestamp,
+    expires_at: Timestamp,
+    revoked_at: Option<Timestamp>,
+});
+
+stored_enum!(Role in "snake_case" { Runtime, Approver, Operator, Admin });
+
+stored_struct!(Vouched, format 1 {
+    principal: String,
+    token: Option<Id>,
+});
+
+stored_struct!(Agent, format 1 {
+    org: Name,
+    name: Name,
+    reviewed: Option<AgentReport>,
+    reported: Option<AgentReport>,
+    drifted: bool,
+    last_review: Option<(String, Timestamp)>,
+});
+
+stored_struct!(AgentReport { owner: String, purpose: String, prompt_digest: String });
+
+stored_struct!(Acceptance, format 1 {
+    org: Name,
+    function: Function,
+    digest: Digest,
+    effect: Effect,
+    principal: String,
+    at: Timestamp,
+    lapsed: bool,
+});
+
+stored_enum!(Effect in "snake_case" { Read, Draft, Create, Update, Execute, Send, Delete, Privileged });
+
+stored_struct!(ImageRecord, format 1 {
+    name: String,
+    digest: String,
+    state: ImageState,
+    source: String,
+    size: u64,
+    file_count: u64,
+    env: BTreeMap<String, String>,
+    imported_at: Timestamp,
+    approved_at: Option<Timestamp>,
+});
+
+stored_enum!(ImageState in "snake_case" { Unapproved, Approved, Retired });
+
+stored_struct!(Node, format 1 {
+    id: String,
+    host: String,
+    address: String,
+    certificate: String,
+    version: String,
+    config: Digest,
+    images: Vec<String>,
+    live_sessions: usize,
+    has_room: bool,
+    state: NodeState,
+});
+
+stored_enum!(NodeState in "snake_case" { Serving, Draining, Away, Silent, Lost });

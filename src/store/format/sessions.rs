@@ -1,0 +1,78 @@
+//! The stored forms of sessions and their profiles.
+
+use std::time::Duration;
+
+use crate::model::*;
+
+stored_struct!(SessionRecord, format 1, without node {
+    id: Id,
+    key: SessionKey,
+    user: Name,
+    agent: Name,
+    profile: Name,
+    image: String,
+    writable_root: bool,
+    scope: Name,
+    state: SessionState,
+    generation: u32,
+    last_reset: Option<Reset>,
+    storage: Option<Storage>,
+    created_at: Timestamp,
+    last_used_at: Timestamp,
+    last_command_at: Timestamp,
+    erase_at: Option<Timestamp>,
+    transferred_in: Budget,
+    transferred_out: Budget,
+});
+
+stored_struct!(SessionKey { org: Name, conversation: ConversationId });
+
+stored_enum!(SessionState in "snake_case" { Live, Suspended, Retired });
+
+stored_enum!(Storage in "snake_case" { Disk, Memory });
+
+stored_struct!(Reset {
+    cause: ResetCause,
+    at: Timestamp,
+    lost_files: Vec<String>,
+    lost_file_count: usize,
+});
+
+stored_enum!(ResetCause in "snake_case" { Requested, Expired, Retired, Damaged, Restarted, NodeLost });
+
+stored_struct!(Budget { used: u64, renews_at: Timestamp });
+
+stored_struct!(ProfileSummary {
+    name: Name,
+    image: String,
+    image_digest: String,
+    limits: Limits,
+    allow: Vec<String>,
+    deny: Vec<String>,
+    allow_private: Vec<String>,
+    writable_root: bool,
+    secrets: Vec<SecretSummary>,
+});
+
+stored_struct!(Limits {
+    #[serde(with = "humantime_serde")]
+    command_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    max_command_timeout: Duration,
+    memory: Size,
+    cpus: f64,
+    processes: u32,
+    disk: Size,
+    output: Size,
+    file_size: Size,
+    transfer_in: Size,
+    transfer_out: Size,
+    files_per_transfer: u32,
+    connections: u32,
+});
+
+stored_struct!(SecretSummary {
+    name: String,
+    hosts: Vec<String>,
+    header: String,
+});
