@@ -37,7 +37,7 @@ fn standard(call: &ToolCall, url: Option<String>) -> Value {
         "summary": call.gist(GIST_BYTES),
         "rule": call.rule,
         "expire_time": call.review.as_ref().map(|review| review.expires_at.to_string()),
-        "outcome": call.outcome,
+        "outcome": call.outcome.map(|outcome| outcome.to_string()),
         "status": call.status(),
         "decided_by": call.decision.as_ref().map(|decision| &decision.principal),
         "url": url,
