@@ -43,7 +43,7 @@ same_variants! {
     DenialReason => DenialReason: NotAllowed Denied PrivateAddress SniMismatch HostMismatch Malformed TooManyConnections
         UntrustedServer;
     FileKind => FileKind: File Directory Symlink Other Missing;
-    FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview Credential;
+    FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview Credential Removed BeingWritten;
     Role => Role: Runtime Approver Operator Admin;
     ImageState => ImageState: Unapproved Approved Retired;
     Mode => Mode: Enabled Confirm Disabled;
@@ -129,10 +129,10 @@ impl From<&ProfileSummary> for proto::Profile {
     }
 }
 
-/// The call with the page of its files that starts at `first`.
-pub fn call_from(call: &ToolCall, first: usize) -> proto::ToolCall {
+/// The call with one page of `files`, which are its own from the one at `first` on.
+pub fn call_from(call: &ToolCall, first: usize, files: &[FileInfo]) -> proto::ToolCall {
     let mut bytes = 0;
-    let files = call.files.iter().skip(first).map(proto::File::from).take_while(|file| {
+    let files = files.iter().map(proto::File::from).take_while(|file| {
         bytes += file.encoded_len();
         bytes <= FILE_PAGE_BYTES
     });
@@ -162,6 +162,8 @@ pub fn call_from(call: &ToolCall, first: usize) -> proto::ToolCall {
             profile: Some((&review.profile).into()),
             background: all(&review.background),
             changes: review.changes,
+            revision: text(review.workspace.as_ref().map(|reviewed| reviewed.revision)),
+            leading_file_count: call.leading_file_count() as u32,
         }),
         decision: call.decision.clone().map(|Decision { approved, principal, reason, at }| proto::Decision {
             approved,
@@ -194,7 +196,7 @@ pub fn call_from(call: &ToolCall, first: usize) -> proto::ToolCall {
 
 impl From<&ToolCall> for proto::ToolCall {
     fn from(call: &ToolCall) -> Self {
-        call_from(call, 0)
+        call_from(call, 0, &call.files)
     }
 }
 
@@ -302,6 +304,7 @@ impl From<&FileInfo> for proto::File {
             link_target: text(file.link_target.as_ref()),
             modify_time: file.modified.and_then(time),
             lossy_path: file.lossy_path,
+            resolved_path: text(file.resolved_path.as_ref()),
             marks: file.marks.iter().map(|&mark| mark.into()).collect(),
         }
     }
@@ -310,7 +313,7 @@ impl From<&FileInfo> for proto::File {
 impl From<Event> for proto::CallEvent {
     fn from(event: Event) -> Self {
         let event = match event {
-            Event::Call(call) => call_event::Event::Call(Box::new(call_from(&call, 0))),
+            Event::Call(call) => call_event::Event::Call(Box::new((&*call).into())),
             Event::Output(chunk) => call_event::Event::Output(proto::Output {
                 stream: chunk.stream.into(),
                 offset: chunk.offset,

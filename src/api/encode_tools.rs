@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     model::*,
-    policy::credentials::mask,
+    policy::masking::mask,
     proto::{self, ToolState},
     supervisor::{ConnectionView, Offer, Ruling, ToolView},
 };

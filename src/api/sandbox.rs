@@ -98,7 +98,7 @@ impl sandbox_server::Sandbox for Api {
         let listing = decode::listing(&request)?;
         let call = self.0.list_files(decode::target(caller, request.session, &request.request_id)?, listing).await?;
         reply(ListFilesResponse {
-            call: Some(encode::call_from(&call, call.file_count)),
+            call: Some(encode::call_from(&call, call.file_count, &[])),
             files: encode::all(call.files.iter()),
             next_page_token: encode::text(call.next_page.as_ref().map(hex::encode)),
         })

@@ -9,6 +9,9 @@ use crate::{
     proto::*,
 };
 
+/// On a page after the first.
+const FILES_PER_PAGE: usize = 5000;
+
 #[tonic::async_trait]
 impl tool_calls_server::ToolCalls for Api {
     type WatchToolCallStream = Items<CallEvent>;
@@ -17,8 +20,14 @@ impl tool_calls_server::ToolCalls for Api {
 
     async fn get_tool_call(&self, request: Request<GetToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
-        let first = decode::position(&request.file_page_token)?.unwrap_or(0);
-        reply(encode::call_from(&*self.0.get_call(&caller, &request.id.parse()?).await?, first))
+        let first = decode::position(&request.file_page_token)?;
+        let call = self.0.get_call(&caller, &request.id.parse()?).await?;
+        match first {
+            None => reply(&*call),
+            Some(first) => {
+                reply(encode::call_from(&call, first, &self.0.files_of(&call, first, FILES_PER_PAGE).await?))
+            }
+        }
     }
 
     async fn list_tool_calls(&self, request: Request<ListToolCallsRequest>) -> Reply<ListToolCallsResponse> {

@@ -18,7 +18,12 @@ pub enum Calls {
     /// List calls, newest first
     List(Filter),
     /// Show a call: its review, decision and result
-    Show { id: String },
+    Show {
+        id: String,
+        /// List all of its files, in place of the rest
+        #[arg(long)]
+        files: bool,
+    },
     /// Approve a pending call, after showing its review
     Approve {
         id: String,
@@ -88,9 +93,13 @@ impl Calls {
                 let answer = client.sandbox().signal_command(SignalCommandRequest { id, signal }).await?.into_inner();
                 return print::outcome(global.json, &answer, "signalled");
             }
-            Self::Show { id } => {
+            Self::Show { id, files } => {
                 let call = client.call(&id).await?;
-                return print::outcome(global.json, &call, review::describe(&client, &call).await?);
+                return match (global.json, files) {
+                    (true, _) => print::json(&json::of(&client.whole(call).await?)),
+                    (false, true) => print::line(review::all_files(&client, &call).await?),
+                    (false, false) => print::line(review::describe(&client, &call).await?),
+                };
             }
             Self::Approve { id, digest: Some(digest), .. } => {
                 calls.approve_tool_call(ApproveToolCallRequest { id, digest }).await?.into_inner()

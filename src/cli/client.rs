@@ -93,9 +93,10 @@ impl Client {
         Ok(call)
     }
 
+    /// With the first page of its files.
     pub async fn call(&self, id: &str) -> Result<ToolCall> {
         let request = GetToolCallRequest { id: id.into(), ..Default::default() };
-        self.whole(self.calls().get_tool_call(request).await?.into_inner()).await
+        Ok(self.calls().get_tool_call(request).await?.into_inner())
     }
 
     /// Waits for a pending call to be decided and done. If it has failed, that is the error.

@@ -12,6 +12,9 @@ use crate::{
     proto::*,
 };
 
+/// The most files that a review lists, so that it fits a screen.
+const FILES_SHOWN: usize = 20;
+
 /// Labelled lines. Every line of a value is marked as such, so that no value can pass for a label.
 #[derive(Default)]
 pub struct Sheet(Vec<String>);
@@ -53,40 +56,40 @@ impl Sheet {
     }
 }
 
-/// Everything about a call. What will run comes last, next to the question.
+/// Everything about a call. What it asks for comes first, then its files, and then who asks and under which limits.
 pub fn describe(call: &ToolCall) -> String {
     let mut sheet = Sheet::default();
     sheet.add("Call", format!("{} ({}, {})", call.id, call.function, status(call)));
+    if let Some(command) = &call.command {
+        let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
+        add_command(&mut sheet, command, default_timeout);
+    }
+    sheet.add("Path", &call.path);
+    let arguments: std::collections::BTreeMap<_, _> = call.arguments.iter().collect();
+    arguments.into_iter().for_each(|(name, value)| sheet.add("Argument", format!("{name} = {value}")));
+    if !call.arguments_json.is_empty() {
+        sheet.add_lines("Arguments", &indented(&call.arguments_json));
+        sheet.add("Tool", format!("(unverified) {}", call.tool_description));
+    }
+    add_files(&mut sheet, call);
+    call.credentials.iter().for_each(|it| sheet.add("Credential", format!("{} in {}", it.kind, it.place)));
+    call.published.iter().filter_map(publication).for_each(|it| sheet.add("Publish", it));
+    if let Some(review) = &call.review {
+        review.background.iter().for_each(|it| sheet.add("Running", format!("{} {}", it.pid, it.command)));
+        review.profile.iter().for_each(|profile| sheet.add_profile(profile));
+    }
     sheet.add("Asked by", format!("agent {} for user {} in organization {}", call.agent, call.user, call.org));
     sheet.add("Session", format!("{} (generation {})", call.conversation, call.generation));
     sheet.add("Made", format!("{} by {}", time(call.create_time), call.principal));
     sheet.add("Waits for", &call.queued_by);
     sheet.add("Rule", &call.rule);
-    if let Some(review) = &call.review {
-        review.profile.iter().for_each(|profile| sheet.add_profile(profile));
-        review.background.iter().for_each(|it| sheet.add("Running", format!("{} {}", it.pid, it.command)));
-    }
-    sheet.add_lines("Files", &files(&call.files));
-    call.credentials.iter().for_each(|it| sheet.add("Credential", format!("{} in {}", it.kind, it.place)));
-    call.published.iter().filter_map(publication).for_each(|it| sheet.add("Publish", it));
-    sheet.add("Path", &call.path);
-    let arguments: std::collections::BTreeMap<_, _> = call.arguments.iter().collect();
-    arguments.into_iter().for_each(|(name, value)| sheet.add("Argument", format!("{name} = {value}")));
-    if !call.arguments_json.is_empty() {
-        sheet.add("Tool", format!("(unverified) {}", call.tool_description));
-        sheet.add_lines("Arguments", &indented(&call.arguments_json));
-    }
-    if let Some(command) = &call.command {
-        let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
-        add_command(&mut sheet, command, default_timeout);
-    }
     if let Some(review) = call.review.as_ref().filter(|_| call.state() == CallState::Pending) {
         if review.changes > 0 {
             sheet.add("Changed", format!("this review has changed {} times since the call was made", review.changes));
         }
         sheet.add("Expires", time(review.expire_time));
         sheet.add("Digest", &review.digest);
-        sheet.add("", "It binds the request, the profile and the files with a SHA-256. The rest is context.");
+        sheet.add("", "It binds the request, the profile and the files. The rest is context.");
     }
     if let Some(decision) = &call.decision {
         let verb = if decision.approved { "Approved" } else { "Rejected" };
@@ -106,6 +109,7 @@ pub fn publication(PublishResult { path, artifact, error }: &PublishResult) -> O
 }
 
 fn add_command(sheet: &mut Sheet, command: &Command, default_timeout: Option<prost_types::Duration>) {
+    sheet.add_lines(if command.argv.is_empty() { "Shell" } else { "Argv" }, &command_line(command));
     sheet.add(
         "Reason",
         if command.reason.is_empty() { String::new() } else { format!("(unverified) {}", command.reason) },
@@ -124,7 +128,6 @@ fn add_command(sheet: &mut Sheet, command: &Command, default_timeout: Option<pro
     if !command.stdin_sha256.is_empty() {
         sheet.add("Stdin", format!("{}, SHA-256 {}", size(command.stdin_size), command.stdin_sha256));
     }
-    sheet.add_lines(if command.argv.is_empty() { "Shell" } else { "Argv" }, &command_line(command));
 }
 
 fn command_line(command: &Command) -> String {
@@ -134,21 +137,62 @@ fn command_line(command: &Command) -> String {
     }
 }
 
-fn files(files: &[File]) -> String {
+/// Lists the first files that need a look, and counts the others.
+fn add_files(sheet: &mut Sheet, call: &ToolCall) {
+    let (all, leading) = (call.file_count as usize, leading_count(call));
+    let shown = &call.files[..leading.min(FILES_SHOWN).min(call.files.len())];
+    sheet.add_lines("Files", &file_table(shown));
+    let more = if call.review.is_some() { "more that need a look" } else { "more" };
+    let counts = [(leading - shown.len(), more), (all.saturating_sub(leading), "staged earlier")];
+    let counts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
+    if !counts.is_empty() {
+        sheet.add("Not listed", format!("{}; see `calls show --files`", counts.join(", and ")));
+    }
+}
+
+fn leading_count(call: &ToolCall) -> usize {
+    // A daemon that has no revisions does not count them.
+    let review = call.review.as_ref().filter(|review| !review.revision.is_empty());
+    review.map_or(call.file_count, |review| review.leading_file_count) as usize
+}
+
+pub fn leaves_files_out(call: &ToolCall) -> bool {
+    leading_count(call).min(FILES_SHOWN) < call.file_count as usize
+}
+
+pub fn file_table(files: &[File]) -> String {
     let row = |file: &File| {
-        let marks =
-            file.marks.iter().filter(|&&mark| mark != FileMark::Binding as i32).map(|&mark| word("FileMark", mark));
-        let unbound = !file.marks.is_empty() && !file.marks().any(|mark| mark == FileMark::Binding);
-        let notes: Vec<_> =
-            marks.map(|mark| mark.replace('_', " ")).chain(unbound.then(|| "not bound".into())).collect();
+        let has = |wanted| file.marks().any(|mark| mark == wanted);
+        if has(FileMark::Removed) {
+            return [file_name(file), String::new(), String::new(), "removed".into()];
+        }
+        let marks = file.marks.iter().filter(|&&mark| mark != FileMark::Binding as i32);
+        let mut notes: Vec<_> = marks.map(|&mark| word("FileMark", mark).replace('_', " ")).collect();
+        notes.extend((!file.marks.is_empty() && !has(FileMark::Binding)).then(|| "not bound".into()));
+        notes.extend(unusual_mode(file).map(|mode| format!("mode {mode:03o}")));
         let extent = if file.kind() == FileKind::File { size(file.size) } else { word("FileKind", file.kind) };
         [file_name(file), extent, file.sha256.clone(), notes.join(", ")]
     };
     if files.is_empty() { String::new() } else { columns([""; 4], files.iter().map(row)) }
 }
 
+/// An upload that leaves a file's mode as it is has no time either.
+fn unusual_mode(file: &File) -> Option<u32> {
+    let usual = match file.kind() {
+        FileKind::File => 0o644,
+        FileKind::Directory => 0o755,
+        _ => return None,
+    };
+    (file.mode != usual && (file.mode != 0 || file.modify_time.is_some())).then_some(file.mode)
+}
+
 pub fn file_name(file: &File) -> String {
-    if file.link_target.is_empty() { file.path.clone() } else { format!("{} -> {}", file.path, file.link_target) }
+    let mut name = file.path.clone();
+    if !file.resolved_path.is_empty() {
+        name = format!("{} (given as {name})", file.resolved_path);
+    }
+    if file.link_target.is_empty() { name } else { format!("{name} -> {}", file.link_target) }
 }
 
 /// The state or, once there is one, the outcome.

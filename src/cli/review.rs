@@ -67,9 +67,9 @@ pub async fn next_pending(client: &Client, pending: &mut Streaming<ToolCall>) ->
 pub async fn ask(client: &Client, call: &ToolCall, may_skip: bool) -> Result<Option<ToolCall>> {
     show(client, call).await?;
     loop {
-        let choices =
-            if may_skip { "[y]es, [n]o REASON, [v]iew PATH, [s]kip" } else { "[y]es, [n]o REASON, [v]iew PATH" };
-        let answer = prompt(format!("Approve? {choices}: ")).await?;
+        let files = if report::leaves_files_out(call) { ", [f]iles" } else { "" };
+        let skip = if may_skip { ", [s]kip" } else { "" };
+        let answer = prompt(format!("Approve? [y]es, [n]o REASON, [v]iew PATH{files}{skip}: ")).await?;
         let (choice, rest) = answer.trim().split_once(' ').unwrap_or((answer.trim(), ""));
         match choice.to_lowercase().as_str() {
             "y" | "yes" => return approve(client, call).await.map(Some),
@@ -81,6 +81,7 @@ pub async fn ask(client: &Client, call: &ToolCall, may_skip: bool) -> Result<Opt
                 Ok(text) => writeln!(io::stderr(), "{text}")?,
                 Err(error) => Failure::of(&error).print(),
             },
+            "f" | "files" => writeln!(io::stderr(), "{}", all_files(client, call).await?)?,
             "s" | "skip" if may_skip => return Ok(None),
             _ => {}
         }
@@ -98,6 +99,10 @@ pub async fn describe(client: &Client, call: &ToolCall) -> Result<String> {
         true => Ok(format!("{}\n{}", report::describe(call), preview(client, call, "").await?)),
         false => Ok(report::describe(call)),
     }
+}
+
+pub async fn all_files(client: &Client, call: &ToolCall) -> Result<String> {
+    Ok(report::file_table(&client.whole(call.clone()).await?.files))
 }
 
 pub async fn approve(client: &Client, call: &ToolCall) -> Result<ToolCall> {

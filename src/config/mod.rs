@@ -127,6 +127,8 @@ pub struct Approvals {
     pub pending_per_user: usize,
     pub pending_per_org: usize,
     pub pending_per_host: usize,
+    /// The mode of a write while a process of an approved command lives.
+    pub edits_while_running: Mode,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -184,6 +186,7 @@ impl Config {
             functions: &self.functions,
             commands: &self.commands,
             credentials: &self.credentials,
+            edits_while_running: self.approvals.edits_while_running,
             orgs: &self.orgs,
         }
     }
@@ -219,7 +222,7 @@ impl Config {
     pub fn named_functions(&self) -> Vec<(Key, &Function)> {
         let mut tables = vec![(key(&["functions"]), self.functions.keys().collect::<Vec<_>>())];
         for (name, org) in &self.orgs {
-            tables.push((key(&["orgs", name, "overrides"]), org.overrides.keys().collect()));
+            tables.push((key(&["orgs", name, "overrides"]), org.overrides.functions.keys().collect()));
             tables.push((key(&["orgs", name, "restrict", "functions"]), org.restrict.functions.keys().collect()));
             for (agent, assignment) in &org.agents {
                 let functions = assignment.functions.iter().flat_map(BTreeMap::keys).collect();
@@ -295,7 +298,13 @@ impl Default for Concurrency {
 impl Default for Approvals {
     fn default() -> Self {
         let expire_after = Duration::from_mins(15);
-        Self { expire_after, pending_per_user: 64, pending_per_org: 1000, pending_per_host: 4000 }
+        Self {
+            expire_after,
+            pending_per_user: 64,
+            pending_per_org: 1000,
+            pending_per_host: 4000,
+            edits_while_running: Mode::Confirm,
+        }
     }
 }
 

@@ -51,8 +51,7 @@ struct FileRow<'a> {
 
 #[derive(Deserialize)]
 pub struct Position {
-    #[serde(default)]
-    files: usize,
+    files: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -115,14 +114,14 @@ async fn conclude(supervisor: &Arc<Supervisor>, viewer: &Viewer, id: &Id, outcom
         (Reason::AlreadyDecided, ..) => "The call had already ended.".into(),
         _ => return Err(error.into()),
     };
-    Ok((StatusCode::CONFLICT, show(supervisor, viewer, id, 0, Some(notice)).await?).into_response())
+    Ok((StatusCode::CONFLICT, show(supervisor, viewer, id, None, Some(notice)).await?).into_response())
 }
 
 async fn show(
     supervisor: &Arc<Supervisor>,
     viewer: &Viewer,
     id: &Id,
-    first_file: usize,
+    asked_file: Option<usize>,
     notice: Option<String>,
 ) -> Answer {
     let caller = viewer.to("ToolCalls/GetToolCall")?;
@@ -130,8 +129,14 @@ async fn show(
     let is_readable = call.state == CallState::Pending && viewer.may(preview::RPC);
     let command = call.request.command();
 
+    // The files that an earlier approval has covered begin a page of their own.
+    let first_file = asked_file.unwrap_or(0);
+    let leading_left =
+        call.leading_file_count().checked_sub(first_file).filter(|&left| left > 0 || asked_file.is_none());
+    let page_size = leading_left.map_or(FILES_PER_PAGE, |left| left.min(FILES_PER_PAGE));
+    let page = supervisor.files_of(call, first_file, page_size).await?;
     let (mut files, mut opened) = (Vec::new(), 0);
-    for file in call.files.iter().skip(first_file).take(FILES_PER_PAGE) {
+    for file in &page {
         let has_content = is_readable && (file.kind == FileKind::File || file.sha256.is_some());
         let source = has_content.then(|| link(&format!("/calls/{id}/preview"), &[("path", &file.path)]));
         let is_wanted = command.is_none() || file.has(FileMark::Named) || file.has(FileMark::ChangedSinceReview);
@@ -167,24 +172,33 @@ impl CallPage<'_> {
         self.call.request.command()?.timeout.or(default).as_ref().map(span)
     }
 
+    /// How many files that an earlier approval has covered come after this page.
+    fn earlier_files(&self) -> Option<usize> {
+        Some(self.call.file_count - self.next_file()?.max(self.call.leading_file_count())).filter(|count| *count > 0)
+    }
+
     fn next_file(&self) -> Option<usize> {
-        Some(self.first_file.saturating_add(FILES_PER_PAGE)).filter(|next| *next < self.call.files.len())
+        Some(self.first_file.saturating_add(self.files.len())).filter(|next| *next < self.call.file_count)
     }
 }
 
 impl FileRow<'_> {
     /// Each with the class that colours it.
     fn marks(&self) -> Vec<(&'static str, &'static str)> {
-        let is_unbound = !self.file.marks.is_empty() && !self.file.has(FileMark::Binding);
+        let is_removed = self.file.has(FileMark::Removed);
+        let is_unbound = !self.file.marks.is_empty() && !self.file.has(FileMark::Binding) && !is_removed;
         let marks = self.file.marks.iter().filter_map(|mark| match mark {
             FileMark::Binding => None,
             FileMark::Named => Some(("plain", "named")),
+            FileMark::New if is_removed => None,
+            FileMark::Removed => Some(("warn", "removed")),
+            FileMark::BeingWritten => Some(("warn", "being written")),
             FileMark::New => Some(("info", "new")),
             FileMark::ChangedSinceStaging => Some(("warn", "changed since staging")),
             FileMark::ChangedSinceReview => Some(("bad", "changed since review")),
             FileMark::Credential => Some(("bad", "credential")),
         });
-        let missing = (self.file.kind == FileKind::Missing).then_some(("bad", "missing"));
+        let missing = (self.file.kind == FileKind::Missing && !is_removed).then_some(("bad", "missing"));
         marks.chain(missing).chain(is_unbound.then_some(("warn", "not bound"))).collect()
     }
 }

@@ -70,8 +70,8 @@ pub async fn fragment(
     Query(Wanted { path }): Query<Wanted>,
 ) -> Answer {
     let call = supervisor.get_call(viewer.to(RPC)?, &id).await?;
-    let file = find(&call, &path).ok_or_else(|| Reason::FileNotFound.because("the review no longer has that file"))?;
-    part(&Preview::of(&supervisor, &viewer.caller, &call, Some(file)).await)
+    let file = supervisor.review_file(&call, &path.unwrap_or_default()).await?;
+    part(&Preview::of(&supervisor, &viewer.caller, &call, Some(&file)).await)
 }
 
 pub async fn file(
@@ -80,7 +80,11 @@ pub async fn file(
     Path(id): Path<Id>,
     Query(Wanted { path }): Query<Wanted>,
 ) -> Answer {
-    let kind = find(&*supervisor.get_call(viewer.to(RPC)?, &id).await?, &path).and_then(image_type);
+    let call = supervisor.get_call(viewer.to(RPC)?, &id).await?;
+    let kind = match &path {
+        Some(path) => image_type(&supervisor.review_file(&call, path).await?),
+        None => None,
+    };
     let content = supervisor.read_review_file(&viewer.caller, &id, path).await?;
     Ok(inert(kind, viewer.while_signed_in(&supervisor, content)))
 }
@@ -96,10 +100,6 @@ pub fn inert(
         (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'; sandbox"),
     ];
     (headers, Body::from_stream(content)).into_response()
-}
-
-fn find<'a>(call: &'a ToolCall, path: &Option<WorkspacePath>) -> Option<&'a FileInfo> {
-    call.files.iter().rfind(|file| Some(&*file.path) == path.as_deref())
 }
 
 fn image_type(file: &FileInfo) -> Option<&'static str> {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     model::DenialReason,
-    policy::{Host, credentials::mask},
+    policy::{Host, masking::mask},
 };
 
 /// The longest TLS hello or first line that is held to be inspected.

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use super::Refused;
 use crate::{
     model::{Denial, DenialReason, shorten},
-    policy::credentials::mask,
+    policy::masking::mask,
 };
 
 /// Distinct destinations kept for one command.

@@ -39,7 +39,7 @@ pub struct ToolCall {
     pub artifacts: Vec<Artifact>,
     /// Where a listing continues.
     pub next_page: Option<Vec<u8>>,
-    /// Stored apart from the rest, and absent from listings of calls.
+    /// Stored apart from the rest, and absent from listings of calls. A command's review has only its first ones here.
     pub files: Arc<Vec<FileInfo>>,
     pub file_count: usize,
     pub created_at: Timestamp,
@@ -89,6 +89,8 @@ pub struct Review {
     pub changes: u32,
     /// How many approvals a change has made void.
     pub voided: u32,
+    /// Present for a command, unless format 1 made the review. That one has all of its files in the call.
+    pub workspace: Option<ReviewedWorkspace>,
 }
 
 #[derive(Clone, Debug)]
@@ -193,6 +195,15 @@ impl ToolCall {
     pub fn provenance(&self) -> Provenance {
         let (user, agent) = (self.user.clone(), self.agent.clone());
         Provenance { session_id: self.session_id.clone(), key: self.key.clone(), user, agent }
+    }
+
+    pub fn reviewed_workspace(&self) -> Option<&ReviewedWorkspace> {
+        self.review.as_ref()?.workspace.as_ref()
+    }
+
+    /// How many of the files, from the first on, need a look.
+    pub fn leading_file_count(&self) -> usize {
+        self.reviewed_workspace().map_or(self.file_count, |reviewed| reviewed.leading_count)
     }
 
     pub fn set_files(&mut self, files: Vec<FileInfo>) {

@@ -17,6 +17,8 @@ pub struct FileInfo {
     pub link_target: Option<String>,
     pub modified: Option<Timestamp>,
     pub marks: Vec<FileMark>,
+    /// Of a write: where `path` leads, if a link or `..` takes it elsewhere.
+    pub resolved_path: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter)]
@@ -40,15 +42,8 @@ pub enum FileMark {
     ChangedSinceStaging,
     ChangedSinceReview,
     Credential,
-}
-
-/// A file as it was staged.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StagedFile {
-    /// See [`FileInfo::own_digest`].
-    pub digest: Option<Digest>,
-    pub has_credential: bool,
-    pub staged_at: Timestamp,
+    Removed,
+    BeingWritten,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +90,11 @@ impl FileInfo {
     /// The digest of a regular file's bytes, or of where a link points.
     pub fn own_digest(&self) -> Option<Digest> {
         self.link_target.as_ref().map(|target| Digest::of_value(&("link", target))).or(self.sha256)
+    }
+
+    /// Notes where the path leads.
+    pub fn resolved_to(self, place: String) -> Self {
+        Self { resolved_path: (place != self.path).then_some(place), ..self }
     }
 
     /// What an approval is bound to.

@@ -78,6 +78,11 @@ impl Function {
         table.get_key_value(self).or_else(inherited)
     }
 
+    /// Whether it changes a workspace's files on the agent's word, and so moves the revision.
+    pub fn is_write(&self) -> bool {
+        matches!(self, Self::StageFiles | Self::MoveFile | Self::RemoveFile)
+    }
+
     /// The others work on a session that is suspended, retired or deleted, and leave it so.
     pub fn uses_workspace(&self) -> bool {
         !matches!(self, Self::ListArtifacts | Self::ReadArtifact)

@@ -86,7 +86,7 @@ checked_string!(
         let base = if text.starts_with('/') { "" } else { WORKSPACE };
         // As it will be stored, and checked again when it is read.
         let length = if base.is_empty() { text.len() } else { base.len() + 1 + text.len() };
-        if length > 4000 || text.contains('\0') {
+        if length > MAX_PATH_BYTES || text.contains('\0') {
             return Err(Error::invalid("a path is at most 4000 bytes once it is absolute, and holds no NUL"));
         }
         let parts = base.split('/').chain(text.split('/')).filter(|part| !matches!(*part, "" | "."));
@@ -95,6 +95,7 @@ checked_string!(
 );
 
 pub const WORKSPACE: &str = "/workspace";
+pub const MAX_PATH_BYTES: usize = 4000;
 
 /// What names a session.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

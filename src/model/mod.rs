@@ -22,6 +22,7 @@ mod text;
 mod time;
 mod token;
 mod tool;
+mod workspace;
 
 pub use agent::*;
 pub use artifact::*;
@@ -45,3 +46,4 @@ pub use text::*;
 pub use time::*;
 pub use token::*;
 pub use tool::*;
+pub use workspace::*;

@@ -23,7 +23,10 @@ pub struct SessionRecord {
     pub storage: Option<Storage>,
     pub created_at: Timestamp,
     pub last_used_at: Timestamp,
+    /// When a command last started or returned.
     pub last_command_at: Timestamp,
+    /// The [position](super::WorkspaceHead::position) of the workspace when the last approved command started.
+    pub approved_position: u64,
     /// When a retired session's files go.
     pub erase_at: Option<Timestamp>,
     pub transferred_in: Budget,
@@ -128,6 +131,7 @@ impl SessionRecord {
             created_at: Timestamp::now(),
             last_used_at: Timestamp::now(),
             last_command_at: Timestamp::default(),
+            approved_position: 0,
             erase_at: None,
             transferred_in: Budget::default(),
             transferred_out: Budget::default(),
@@ -144,6 +148,7 @@ impl SessionRecord {
         self.generation += 1;
         self.last_reset = Some(reset);
         self.storage = None;
+        self.approved_position = 0;
         self.erase_at = None;
         if self.state == SessionState::Live {
             self.state = SessionState::Suspended;

@@ -1,14 +1,13 @@
-//! Recognizes credentials, in whole texts and in streams, and masks them.
+//! Recognizes credentials, in whole texts and in streams.
 
-use std::{borrow::Cow, ops::Range, sync::LazyLock};
+use std::{ops::Range, sync::LazyLock};
 
 use regex::bytes::{Regex, RegexBuilder};
 
 /// More than the longest credential, so that none is missed where a stream is cut.
 pub const WINDOW: usize = 8 << 10;
 
-/// The one group of each pattern is the secret. None holds a space or a shell operator, apart from the lines of a key,
-/// so masking cannot hide a command from its approver.
+/// The one group of each pattern is the secret.
 const KINDS: [(&str, &str); 16] = [
     (
         "private key",
@@ -30,7 +29,7 @@ const KINDS: [(&str, &str); 16] = [
     ("JSON web token", r"(eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,})"),
     (URL, r#"://[^\s/:@"'`<>]{0,128}:([\w.~%!+=,:^-][\w.~%!+=,:^*$#?-]{0,255})@[\w.\[\]:-]{1,64}"#),
 ];
-const URL: &str = "password in a URL";
+pub(super) const URL: &str = "password in a URL";
 
 static ANY: LazyLock<Regex> = LazyLock::new(|| {
     let mut builder = RegexBuilder::new(&KINDS.map(|(_, pattern)| pattern).join("|"));
@@ -43,10 +42,10 @@ pub struct Found {
     pub line: u64,
 }
 
-struct Match {
-    kind: &'static str,
+pub(super) struct Match {
+    pub kind: &'static str,
     start: usize,
-    secret: Range<usize>,
+    pub secret: Range<usize>,
 }
 
 /// Finds the first credential in a stream.
@@ -59,29 +58,11 @@ pub struct Scanner {
     found: Option<Found>,
 }
 
-/// Overwrites the credentials in a stream with as many asterisks.
-#[derive(Default)]
-pub struct Masker {
-    /// The latest bytes as they came. Those from `given` on have not been passed on.
-    held: Vec<u8>,
-    given: usize,
-}
-
 pub fn find(bytes: &[u8]) -> Option<Found> {
     matches(bytes, 0).next().map(|found| Found { kind: found.kind, line: 1 + lines(&bytes[..found.start]) })
 }
 
-pub fn mask(text: &str) -> Cow<'_, str> {
-    let (mut masked, mut copied) = (String::new(), 0);
-    // A secret is ASCII, so its ends are between characters.
-    for Match { kind, secret, .. } in matches(text.as_bytes(), 0) {
-        masked.extend([&text[copied..secret.start], "[masked ", kind, "]"]);
-        copied = secret.end;
-    }
-    if copied == 0 { text.into() } else { (masked + &text[copied..]).into() }
-}
-
-fn matches(bytes: &[u8], mut from: usize) -> impl Iterator<Item = Match> {
+pub(super) fn matches(bytes: &[u8], mut from: usize) -> impl Iterator<Item = Match> {
     std::iter::from_fn(move || {
         loop {
             // Finding is much faster than capturing, and mostly ends the search.
@@ -137,35 +118,15 @@ impl Scanner {
     }
 }
 
-impl Masker {
-    /// Returns what can be shown now. The last word is held back, since it may be the start of a credential.
-    pub fn update(&mut self, bytes: &[u8]) -> Vec<u8> {
-        self.held.extend_from_slice(bytes);
-        let last_word = self.held.iter().rposition(u8::is_ascii_whitespace).map_or(0, |at| at + 1);
-        self.give(last_word.max(self.held.len().saturating_sub(WINDOW)).max(self.given))
-    }
-
-    pub fn finish(&mut self) -> Vec<u8> {
-        self.give(self.held.len())
-    }
-
-    fn give(&mut self, end: usize) -> Vec<u8> {
-        let mut masked = self.held.clone();
-        for found in matches(&self.held, 0) {
-            masked[found.secret].iter_mut().filter(|byte| !byte.is_ascii_whitespace()).for_each(|byte| *byte = b'*');
-        }
-        let shown = masked[self.given..end].to_vec();
-        self.given = end - self.held.drain(..end.saturating_sub(WINDOW)).len();
-        shown
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use base64::prelude::*;
 
     use super::*;
-    use crate::model::Digest;
+    use crate::{
+        model::Digest,
+        policy::masking::{Masker, mask},
+    };
 
     /// Put together here, so that no scanner takes this file for a leak.
     fn fakes() -> Vec<(&'static str, String)> {

@@ -5,6 +5,7 @@ mod allowlist;
 pub mod claims;
 pub mod credentials;
 mod host;
+pub mod masking;
 mod mode;
 mod parse;
 mod rules;

@@ -1,6 +1,10 @@
 //! Whether a function runs, pauses or is refused. Each layer gives a mode, and the strictest wins.
 
-use super::{rules::Line, settings::Response, *};
+use super::{
+    rules::Line,
+    settings::{EDITS_WHILE_RUNNING, Response},
+    *,
+};
 use crate::model::{Command, Effect, Error, Function, Name, Reason, Result, SANDBOX};
 
 /// On whose behalf.
@@ -21,6 +25,8 @@ pub struct Question<'a> {
     pub command: Option<&'a Command>,
     pub has_credential: bool,
     pub has_drifted: bool,
+    /// It is a write, and a process of an approved command could read it.
+    pub is_edit_while_running: bool,
     /// Whether a program's name leads to a file that no command can change.
     pub is_in_image: &'a dyn Fn(&str) -> bool,
 }
@@ -99,7 +105,7 @@ impl Policy<'_> {
             Some(None) => Verdict::new(Mode::Disabled, in_agent(&["functions"])).saying("it is not in the table"),
             None => line.allow(self.for_everyone(function, effect), Some(&host_rules)),
         };
-        let overridden = org.and_then(|org| function.restriction(&org.overrides));
+        let overridden = org.and_then(|org| function.restriction(&org.overrides.functions));
         let overridden = overridden.map(|(of, &mode)| Verdict::new(mode, in_org(&["overrides", &of.to_string()])));
         let teams = org.and_then(|org| {
             let (of, teams) = function.restriction(&org.restrict.functions)?;
@@ -122,6 +128,7 @@ impl Policy<'_> {
             (question.has_drifted && effect != Effect::Read).then(|| {
                 Verdict::new(Mode::Confirm, key(&["drift"])).saying("the agent has changed since it was reviewed")
             }),
+            question.is_edit_while_running.then(|| self.edits_while_running(asker.org)),
         ];
         let rules = [org_rules, agent_rules, Some(host_rules)].map(|rules| line.restrain(&rules?));
         let credential = question.has_credential.then(|| self.response(asker.org, function));
@@ -168,6 +175,19 @@ impl Policy<'_> {
         refuse(&["restrict", "profiles", profile], outside(org, org.restrict.profiles.get(profile), user)?)
     }
 
+    /// The mode of a write while a process of an approved command lives.
+    pub fn edits_while_running(&self, org: &Name) -> Verdict {
+        let overrides = self.orgs.get(org).map(|org| &org.overrides);
+        let overridden = |mode, name| Verdict::new(mode, key(&["orgs", org, "overrides", name]));
+        let own = overrides.and_then(|it| it.edits_while_running).map(|mode| overridden(mode, EDITS_WHILE_RUNNING));
+        // An organization that reviews every command does not mean it to be changed as it runs.
+        let implied = overrides.and_then(|it| it.functions.get(&Function::RunCommand));
+        let implied = implied.map(|&mode| overridden(mode.min(Mode::Confirm), "run_command"));
+        let of_host = Verdict::new(self.edits_while_running, key(&["approvals", EDITS_WHILE_RUNNING]));
+        let strictest = own.or(implied).filter(|of_org| of_org.mode > of_host.mode).unwrap_or(of_host);
+        strictest.saying("a process of an approved command is running")
+    }
+
     pub fn response(&self, org: &Name, function: &Function) -> Verdict {
         let (name, pick, default): (_, fn(&Responses) -> _, _) = match function {
             Function::StageFiles => ("in_staged_files", |set| set.in_staged_files, Response::Confirm),
@@ -205,7 +225,10 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::{model::Program, policy::settings::Assignment};
+    use crate::{
+        model::Program,
+        policy::settings::{Assignment, Overrides},
+    };
 
     /// Not a sample: every combination of what lies below an organization.
     #[test]
@@ -229,7 +252,7 @@ mod tests {
             let agent = Assignment { functions, commands: rules(agent_allows), ..Default::default() };
             let org = Org {
                 connections: connections.clone(),
-                overrides: table(floor),
+                overrides: Overrides { functions: table(floor), edits_while_running: None },
                 agents: [(name.clone(), agent)].into(),
                 ..Default::default()
             };
@@ -237,6 +260,7 @@ mod tests {
                 functions: &table(general),
                 commands: &rules(host_allows),
                 credentials: &Responses { in_requests: Some(Response::Allow), in_staged_files: Some(Response::Allow) },
+                edits_while_running: Mode::Enabled,
                 orgs: &[(name.clone(), org)].into(),
             };
             let command = (*function == Function::RunCommand).then_some(&command);
@@ -248,6 +272,7 @@ mod tests {
                 command,
                 has_credential,
                 has_drifted,
+                is_edit_while_running: false,
                 is_in_image: &|_| true,
             };
             let mode = policy.verdict(&question).mode;

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::model::{Function, Name};
+use crate::model::{Error, Function, Name};
+
+pub const EDITS_WHILE_RUNNING: &str = "edits_while_running";
 
 /// The parts of a dotted configuration key, unquoted.
 pub type Key = Vec<String>;
@@ -29,6 +31,7 @@ pub struct Policy<'a> {
     pub functions: &'a BTreeMap<Function, Mode>,
     pub commands: &'a CommandRules,
     pub credentials: &'a Responses,
+    pub edits_while_running: Mode,
     pub orgs: &'a BTreeMap<Name, Org>,
 }
 
@@ -39,13 +42,28 @@ pub struct Org {
     pub connections: Option<BTreeSet<Name>>,
     pub concurrency: OrgConcurrency,
     /// Floors, which nothing below can loosen.
-    pub overrides: BTreeMap<Function, Mode>,
+    pub overrides: Overrides,
     pub commands: CommandRules,
     pub credentials: Responses,
     /// The users in each team.
     pub teams: BTreeMap<Name, BTreeSet<Name>>,
     pub restrict: Restrictions,
     pub agents: BTreeMap<Name, Assignment>,
+}
+
+/// A table whose keys are functions, and `edits_while_running`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "BTreeMap<Overridden, Mode>")]
+pub struct Overrides {
+    pub functions: BTreeMap<Function, Mode>,
+    pub edits_while_running: Option<Mode>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+enum Overridden {
+    Function(Function),
+    EditsWhileRunning,
 }
 
 /// In place of the host's figures.
@@ -109,6 +127,27 @@ pub enum Response {
     Allow,
     Confirm,
     Refuse,
+}
+
+impl TryFrom<String> for Overridden {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self, Error> {
+        if name == EDITS_WHILE_RUNNING { Ok(Self::EditsWhileRunning) } else { name.parse().map(Self::Function) }
+    }
+}
+
+impl From<BTreeMap<Overridden, Mode>> for Overrides {
+    fn from(table: BTreeMap<Overridden, Mode>) -> Self {
+        let mut overrides = Self::default();
+        for (overridden, mode) in table {
+            match overridden {
+                Overridden::Function(function) => drop(overrides.functions.insert(function, mode)),
+                Overridden::EditsWhileRunning => overrides.edits_while_running = Some(mode),
+            }
+        }
+        overrides
+    }
 }
 
 impl TryFrom<String> for CommandRule {

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::{
     Group, Sandbox,
     channel::{Channel, take},
-    protocol::{FileError, FileRequest, Listing, Order, Stat},
+    protocol::{FileError, FileRequest, Listing, Order, Placement, Rights, Stat},
 };
 use crate::model::{Changes, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result};
 
@@ -41,9 +41,18 @@ pub struct OpenFile {
 
 impl Sandbox {
     pub fn files(&self) -> Result<Files> {
+        self.serve_files(Rights::Command)
+    }
+
+    /// A server to which no mode closes a file or a folder.
+    pub fn files_for_review(&self) -> Result<Files> {
+        self.serve_files(Rights::Review)
+    }
+
+    fn serve_files(&self, rights: Rights) -> Result<Files> {
         let (channel, theirs) = Channel::pair(PATIENCE).map_err(Error::provider)?;
         let (group, doors) = self.vacancy()?;
-        self.order(&Order::ServeFiles, &[theirs.as_fd()], &doors)?;
+        self.order(&Order::ServeFiles(rights), &[theirs.as_fd()], &doors)?;
         Ok(Files { channel, group })
     }
 }
@@ -70,16 +79,31 @@ impl Files {
         Ok(all)
     }
 
+    /// Where each path leads, as one with no link and no `..` in it. Nothing is written.
+    pub fn locate(&self, placements: &[Placement]) -> Result<Vec<Result<String>>> {
+        let mut all = Vec::with_capacity(placements.len());
+        for batch in placements.chunks(BATCH) {
+            let (places, _): (Vec<Result<String, FileError>>, _) =
+                self.ask("", &FileRequest::Locate(batch.into()), &[])?;
+            if places.len() != batch.len() {
+                return Err(Error::provider("the sandbox skipped a path"));
+            }
+            let explained = batch.iter().zip(places).map(|(it, place)| place.map_err(|why| file_error(&it.path, why)));
+            all.extend(explained);
+        }
+        Ok(all)
+    }
+
     pub fn list(&self, request: ListRequest) -> Result<Listing> {
         Ok(self.ask(&request.path.clone(), &FileRequest::List(request), &[])?.0)
     }
 
     /// Puts each file in place atomically, and stops at the first that fails. `placed` gets those before it.
-    /// Their data is in `source`, one after another.
-    pub fn put(&self, files: &[FileInfo], source: &File, placed: &mut Vec<Stat>) -> Result<()> {
+    /// Their data is in `source`, one after another. This and the next two take paths that have been located.
+    pub fn put(&self, files: &[FileInfo], source: &File, temporary_name: &str, placed: &mut Vec<Stat>) -> Result<()> {
         let mut offset = 0;
         for batch in files.chunk_by(|a, b| a.size.max(b.size) <= SMALL).flat_map(|run| run.chunks(BATCH)) {
-            let request = FileRequest::Put { files: batch.into(), offset };
+            let request = FileRequest::Put { files: batch.into(), offset, temporary_name: temporary_name.into() };
             let (outcomes, _): (Vec<Result<Stat, FileError>>, _) = self.ask("", &request, &[source.as_fd()])?;
             let mut outcomes = outcomes.into_iter();
             for file in batch {
@@ -91,9 +115,10 @@ impl Files {
         Ok(())
     }
 
-    pub fn rename(&self, request: &MoveRequest) -> Result<Stat> {
+    pub fn rename(&self, request: &MoveRequest, temporary_name: &str) -> Result<()> {
         let both = format!("{} to {}", request.path, request.destination);
-        Ok(self.ask(&both, &FileRequest::Move(request.clone()), &[])?.0)
+        let request = FileRequest::Move { request: request.clone(), temporary_name: temporary_name.into() };
+        self.ask::<()>(&both, &request, &[]).map(drop)
     }
 
     pub fn remove(&self, request: &RemoveRequest) -> Result<()> {
@@ -146,6 +171,10 @@ impl Drop for Files {
 pub(super) fn file_error(path: &str, error: FileError) -> Error {
     let errno = match error {
         FileError::Os(errno) => errno,
+        FileError::Midway(errno) => return file_error(path, FileError::Os(errno)).after_start(),
+        FileError::Unnameable => {
+            return Error::invalid(format_args!("{path} leads to a path that is over 4000 bytes, or is not UTF-8"));
+        }
         FileError::NotRegular => return Reason::NotARegularFile.because(format_args!("{path} is not a regular file")),
         FileError::Exists => return Reason::FileExists.because(format_args!("{path}: the destination exists")),
     };

@@ -16,7 +16,7 @@ use super::{
     cgroup::{Cgroup, remove_trees},
     channel::Channel,
     disk::Flush,
-    process::{Group, GroupPool},
+    process::{Group, GroupPool, Spawned},
     protocol::{Confinement, Order},
 };
 use crate::model::{Limits, Load, WORKSPACE};
@@ -26,6 +26,7 @@ pub struct Sandbox {
     footprint: Mutex<Option<Footprint>>,
     channel: Channel,
     groups: Arc<GroupPool>,
+    pub(super) spawned: Mutex<Spawned>,
     /// The host's id for the sandbox's user, where that is not the daemon's own.
     pub(super) owner: Option<u32>,
     confinement: Confinement,
@@ -51,7 +52,7 @@ impl Sandbox {
         confinement: Confinement,
     ) -> Self {
         let groups = Arc::new(GroupPool::new(work, limits));
-        Self { footprint: Mutex::new(Some(footprint)), channel, groups, owner, confinement }
+        Self { footprint: Mutex::new(Some(footprint)), channel, groups, spawned: Mutex::default(), owner, confinement }
     }
 
     pub(super) fn landlock_abi(&self) -> u8 {
@@ -67,11 +68,6 @@ impl Sandbox {
     pub fn is_alive(&self) -> bool {
         // Init says nothing after it is ready, so the channel stirs only when it closes.
         self.footprint.lock().is_some() && !is_readable(self.channel.as_fd(), 0)
-    }
-
-    /// Whether no command, background job or file operation is running.
-    pub fn is_quiet(&self) -> bool {
-        self.groups.work.is_empty()
     }
 
     pub fn load(&self) -> Load {

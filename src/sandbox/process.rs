@@ -8,7 +8,7 @@ use std::{
         unix::fs::fchown,
     },
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -35,7 +35,7 @@ use super::{
 };
 use crate::{
     model::{Error, Limits, ProcessInfo, Reason, Result, Timestamp, shorten},
-    policy::credentials::mask,
+    policy::masking::mask,
 };
 
 /// What a command needs that can be made before it may start.
@@ -87,6 +87,26 @@ pub struct GroupPool {
     made: AtomicU64,
 }
 
+/// The programs that a sandbox has been told to run. File servers are not among them.
+pub struct Spawned {
+    /// Each with the time of its start. One that has ended may still be here.
+    groups: Vec<(Weak<Group>, Timestamp)>,
+    stillness: Stillness,
+}
+
+/// Whether a process could be changing a sandbox's files.
+#[derive(Clone, Copy)]
+pub enum Activity {
+    Still(Stillness),
+    /// The oldest command that has a process left started at this time.
+    BusySince(Timestamp),
+}
+
+/// Names one stretch of time in which one sandbox has no process. Whoever sees the same one twice knows that no process
+/// has run in between.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stillness(u64);
+
 /// What a command's group has used and run into.
 pub type Usage = Counters;
 
@@ -118,7 +138,46 @@ impl Sandbox {
         };
         let ends = [&failure_end, &ended_end, &stdin_end].into_iter().chain(&output_ends).map(AsFd::as_fd);
         self.order(&Order::Run, &[request.as_fd()].into_iter().chain(ends).collect::<Vec<_>>(), &doors)?;
-        Ok(Process { group: Arc::new(group), stdin, stdout, stderr, status: Status { failure, ended } })
+        let group = Arc::new(group);
+        self.spawned.lock().add(&group);
+        Ok(Process { group, stdin, stdout, stderr, status: Status { failure, ended } })
+    }
+
+    /// A child is in its group only once it has started, so the caller keeps out whoever is between `spawn` and that.
+    pub fn activity(&self) -> Activity {
+        let spawned = self.spawned.lock();
+        let oldest = spawned.groups.iter().find(|(group, _)| group.upgrade().is_some_and(|group| !group.is_empty()));
+        oldest.map_or(Activity::Still(spawned.stillness), |(_, since)| Activity::BusySince(*since))
+    }
+}
+
+impl Spawned {
+    fn add(&mut self, group: &Arc<Group>) {
+        self.groups.retain(|(group, _)| group.strong_count() > 0);
+        self.groups.push((Arc::downgrade(group), Timestamp::now()));
+        self.stillness = Stillness::new();
+    }
+}
+
+impl Default for Spawned {
+    fn default() -> Self {
+        Self { groups: Vec::new(), stillness: Stillness::new() }
+    }
+}
+
+impl Activity {
+    pub fn stillness(self) -> Option<Stillness> {
+        match self {
+            Self::Still(stillness) => Some(stillness),
+            Self::BusySince(_) => None,
+        }
+    }
+}
+
+impl Stillness {
+    fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
-use crate::model::{Exit, FileInfo, ListRequest, MoveRequest, Program, RemoveRequest};
+use crate::model::{Exit, FileInfo, FileKind, ListRequest, MoveRequest, Program, RemoveRequest};
 
 /// The uid and gid of `sandbox`, the user that commands run as.
 pub const USER: u32 = 1000;
@@ -70,7 +70,16 @@ pub enum Order {
     /// With a file that holds an `Exec`, a pipe for a `StartFailure`, a pipe for an `Ended`, and descriptors 0 to 2.
     Run,
     /// With a channel for `FileRequest`s.
-    ServeFiles,
+    ServeFiles(Rights),
+}
+
+/// What a file server may do.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Rights {
+    /// Exactly what a command may.
+    Command,
+    /// It may also read the session's files whatever their modes, as a command could after a `chmod`.
+    Review,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,11 +117,14 @@ pub enum FileRequest {
     Stat(Vec<String>),
     /// Answered by a `Listing`.
     List(ListRequest),
+    /// Answered by a `Result<String, _>` for each: its path with no link and no `..` in it, once all that this server
+    /// has located before is in place. The three requests that write take only such paths.
+    Locate(Vec<Placement>),
     /// Comes with the file that holds their data, one after another from `offset`. Answered by a `Result<Stat, _>` for
     /// each, up to the first that fails.
-    Put { files: Vec<FileInfo>, offset: u64 },
-    /// Answered by a `Stat` of the destination.
-    Move(MoveRequest),
+    Put { files: Vec<FileInfo>, offset: u64, temporary_name: String },
+    /// Answered by nothing.
+    Move { request: MoveRequest, temporary_name: String },
     /// Answered by nothing.
     Remove(RemoveRequest),
     /// Comes with an empty file, in which to describe the workspace. Answered by nothing.
@@ -125,9 +137,21 @@ pub enum FileRequest {
     Sockets,
 }
 
+/// A path, and what is to be put there. The kind `Missing` stands for nothing.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Placement {
+    pub path: String,
+    pub kind: FileKind,
+    pub link_target: Option<String>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum FileError {
     Os(i32),
+    /// The same, once a move or a removal may have done a part of its work.
+    Midway(i32),
+    /// The path leads to one that the API cannot name.
+    Unnameable,
     NotRegular,
     Exists,
 }
@@ -154,12 +178,32 @@ pub struct Stamp {
     pub changed: (i64, i64),
 }
 
+impl Placement {
+    pub fn of(file: &FileInfo) -> Self {
+        Self { path: file.path.clone(), kind: file.kind, link_target: file.link_target.clone() }
+    }
+
+    /// For a path at which nothing is to be staged.
+    pub fn at(path: &str) -> Self {
+        Self { path: path.into(), kind: FileKind::Missing, link_target: None }
+    }
+}
+
 impl Stamp {
     /// Whether a write from now on would change the stamp. The kernel's file clock moves in ticks, so one in the same
     /// tick as the last might not.
     pub fn has_settled(self) -> bool {
         let tick = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
         self.changed < (tick.tv_sec, tick.tv_nsec)
+    }
+}
+
+impl FileError {
+    pub fn midway(self) -> Self {
+        match self {
+            Self::Os(errno) | Self::Midway(errno) => Self::Midway(errno),
+            Self::NotRegular | Self::Exists | Self::Unnameable => Self::Midway(libc::EIO),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
     format::encode,
     query::{Sql, text},
 };
-use crate::{model::*, policy::credentials::mask};
+use crate::{model::*, policy::masking::mask};
 
 const COLUMNS: &str = "SELECT sequence, at, org, principal, action, subject, details, previous, hash FROM audit";
 /// The details on one page.

@@ -9,7 +9,7 @@ use super::{
     Store, artifacts, audit,
     batch::Statement,
     denials,
-    format::encode,
+    format::{encode, encode_list},
     outbox,
     query::{Sql, record, records, text},
 };
@@ -70,7 +70,8 @@ impl Store {
         }
         if along.files {
             let replace = query("INSERT INTO call_files VALUES ($1, $2) ON CONFLICT (call_id) DO UPDATE SET body = $2");
-            replace.bind(&*call.id).bind(encode(&*call.files)).execute(&mut *tx).await?;
+            let own = call.reviewed_workspace().map_or(call.files.len(), |reviewed| reviewed.named_count);
+            replace.bind(&*call.id).bind(encode_list(&call.files[..own])).execute(&mut *tx).await?;
         }
         for artifact in &along.artifacts {
             artifacts::insert(&mut tx, artifact, &call.provenance()).await?;
@@ -155,7 +156,11 @@ impl Store {
     async fn load_files(&self, call: &mut ToolCall) -> Result<()> {
         if call.file_count > 0 {
             let select = query("SELECT body FROM call_files WHERE call_id = $1").bind(&*call.id);
-            call.files = Arc::new(record(select.fetch_one(&self.readers).await?)?);
+            let mut files = record(select.fetch_one(&self.readers).await?)?;
+            if let Some(reviewed) = call.reviewed_workspace() {
+                self.add_first_page(&WorkspaceId::of_call(call), reviewed, call.file_count, &mut files).await?;
+            }
+            call.files = Arc::new(files);
         }
         Ok(())
     }

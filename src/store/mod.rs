@@ -16,9 +16,9 @@ mod query;
 mod sessions;
 mod sign_ins;
 mod signals;
-mod staged;
 #[cfg(test)]
 mod tests;
+mod workspaces;
 
 use std::{path::Path, time::Duration};
 
@@ -30,11 +30,18 @@ use sqlx::{
 };
 use url::Url;
 
-pub use self::{bucket::Bucket, calls::Along};
+pub use self::{
+    bucket::Bucket,
+    calls::Along,
+    workspaces::{EntryChanges, StagedFile},
+};
 use crate::model::Error;
 
 /// In order, and never edited once released. Listed by hand, since `sqlx::migrate!` would compile sqlx a second time.
-const MIGRATIONS: [(&str, &str); 1] = [("initial", include_str!("migrations/0001_initial.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("initial", include_str!("migrations/0001_initial.sql")),
+    ("workspaces", include_str!("migrations/0002_workspaces.sql")),
+];
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST";
 /// A node that is cut off in the middle of a transaction must not keep its locks.
 const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; SET application_name = 'sandboxd'";

@@ -7,10 +7,12 @@ use sqlx::{Row, any::AnyRow, query};
 use super::{Store, query::Sql};
 
 /// Each after those that it refers to.
-pub(super) const TABLES: [&str; 15] = [
+pub(super) const TABLES: [&str; 17] = [
     "sessions",
     "tombstones",
     "staged_files",
+    "workspaces",
+    "workspace_entries",
     "tool_calls",
     "call_files",
     "denials",

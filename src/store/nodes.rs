@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sqlx::{AnyPool, Row, query, query_scalar};
 
-use super::{Store, audit, format::encode, query::record};
+use super::{Store, audit, format::encode, query::record, workspaces};
 use crate::model::*;
 
 /// A statement with the database's clock between its parts.
@@ -67,11 +67,9 @@ impl Store {
     pub async fn abandon_session(&self, session: &SessionRecord, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         if super::sessions::save(session, &session.node).execute(&mut *tx).await?.rows_affected() == 1 {
-            for statement in
-                ["UPDATE sessions SET node = '' WHERE id = $1", "DELETE FROM staged_files WHERE session_id = $1"]
-            {
-                query(statement).bind(&*session.id).execute(&mut *tx).await?;
-            }
+            query("UPDATE sessions SET node = '' WHERE id = $1").bind(&*session.id).execute(&mut *tx).await?;
+            workspaces::end(&mut tx, &session.key).await?;
+            workspaces::forget_staged_files(&mut tx, &session.id).await?;
             audit::append(&mut tx, change).await?;
         }
         Ok(tx.commit().await?)

@@ -7,6 +7,7 @@ use super::{
     claims::lock,
     format::{Stored, encode},
     query::{Sql, record, records, text},
+    workspaces,
 };
 use crate::model::*;
 
@@ -64,7 +65,8 @@ impl Store {
     pub async fn reset_session(&self, session: &SessionRecord, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         self.save_own(&mut *tx, session).await?;
-        query("DELETE FROM staged_files WHERE session_id = $1").bind(&*session.id).execute(&mut *tx).await?;
+        workspaces::end(&mut tx, &session.key).await?;
+        workspaces::forget_staged_files(&mut tx, &session.id).await?;
         audit::append(&mut tx, change).await?;
         Ok(tx.commit().await?)
     }
@@ -77,6 +79,7 @@ impl Store {
         for row in deleted.fetch_all(&mut *tx).await? {
             (row.try_get::<&str, _>(0)? == self.node).then_some(()).ok_or_else(Error::moved)?;
         }
+        workspaces::end(&mut tx, key).await?;
         let bury = query("INSERT INTO tombstones VALUES ($1, $2) ON CONFLICT DO NOTHING");
         let bury = bury.bind(Digest::of_value(&key.to_form()).to_string()).bind(Timestamp::now().0);
         if bury.execute(&mut *tx).await?.rows_affected() > 0 {
@@ -90,10 +93,11 @@ impl Store {
         records(select.fetch_all(&self.readers).await?)
     }
 
-    /// Deletes the records of a conversation's calls and artifacts.
+    /// Deletes the records of a conversation's calls, writes and artifacts.
     pub async fn purge_conversation(&self, key: &SessionKey, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         by_key("DELETE FROM tool_calls WHERE org = $1 AND conversation = $2", key).execute(&mut *tx).await?;
+        by_key("DELETE FROM workspaces WHERE org = $1 AND conversation = $2", key).execute(&mut *tx).await?;
         by_key("DELETE FROM artifacts WHERE org = $1 AND conversation = $2", key).execute(&mut *tx).await?;
         audit::append(&mut tx, change).await?;
         Ok(tx.commit().await?)

@@ -1,11 +1,9 @@
 //! Every query, on SQLite or, where `SANDBOXD_TEST_DATABASE` has the URL of a server, on a new database of PostgreSQL.
 
-use std::collections::BTreeMap;
-
 use futures::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
-use super::{Along, Store, moving::TABLES};
+use super::{Along, EntryChanges, MIGRATIONS, Store, moving::TABLES};
 use crate::model::*;
 
 const LATER: Timestamp = Timestamp(i64::MAX);
@@ -69,18 +67,47 @@ async fn a_session_is_made_once_saved_found_and_buried() {
 }
 
 #[tokio::test]
-async fn staged_files_of_any_length_are_kept_until_a_reset() {
+async fn a_review_finds_the_entries_of_its_own_moment_until_they_expire() {
     let ((store, _dir), record) = (store().await, session("c"));
+    let id = WorkspaceId::of_session(&record);
+    let at = |position| WorkspaceHead { position, revision: Digest::of_value(&position), ..WorkspaceHead::new(&id) };
+    let entry = |number, path: &str, marks: &[FileMark]| {
+        let file = FileInfo { path: path.into(), marks: marks.into(), ..FileInfo::default() };
+        Entry { number, file, written_in: number, written_digest: None }
+    };
+    let added = vec![entry(1, "/a", &[]), entry(2, "/b", &[]), entry(3, "/named", &[])];
+    let first = EntryChanges { added, replaces_staged_files: true, ..Default::default() };
+    assert!(store.save_workspace(&id, &at(3), &first).await.is_err(), "there is no session yet");
     store.create_session(&record, change("opened")).await.unwrap();
-    let long: String = (0..60u8).map(|at| format!("/{}", Digest::of(&[at]))).collect();
-    let file = StagedFile { digest: None, has_credential: true, staged_at: Timestamp(7) };
-    let files: BTreeMap<_, _> = ["/a".into(), long.clone()].map(|path| (path, file.clone())).into();
-    store.save_staged_files(&record.id, &[], &files).await.unwrap();
-    assert_eq!(store.staged_files(&record.id).await.unwrap(), files);
-    store.save_staged_files(&record.id, &[long], &BTreeMap::new()).await.unwrap();
-    assert_eq!(store.staged_files(&record.id).await.unwrap().len(), 1);
+    assert_eq!(store.revision(&id).await, Ok(id.first_revision()));
+    store.save_workspace(&id, &at(3), &first).await.unwrap();
+    let second =
+        EntryChanges { added: vec![entry(4, "/a", &[FileMark::Removed])], ended: vec![1], ..Default::default() };
+    store.save_workspace(&id, &at(4), &second).await.unwrap();
+    assert_eq!(store.revision(&id).await, Ok(store.workspace_head(&id).await.unwrap().unwrap().revision));
+
+    let listed = async |position, approved_position| {
+        let (revision, named_entries) = (id.first_revision(), vec![3]);
+        let reviewed = ReviewedWorkspace {
+            revision,
+            position,
+            approved_position,
+            first_position: position,
+            named_count: 1,
+            named_entries,
+            leading_count: 0,
+        };
+        let files = store.reviewed_files(&id, &reviewed, 0, 9).await.unwrap();
+        files.into_iter().map(|file| file.path).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!([listed(3, 0).await, listed(4, 3).await, listed(4, 4).await], ["/b /a", "/a /b", "/b"]);
+    assert_eq!(store.describe_reset(&record, ResetCause::Requested).await.unwrap().lost_files, ["/b", "/named"]);
+    store.expire_workspace_records(LATER).await.unwrap();
+    assert_eq!(listed(3, 0).await, "/b");
     store.reset_session(&record, change("reset")).await.unwrap();
-    assert!(store.staged_files(&record.id).await.unwrap().is_empty());
+    assert_eq!(listed(3, 0).await, "/b");
+    store.expire_workspace_records(LATER).await.unwrap();
+    assert_eq!(listed(3, 0).await, "");
 }
 
 #[tokio::test]
@@ -196,7 +223,7 @@ async fn saving_an_agent_or_the_settings_again_replaces_them() {
 
 #[test]
 fn a_move_leaves_out_no_table_that_one_daemon_fills() {
-    let schema = include_str!("migrations/0001_initial.sql").lines();
+    let schema = MIGRATIONS.iter().flat_map(|(_, sql)| sql.lines());
     let tables = schema.filter_map(|line| line.strip_prefix("CREATE TABLE ")?.strip_suffix(" ("));
     assert_eq!(tables.filter(|table| !TABLES.contains(table)).collect::<Vec<_>>(), ["nodes", "locks"]);
 }

@@ -78,7 +78,8 @@ impl Supervisor {
         let (config, function) = (self.config(), request.function.clone());
         if let Some(credential) = guard::in_arguments(&request).first() {
             return Err(guard::refusal(credential));
-        } else if config.orgs.get(&org).and_then(|own| own.overrides.get(&function)) == Some(&Mode::Disabled) {
+        } else if config.orgs.get(&org).and_then(|own| own.overrides.functions.get(&function)) == Some(&Mode::Disabled)
+        {
             return Err(Reason::FunctionDisabled.because(format_args!("the organization has disabled {function}")));
         }
         self.detached(async move |this| {

@@ -1,20 +1,17 @@
 //! Pausing a call for a decision, and making that decision.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::OwnedMutexGuard, time::sleep};
+use tokio::time::{sleep, timeout};
 
-use super::{
-    Caller, Supervisor,
-    gate::Job,
-    review::Draft,
-    session::{Live, Staged},
-};
-use crate::model::*;
+use super::{Caller, Supervisor, call::Call, gate::Job, session::Live, writes::WorkspaceLock};
+use crate::{model::*, policy::Verdict};
 
 /// The change that ends a call, in place of voiding one more approval.
 const LAST_CHANGE: u32 = 3;
 const MAX_REASON_BYTES: usize = 2000;
+/// How long a reader waits for a review to catch up with a write.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Supervisor {
     pub async fn approve(self: &Arc<Self>, caller: &Caller, id: Id, digest: Digest) -> Result<Arc<ToolCall>> {
@@ -60,6 +57,9 @@ impl Supervisor {
         if caller.token.is_some() && caller.made(&call.current()) {
             return Err(Reason::PermissionDenied.because("no principal decides its own call"));
         }
+        if decision.approved && !self.refresh_review(&call).await? {
+            return Err(Reason::ReviewChanged.because("the workspace has been written to since that review"));
+        }
         self.detached(async move |this| {
             this.update(&call, |call| {
                 let Some(review) = call.review.clone().filter(|_| call.state == CallState::Pending) else {
@@ -78,8 +78,25 @@ impl Supervisor {
         .await
     }
 
+    /// Waits until a pending command's review shows every write so far. Returns false if it still does not.
+    pub(super) async fn refresh_review(&self, call: &Call) -> Result<bool> {
+        let mut records = call.record.subscribe();
+        let record = records.borrow_and_update().clone();
+        if record.state != CallState::Pending || record.request.command().is_none() {
+            return Ok(true);
+        }
+        let workspace = WorkspaceId::of_call(&record);
+        let reviewed = record.reviewed_workspace().map_or(workspace.first_revision(), |reviewed| reviewed.revision);
+        if self.store.revision(&workspace).await? == reviewed {
+            return Ok(true);
+        }
+        // A review that was stored before a restart has had no notice.
+        self.in_use(&record.key).inspect(|session| session.files_changed.send_replace(()));
+        Ok(timeout(REFRESH_PATIENCE, records.changed()).await.is_ok())
+    }
+
     /// Returns once the call is approved. Until then its review follows the session's files.
-    pub(super) async fn await_approval(&self, job: &Job) -> Result<()> {
+    pub(super) async fn await_approval(&self, job: &Job, verdict: &Verdict) -> Result<()> {
         let Job { session, call } = job;
         let (mut record, mut files_changed) = (call.record.subscribe(), session.files_changed.subscribe());
         let claim = session.claim(Counted::Pending, &self.config());
@@ -89,7 +106,7 @@ impl Supervisor {
                 let counted = self.pending_calls.take(&claim)?;
                 self.look_up(job).await?;
                 self.sync_inputs(call).await?;
-                self.present(job).await?;
+                self.present(job, verdict).await?;
                 counted
             }
         };
@@ -101,7 +118,7 @@ impl Supervisor {
             tokio::select! {
                 why = call.stopped() => return Err(why),
                 _ = record.changed() => {}
-                _ = files_changed.changed() => match self.present(job).await {
+                _ = files_changed.changed() => match self.present(job, verdict).await {
                     // The check before the start catches what this misses.
                     Err(error) if error.recoverable() => {}
                     other => other?,
@@ -113,16 +130,16 @@ impl Supervisor {
     }
 
     /// Makes the call pending with a review of things as they are, unless it has been decided meanwhile.
-    async fn present(&self, job: &Job) -> Result<()> {
+    async fn present(&self, job: &Job, verdict: &Verdict) -> Result<()> {
         let live = self.sandbox_for(job).await?;
-        let staged = job.call.unless_stopped(job.session.files.clone().lock_owned()).await?;
-        let (draft, _staged) = self.draft_review(job, &live, staged).await?;
+        let mut workspace = job.call.unless_stopped(job.session.workspace.clone().lock_owned()).await?;
+        let draft = self.draft_review(job, &live, &mut workspace).await?;
         let record = job.call.current();
-        let verdict = self.screen_job(job)?;
+        self.screen_job(job)?;
         if record.review.as_ref().is_some_and(|review| draft.shows_the_same_as(review, &record.files)) {
             return Ok(());
         }
-        self.keep_shown(job, live, &draft.files).await;
+        self.keep_shown(job, live, &draft.shown.files).await;
         let expires_at = record.created_at + self.config().approvals.expire_after;
         let presented = self.update(&job.call, |call| {
             if call.review.is_none() {
@@ -142,26 +159,29 @@ impl Supervisor {
         &self,
         job: &Job,
         live: &Option<Arc<Live>>,
-        staged: OwnedMutexGuard<Staged>,
-    ) -> Result<(bool, OwnedMutexGuard<Staged>)> {
+        workspace: &mut WorkspaceLock,
+    ) -> Result<bool> {
         let record = job.call.current();
         let (Some(review), Some(Decision { approved: true, .. })) = (&record.review, &record.decision) else {
-            return Ok((false, staged));
+            return Ok(false);
         };
         review.check_current()?;
-        let (draft, staged): (Draft, _) = self.draft_review(job, live, staged).await?;
+        if self.is_as_drafted(job, live, workspace)? {
+            return Ok(true);
+        }
+        let draft = self.draft_review(job, live, workspace).await?;
         if draft.digest == review.digest {
-            return Ok((true, staged));
+            return Ok(true);
         }
         if review.voided + 1 == LAST_CHANGE {
             return Err(Reason::ReviewChanged.because("what was approved changed three times before it could start"));
         }
-        self.keep_shown(job, live.clone(), &draft.files).await;
+        self.keep_shown(job, live.clone(), &draft.shown.files).await;
         let voided = self.update(&job.call, |call| {
             call.decision = None;
             draft.put_in(call, review.expires_at).voided += 1;
             Ok(())
         });
-        voided.await.map(|_| (false, staged))
+        voided.await.map(|_| false)
     }
 }

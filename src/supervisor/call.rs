@@ -10,13 +10,19 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Supervisor, guard, interactive::Controls, publishing, reading::Opened, stopping};
-use crate::{model::*, sandbox::Group, store::Along};
+use crate::{
+    model::*,
+    sandbox::{Group, Stillness},
+    store::Along,
+};
 
 pub struct Call {
     pub id: Id,
     pub record: watch::Sender<Arc<ToolCall>>,
     /// The request as it was sent, where the record has it masked.
     pub exact: OnceLock<Request>,
+    /// The digest of the review that was last drafted, if no process ran meanwhile.
+    pub drafted: Mutex<Option<(Digest, Stillness)>>,
     /// What `list_files` found, with no name masked, for the request that waits for it.
     pub listed: OnceLock<Arc<Vec<FileInfo>>>,
     pub output: watch::Sender<[OutputExtent; 2]>,
@@ -46,6 +52,7 @@ impl Call {
             output: watch::Sender::new(record.result.as_ref().map(|result| result.output).unwrap_or_default()),
             record: watch::Sender::new(Arc::new(record)),
             exact: OnceLock::new(),
+            drafted: Mutex::default(),
             listed: OnceLock::new(),
             output_claimed: Default::default(),
             controls: watch::Sender::new(None),

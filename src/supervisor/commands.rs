@@ -21,6 +21,7 @@ use super::{
     output,
     review::MAX_PROCESSES,
     session::Live,
+    workspace::Workspace,
 };
 use crate::{
     model::*,
@@ -74,7 +75,7 @@ impl Supervisor {
 
     pub(super) async fn run(&self, job: &Job, admitted: Admitted, command: &Command) -> Result<()> {
         let Job { session, call } = job;
-        let (live, Admitted { staged, slot, berth, .. }) = (admitted.live()?, admitted);
+        let (live, Admitted { mut workspace, slot, berth, .. }) = (admitted.live()?, admitted);
         let profile = self.profile(&session.record())?;
         if command.as_root && !session.record().writable_root {
             return Err(Error::invalid("this sandbox started before its root was made writable; reset the workspace"));
@@ -88,7 +89,12 @@ impl Supervisor {
         let (began, allowed) = (Instant::now(), command.timeout.unwrap_or(limits.command_timeout));
         let deadline = Timestamp::now() + allowed;
         *call.processes.lock() = Some((group.clone(), deadline));
-        session.edit(|record| record.last_command_at = Timestamp::now());
+        let is_approved = call.current().decision.is_some();
+        let approved_position = workspace.as_mut().filter(|_| is_approved).map(Workspace::approve);
+        session.edit(|record| {
+            record.last_command_at = Timestamp::now();
+            record.approved_position = approved_position.unwrap_or(record.approved_position);
+        });
 
         let exited = CancellationToken::new();
         let keep = |pipe, stream| {
@@ -98,11 +104,15 @@ impl Supervisor {
         let oversee = async {
             let _exited = exited.drop_guard_ref();
             let controls = Controls::new(session, &group, stdin, exec.on_terminal, &exited);
+            // A command that is stopped before it has started keeps writes out until it is gone.
+            let mut workspace = Some(workspace);
             let on_start = || {
-                drop(staged);
+                workspace = None;
                 call.controls.send_replace(Some(controls));
             };
             let ending = oversee(call, &group, &mut status, &exec, began + allowed, on_start).await;
+            drop(workspace);
+            session.edit(|record| record.last_command_at = Timestamp::now());
             (ending, began.elapsed())
         };
         let ((ending, wall_time), kept_out, kept_err) =

@@ -5,7 +5,6 @@
 use std::{fs, path::PathBuf, sync::Arc};
 
 use tempfile::TempPath;
-use tokio::sync::OwnedMutexGuard;
 
 use super::{
     Caller, Supervisor,
@@ -14,10 +13,16 @@ use super::{
     links::Link,
     publishing,
     quota::Permit,
-    session::{Live, Session, Staged},
-    verdict::Subject,
+    session::{Live, Session},
+    verdict::{Subject, refusal_of},
+    writes::WorkspaceLock,
 };
-use crate::{model::*, policy::Mode, sandbox::Berth, store::format};
+use crate::{
+    model::*,
+    policy::{Mode, Verdict},
+    sandbox::Berth,
+    store::format,
+};
 
 /// Unfinished calls and background jobs in one session.
 const CALLS_PER_SESSION: usize = 1024;
@@ -53,8 +58,8 @@ pub(super) struct Job {
 pub(super) struct Admitted {
     /// Absent for a function that needs no sandbox.
     live: Option<Arc<Live>>,
-    /// Nothing is staged while this is held.
-    pub staged: OwnedMutexGuard<Staged>,
+    /// Nothing is written while this is held.
+    pub workspace: WorkspaceLock,
     pub slot: Option<Permit>,
     /// For a command, unless it could not be made.
     pub berth: Option<Berth>,
@@ -107,11 +112,15 @@ impl Supervisor {
         let draining = self.check_in_service().err().filter(|_| request.is_work());
         let refusal = refusal.or(guard::check_paths(&request, &files).err()).or(draining);
         let (record, mut masked) = (session.record(), request.clone());
+        let verdict = self.verdict(&record, &Subject::of_request(&request, &credentials));
+        // At once, since a call whose credentials are masked whole must not be let through by a reload.
+        let forbidden = credentials.first().and_then(|found| refusal_of(&verdict, &request.function(), Some(found)));
+        let refusal = refusal.or(forbidden);
         if !credentials.is_empty() || refusal.is_some() {
-            guard::mask_request(&mut masked);
+            guard::mask_request(&mut masked, refusal.is_none());
         }
         let mut first = ToolCall {
-            rule: self.verdict(&record, &Subject::of_request(&request, &credentials)).rule(),
+            rule: verdict.rule(),
             generation: target.generation.unwrap_or(record.generation),
             credentials,
             ..ToolCall::new(&record, target.caller.principal, masked, target.request_id, fingerprint)
@@ -226,8 +235,11 @@ impl Supervisor {
         // This node's slot, kept while the call waits for one of the cluster's.
         let mut kept = None;
         loop {
-            if kept.is_none() && self.needs_approval(job)? {
-                self.await_approval(job).await?;
+            self.await_approved_processes(job).await?;
+            if kept.is_none()
+                && let Some(verdict) = self.needs_approval(job)?
+            {
+                self.await_approval(job, &verdict).await?;
             }
             let slot = match kept.take() {
                 None if call.current().request.is_work() => Some(self.await_slot(job).await?),
@@ -235,14 +247,10 @@ impl Supervisor {
             };
             let link = self.look_up(job).await?;
             let live = self.sandbox_for(job).await?;
-            let mut staged = call.unless_stopped(session.files.clone().lock_owned()).await?;
-            // Time has passed, so everything is checked again, now that nothing can be staged.
-            if self.needs_approval(job)? {
-                let approved;
-                (approved, staged) = self.confirm_approval(job, &live, staged).await?;
-                if !approved {
-                    continue;
-                }
+            let mut workspace = call.unless_stopped(session.workspace.clone().lock_owned()).await?;
+            // Time has passed, so everything is checked again, now that nothing can be written.
+            if self.needs_approval(job)?.is_some() && !self.confirm_approval(job, &live, &mut workspace).await? {
+                continue;
             }
             let started = self.update(call, |call| {
                 (call.state, call.queued_by) = (CallState::Running, None);
@@ -258,11 +266,11 @@ impl Supervisor {
             let (started, berth) = tokio::join!(biased; started, berth);
             match started {
                 Err(full) if full.reason == Reason::ConcurrencyLimit => {
-                    drop((staged, berth));
+                    drop((workspace, berth));
                     self.await_room(job, full).await?;
                     kept = slot;
                 }
-                started => return started.map(|_| Admitted { live, staged, slot, berth, link }),
+                started => return started.map(|_| Admitted { live, workspace, slot, berth, link }),
             }
         }
     }
@@ -281,10 +289,11 @@ impl Supervisor {
 
     /// Fails if the call may not run at all. One that has paused stays bound to its review, whatever the policy now is.
     /// A publish that is being continued has had all the approval that it needs.
-    fn needs_approval(&self, job: &Job) -> Result<bool> {
+    fn needs_approval(&self, job: &Job) -> Result<Option<Verdict>> {
         job.call.why_stopped().map_or(Ok(()), Err)?;
-        let (mode, record) = (self.screen_job(job)?.mode, job.call.current());
-        Ok(record.started_at.is_none() && (mode == Mode::Confirm || record.review.is_some()))
+        let (verdict, record) = (self.screen_job(job)?, job.call.current());
+        let is_paused = verdict.mode == Mode::Confirm || record.review.is_some();
+        Ok((record.started_at.is_none() && is_paused).then_some(verdict))
     }
 
     /// The files that hold what a call brings and its record does not. The first has its bytes.

@@ -4,7 +4,10 @@ use std::{borrow::Cow, sync::Arc};
 
 use crate::{
     model::*,
-    policy::credentials::{Found, find, mask},
+    policy::{
+        credentials::{Found, find},
+        masking::{mask, mask_for_review},
+    },
 };
 
 pub const MAX_REPORTED: usize = 16;
@@ -31,6 +34,16 @@ pub fn check_paths(request: &Request, files: &[FileInfo]) -> Result<()> {
     };
     let in_files = files.iter().flat_map(|file| file.link_target.iter().chain([&file.path]));
     check_names("a file name", asked.into_iter().map(|path| &**path).chain(in_files.map(String::as_str)))
+}
+
+/// A link may lead a write to a name that no request could give.
+pub fn check_resolved(asked: &str, resolved: String) -> Result<String> {
+    check_names("a file name", (asked != resolved).then_some(&*resolved)).map(|()| resolved)
+}
+
+/// For a link that a command may have made.
+pub fn mask_link_target(file: &mut FileInfo) {
+    file.link_target.iter_mut().for_each(hide);
 }
 
 pub fn at(found: Found, what: &str) -> Credential {
@@ -65,20 +78,22 @@ pub fn in_request(request: &Request) -> Vec<Credential> {
     }
 }
 
-pub fn mask_request(request: &mut Request) {
+/// `may_run` says that the call has not been refused, so that nothing which could execute may be hidden.
+pub fn mask_request(request: &mut Request, may_run: bool) {
+    let mask = |text: &str| if may_run { mask_for_review(text) } else { mask(text) }.into_owned();
     match request {
         Request::CallTool(request) => {
             let mut value = serde_json::from_str(&request.arguments).unwrap_or_default();
-            rewrite_strings(&mut value, |text| mask(text).into());
-            request.arguments = mask(&value.to_string()).into();
+            rewrite_strings(&mut value, mask);
+            request.arguments = mask(&value.to_string());
         }
         Request::RunCommand(command) => {
             match &mut command.program {
-                Program::Shell(line) => hide(line),
-                Program::Argv(argv) => argv.iter_mut().for_each(hide),
+                Program::Shell(line) => *line = mask(line),
+                Program::Argv(argv) => argv.iter_mut().for_each(|word| *word = mask(word)),
             }
             // Together, since some are known by the name that they are given.
-            let entries = command.env.iter().map(|(name, value)| mask(&format!("{name}={value}")).into_owned());
+            let entries = command.env.iter().map(|(name, value)| mask(&format!("{name}={value}")));
             command.env = entries.filter_map(|it| it.split_once('=').map(|(a, b)| (a.into(), b.into()))).collect();
             hide(&mut command.reason);
             hide_path(&mut command.cwd);
@@ -100,11 +115,16 @@ pub fn mask_request(request: &mut Request) {
 
 /// All that a record gains after its request.
 pub fn mask_record(call: &mut ToolCall, has_new_files: bool) {
-    let is_flagged =
-        |file: &FileInfo| file.link_target.iter().chain([&file.path]).any(|name| find(name.as_bytes()).is_some());
+    let is_flagged = |file: &FileInfo| {
+        file.link_target
+            .iter()
+            .chain(&file.resolved_path)
+            .chain([&file.path])
+            .any(|name| find(name.as_bytes()).is_some())
+    };
     if has_new_files && call.files.iter().any(is_flagged) {
         for file in Arc::make_mut(&mut call.files) {
-            file.link_target.iter_mut().chain([&mut file.path]).for_each(hide);
+            file.link_target.iter_mut().chain(&mut file.resolved_path).chain([&mut file.path]).for_each(hide);
         }
     }
     let errors = call.published.iter_mut().flat_map(|it| &mut it.error).chain(&mut call.error);

@@ -14,7 +14,7 @@ use super::{Caller, ImageView, Supervisor, state_dir::remove, stopping};
 use crate::{
     images::{Bounds, Import},
     model::*,
-    policy::credentials::mask,
+    policy::masking::mask,
 };
 
 const MAX_IMAGES: usize = 1000;

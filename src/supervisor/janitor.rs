@@ -77,6 +77,7 @@ impl Supervisor {
             let outputs = Stream::BOTH.map(|stream| self.dir.output(&call.session_id, &call.id, stream));
             self.inputs_of(&call).iter().chain(&outputs).try_for_each(|path| remove(path))?;
         }
+        self.store.expire_workspace_records(now - lifecycle.keep_tool_calls).await?;
         let due = now - lifecycle.keep_audit;
         self.store.expire_remains(due).await?;
         // In batches, since each pruning is an entry itself.

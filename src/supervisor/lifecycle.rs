@@ -232,7 +232,7 @@ impl Supervisor {
     async fn erase_for(&self, principal: &str, session: &Session, life: &mut Life, cause: ResetCause) -> Result<()> {
         halt(life).await;
         session.check_exists()?;
-        let lost = self.store.staged_files(&session.id).await?;
+        let reset = self.store.describe_reset(&session.record(), cause).await?;
         let doomed = match cause {
             ResetCause::Expired | ResetCause::Retired => self.dir.session(&session.id),
             _ => self.dir.disk(&session.id),
@@ -240,7 +240,6 @@ impl Supervisor {
         // After a crash between this and the record, the missing disk brings the same reset about.
         spawn_blocking(move || remove(&doomed)).await??;
 
-        let reset = Reset::new(cause, lost.keys().map(String::as_str));
         let apply = |record: &mut SessionRecord| record.start_generation(reset.clone());
         let mut next = session.record();
         apply(&mut next);

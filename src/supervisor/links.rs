@@ -15,7 +15,7 @@ use crate::{
     config::Connection,
     connections::{Server, failure, within},
     model::*,
-    policy::credentials::mask,
+    policy::masking::mask,
     sandbox::{Input, Process},
 };
 
@@ -103,6 +103,8 @@ impl Supervisor {
         let record = session.record();
         self.store.audit(record.change(DAEMON, "connection.started").with("connection", name)).await?;
         let exec = exec_for(live, &self.profile(&record)?, &command);
+        // Until the server has started, nobody could tell that a process is on its way.
+        let workspace = session.workspace.lock().await;
         let Process { group, stdin, stdout, mut stderr, mut status } =
             live.sandbox.spawn(live.sandbox.berth()?, &exec, Input::Pipe)?;
 
@@ -123,6 +125,7 @@ impl Supervisor {
         });
 
         status.started(&exec).await.map_err(|error| failure(name, settings, error))?;
+        drop(workspace);
         let stdin = stdin.ok_or_else(|| Error::provider("the server has no stdin"))?;
         match Server::on_pipes(name, settings, stdout, stdin).await {
             Ok(server) => Ok(Link { server, _processes: Some(processes) }),

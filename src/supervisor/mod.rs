@@ -10,6 +10,7 @@ mod caller;
 mod commands;
 mod environment;
 mod explain;
+mod format_1;
 mod forwarding;
 mod freezing;
 mod gate;
@@ -24,6 +25,7 @@ mod links;
 mod membership;
 mod metrics;
 mod moving;
+mod named_files;
 mod notifying;
 mod operation;
 mod output;
@@ -35,6 +37,7 @@ mod reconcile;
 mod records;
 mod recovery;
 mod review;
+mod review_files;
 mod roles;
 mod session;
 mod sessions;
@@ -44,11 +47,14 @@ mod spares;
 mod staging;
 mod state_dir;
 mod succession;
+mod survey;
 mod tokens;
 mod tools;
 mod upload;
 mod verdict;
 mod versions;
+mod workspace;
+mod writes;
 
 use std::{
     collections::{BTreeMap, HashMap},

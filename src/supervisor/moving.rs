@@ -1,14 +1,18 @@
-//! The functions `move_file` and `remove_file`. What reviews bind follows the files.
+//! The functions `move_file` and `remove_file`. The staged files' entries follow them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     Supervisor, Target,
     gate::{Admitted, Job, Submission},
-    session::Staged,
-    staging::STAGED_PER_SESSION,
+    guard,
+    survey::Inspector,
+    workspace::Workspace,
 };
-use crate::model::*;
+use crate::{
+    model::*,
+    sandbox::{Files, Placement, Stat},
+};
 
 impl Supervisor {
     pub async fn move_file(self: &Arc<Self>, target: Target, request: MoveRequest) -> Result<Arc<ToolCall>> {
@@ -22,54 +26,54 @@ impl Supervisor {
     }
 
     pub(super) async fn rename(&self, job: &Job, admitted: Admitted, request: &MoveRequest) -> Result<()> {
-        let (live, mut staged, asked) = (admitted.live()?, admitted.staged, request.clone());
-        self.load_staged(&job.session, &mut staged).await?;
-        if staged.files.len() >= STAGED_PER_SESSION {
-            return Err(Error::limit(Reason::TransferLimit, "staged_files", "the workspace has too many staged files"));
-        }
-        let moved = live.with_files(move |files| files.rename(&asked)).await?.info;
-        let (gone, staged_at) = (beneath(&staged, &request.path), Timestamp::now());
-        let renamed = |old: &String| {
-            (
-                format!("{}{}", request.destination, &old[request.path.len()..]),
-                StagedFile { staged_at, ..staged.files[old].clone() },
-            )
+        let (live, mut lock, asked) = (admitted.live()?, admitted.workspace, request.clone());
+        let plan = move |workspace: &Workspace, server: &Files| {
+            let path = locate(server, &asked.path)?;
+            let destination = locate(server, &asked.destination)?;
+            workspace.check_room_for(usize::from(!workspace.files().contains_key(&*path)))?;
+            let longest = workspace.beneath(&path).map(|(staged, _)| staged.len() - path.len()).max().unwrap_or(0);
+            if destination.len() + longest > MAX_PATH_BYTES {
+                return Err(Error::invalid("a staged file in that folder would get a path of over 4000 bytes"));
+            }
+            let paths = WritePaths::Move { from: path.to_string(), to: destination.to_string() };
+            Ok((paths, MoveRequest { path, destination, ..asked }))
         };
-        let mut added: BTreeMap<_, _> = gone.iter().map(renamed).collect();
-        // Even what was never staged, or a move could swap a script under a review that only names it.
-        added.entry(moved.path.clone()).or_insert(StagedFile {
-            digest: moved.own_digest(),
-            has_credential: false,
-            staged_at,
-        });
-        self.restage(job, &mut staged, gone, added, vec![moved]).await
+        let sandbox = live.clone();
+        let act = move |workspace: &mut Workspace, server: &Files, located: MoveRequest, temporary_name: &str| {
+            server.rename(&located, temporary_name)?;
+            // Even what was never staged is bound from now on, or a move could swap a script under a review.
+            let destination = [located.destination.to_string()];
+            let described = Inspector::new(&sandbox).and_then(|mut inspector| inspector.describe(&destination));
+            let moved = described.map_err(Error::after_start)?.swap_remove(0);
+            workspace.add_removal(located.path.to_string());
+            workspace.move_content(&located.path, &located.destination);
+            workspace.add_written(Stat { info: moved.clone(), stamp: None });
+            Ok(moved)
+        };
+        let moved = self.write(job, &live, &mut lock, plan, act).await?;
+
+        let place = moved.path.clone();
+        self.succeed(job, vec![FileInfo { path: request.destination.to_string(), ..moved }.resolved_to(place)]).await
     }
 
     pub(super) async fn remove(&self, job: &Job, admitted: Admitted, request: &RemoveRequest) -> Result<()> {
-        let (live, mut staged, asked) = (admitted.live()?, admitted.staged, request.clone());
-        self.load_staged(&job.session, &mut staged).await?;
-        live.with_files(move |files| files.remove(&asked)).await?;
-        let gone = beneath(&staged, &request.path);
-        self.restage(job, &mut staged, gone, BTreeMap::new(), Vec::new()).await
+        let (live, mut lock, asked) = (admitted.live()?, admitted.workspace, request.clone());
+        let plan = move |_: &Workspace, server: &Files| {
+            let path = locate(server, &asked.path)?;
+            Ok((WritePaths::Remove(path.to_string()), RemoveRequest { path, ..asked }))
+        };
+        let act = |workspace: &mut Workspace, server: &Files, located: RemoveRequest, _: &str| {
+            server.remove(&located)?;
+            workspace.take_beneath(&located.path);
+            workspace.add_removal(located.path.to_string());
+            Ok(())
+        };
+        self.write(job, &live, &mut lock, plan, act).await?;
+        self.succeed(job, Vec::new()).await
     }
 
-    async fn restage(
-        &self,
-        Job { session, call }: &Job,
-        staged: &mut Staged,
-        gone: Vec<String>,
-        added: BTreeMap<String, StagedFile>,
-        files: Vec<FileInfo>,
-    ) -> Result<()> {
-        let saved = self.store.save_staged_files(&session.id, &gone, &added).await;
-        for path in &gone {
-            staged.files.remove(path);
-            staged.digests.remove(path);
-        }
-        staged.files.extend(added);
-        session.files_changed.send_replace(());
-        saved.map_err(Error::after_start)?;
-        self.finish(call, |call| {
+    async fn succeed(&self, job: &Job, files: Vec<FileInfo>) -> Result<()> {
+        self.finish(&job.call, |call| {
             call.set_files(files);
             call.finish(Outcome::Succeeded);
         })
@@ -78,8 +82,6 @@ impl Supervisor {
     }
 }
 
-/// The staged paths at and under `top`.
-fn beneath(staged: &Staged, top: &str) -> Vec<String> {
-    let near = staged.files.range(top.to_owned()..).map(|(path, _)| path).take_while(|path| path.starts_with(top));
-    near.filter(|path| matches!(path.as_bytes().get(top.len()), None | Some(b'/'))).cloned().collect()
+fn locate(server: &Files, path: &WorkspacePath) -> Result<WorkspacePath> {
+    guard::check_resolved(path, server.locate(&[Placement::at(path)])?.swap_remove(0)?)?.parse()
 }

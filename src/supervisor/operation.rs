@@ -12,7 +12,7 @@ use super::{Caller, Supervisor};
 use crate::{
     config::{Config, RootMode},
     model::*,
-    policy::credentials::mask,
+    policy::masking::mask,
 };
 
 /// Of the keys that change at once, and of each value.

@@ -1,18 +1,18 @@
-//! What leaves a workspace for its caller or its approver: files and listings.
+//! What leaves a workspace for its caller: files and listings.
 
 use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
+use futures::Stream;
 use tokio::{sync::mpsc, task::spawn_blocking};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
-    Caller, Supervisor, Target,
+    Supervisor, Target,
     gate::{Admitted, Job, Submission},
     session::Live,
 };
-use crate::{model::*, policy::credentials::Masker, sandbox::OpenFile};
+use crate::{model::*, sandbox::OpenFile};
 
 const CHUNK: u64 = 256 << 10;
 
@@ -68,45 +68,6 @@ impl Supervisor {
             .listed
             .get()
             .map_or(record.clone(), |files| Arc::new(ToolCall { files: files.clone(), ..ToolCall::clone(&record) })))
-    }
-
-    /// A file that an unfinished call's review shows, or without a path its stdin. Credentials are masked.
-    pub async fn read_review_file(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &Id,
-        path: Option<WorkspacePath>,
-    ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let call = self.get_call(caller, id).await?;
-        if call.review.is_none() || call.is_finished() {
-            return Err(Reason::AlreadyDecided.because("only a call that is under review has files to read"));
-        }
-        let input =
-            || File::open(self.inputs_of(&call).into_iter().next().unwrap_or_default()).map_err(Error::provider);
-        let at = path.as_ref().and_then(|path| call.files.iter().rposition(|file| file.path == **path));
-        let (expected, pieces) = match (&call.request, path, at) {
-            (Request::RunCommand(Command { stdin: Stdin::Bytes { size, sha256 }, .. }), None, _) => {
-                (Some(*sha256), self.stream(None, input()?, 0..*size))
-            }
-            (Request::StageFiles | Request::PublishFiles(_), _, Some(at)) => {
-                let start = call.files[..at].iter().map(|file| file.size).sum();
-                (call.files[at].sha256, self.stream(None, input()?, start..start + call.files[at].size))
-            }
-            (_, Some(path), Some(at)) => {
-                let session = self.session(&call.key).await?;
-                let live = self.detached(async move |this| this.resume(&session).await).await?;
-                let Opened { live, file: OpenFile { file, stat } } = open(live, &path).await?;
-                live.limits.check_file_size(&stat.info)?;
-                (call.files[at].sha256, self.stream(Some(live), file, 0..stat.info.size))
-            }
-            _ => return Err(Reason::FileNotFound.because("that is not one of the review's files")),
-        };
-        let mut masker = Masker::default();
-        Ok(pieces.map(move |piece| match piece? {
-            Piece::Data(data) => Ok(masker.update(&data).into()),
-            Piece::End(digest) if expected.is_none_or(|expected| expected == digest) => Ok(masker.finish().into()),
-            Piece::End(_) => Err(Reason::ReviewChanged.because("the file has changed since the review")),
-        }))
     }
 
     /// The function `read_file`, up to the point where the bytes can flow.

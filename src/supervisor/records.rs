@@ -8,7 +8,7 @@ use futures::{Stream as AsyncStream, StreamExt};
 use super::{Caller, Chunk, Supervisor, call::Call, output, stopping};
 use crate::{
     model::*,
-    policy::credentials::{Masker, WINDOW},
+    policy::{credentials::WINDOW, masking::Masker},
 };
 
 pub enum Event {
@@ -18,7 +18,10 @@ pub enum Event {
 
 impl Supervisor {
     pub async fn get_call(&self, caller: &Caller, id: &Id) -> Result<Arc<ToolCall>> {
-        Ok(self.call_for(caller, id).await?.current())
+        let call = self.call_for(caller, id).await?;
+        // A review that cannot be brought up to date can still be read. It cannot be approved.
+        let _ = self.refresh_review(&call).await;
+        Ok(call.current())
     }
 
     /// The flag says whether another page follows.

@@ -1,87 +1,128 @@
 //! Works out what an approver is shown, and the digest that binds it.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    io::{self, BufReader, Read},
-    sync::Arc,
-};
-
-use tokio::{sync::OwnedMutexGuard, task::spawn_blocking};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Supervisor,
+    Supervisor, format_1,
     gate::Job,
-    session::{Live, Session, Staged},
+    named_files::NamedFiles,
+    session::{Live, Session},
+    survey::Inspector,
+    workspace::Workspace,
+    writes::WorkspaceLock,
 };
 use crate::{
     model::*,
-    sandbox::{Files, Stat},
+    sandbox::{Placement, Stat},
     store::format::Stored,
 };
 
-/// Words of a command that are tried as paths.
-const MAX_NAMED: usize = 256;
 pub const MAX_PROCESSES: usize = 32;
 
 /// A review that is not yet part of a record.
 pub struct Draft {
     pub digest: Digest,
-    pub files: Vec<FileInfo>,
+    pub shown: Shown,
     profile: ProfileSummary,
     background: Vec<ProcessInfo>,
+}
+
+/// The files of a review.
+pub struct Shown {
+    /// For a command, those that it names and the first page of the others.
+    pub files: Vec<FileInfo>,
+    count: usize,
+    workspace: Option<ReviewedWorkspace>,
+    /// For a command: what stands in the digest for all the files that it binds.
+    state: Option<Digest>,
 }
 
 impl Supervisor {
     pub(super) async fn draft_review(
         &self,
-        Job { session, call }: &Job,
+        job: &Job,
         live: &Option<Arc<Live>>,
-        mut staged: OwnedMutexGuard<Staged>,
-    ) -> Result<(Draft, OwnedMutexGuard<Staged>)> {
-        let (call, record) = (call.current(), session.record());
+        lock: &mut WorkspaceLock,
+    ) -> Result<Draft> {
+        let call = job.call.current();
+        let profile = self.profile_under_review(&job.session, live)?;
+        let shown = match (&call.request, live) {
+            (Request::RunCommand(_), Some(live)) => self.files_of_command(job, live, lock, &profile).await?,
+            (request, Some(live)) if request.function().is_write() => Shown::only(files_of_write(live, &call).await?),
+            _ => Shown::only(call.files.iter().map(bound).collect()),
+        };
+        let function = call.request.function();
+        let shows_processes = function.effect() == Effect::Execute || function.is_write();
+        let background = if shows_processes { background(&job.session).await? } else { Vec::new() };
+
+        let digest = digest_of(&call, &profile, &shown);
+        let stillness = live.as_ref().and_then(|live| live.sandbox.activity().stillness());
+        let is_surveyed = lock.as_ref().is_some_and(|workspace| workspace.surveyed_during == stillness);
+        *job.call.drafted.lock() = stillness.filter(|_| is_surveyed).map(|stillness| (digest, stillness));
+        Ok(Draft { digest, shown, profile, background })
+    }
+
+    /// Whether a command's review is known to hold with no look at the files: nothing has been written or has run.
+    pub(super) fn is_as_drafted(&self, job: &Job, live: &Option<Arc<Live>>, lock: &WorkspaceLock) -> Result<bool> {
+        let call = job.call.current();
+        let (Some(review), Some(reviewed), Some(workspace)) = (&call.review, call.reviewed_workspace(), &**lock) else {
+            return Ok(false);
+        };
+        let stillness = live.as_ref().and_then(|live| live.sandbox.activity().stillness());
+        Ok(stillness.is_some_and(|stillness| *job.call.drafted.lock() == Some((review.digest, stillness)))
+            && workspace.head().revision == reviewed.revision
+            && self.profile_under_review(&job.session, live)? == review.profile)
+    }
+
+    fn profile_under_review(&self, session: &Session, live: &Option<Arc<Live>>) -> Result<ProfileSummary> {
+        let record = session.record();
         let mut profile = self.profile(&record)?.summary(&record.profile, &record.image);
         // After a reload a running sandbox still has the limits that the kernel was given.
         if let Some(Limits { memory, cpus, processes, .. }) = live.as_ref().map(|live| live.limits.clone()) {
             profile.limits = Limits { memory, cpus, processes, ..profile.limits };
             profile.writable_root = record.writable_root;
         }
-        self.load_staged(session, &mut staged).await?;
-        let (live, session) = (live.clone(), session.clone());
-        spawn_blocking(move || {
-            let bind = |file: &FileInfo| {
-                let flag = file.has(FileMark::Credential).then_some(FileMark::Credential);
-                FileInfo { marks: [FileMark::Binding].into_iter().chain(flag).collect(), ..file.clone() }
-            };
-            let (files, background) = match call.request.command().zip(live) {
-                Some((command, live)) => {
-                    (survey(&live, &mut staged, command, record.last_command_at)?, background(&session))
-                }
-                None if matches!(call.request, Request::ForwardPort(_)) => (Vec::new(), background(&session)),
-                None => (call.files.iter().map(bind).collect(), Vec::new()),
-            };
-            let mut bound: Vec<_> = files.iter().filter(|file| file.has(FileMark::Binding)).collect();
-            bound.sort_by_key(|file| &file.path);
-            let bound: Vec<_> = bound.into_iter().map(FileInfo::content).collect();
-            let digest = Digest::of_value(&(
-                &call.id,
-                call.fingerprint,
-                call.tool.to_form(),
-                profile.to_form(),
-                call.generation,
-                &bound,
-            ));
-            drop(bound);
-            Ok((Draft { digest, files, profile, background }, staged))
-        })
-        .await?
+        Ok(profile)
     }
 
-    pub(super) async fn load_staged(&self, session: &Session, staged: &mut Staged) -> Result<()> {
-        let generation = session.record().generation;
-        if staged.generation != generation {
-            *staged = Staged { generation, files: self.store.staged_files(&session.id).await?, ..Staged::default() };
+    async fn files_of_command(
+        &self,
+        Job { session, call }: &Job,
+        live: &Arc<Live>,
+        lock: &mut WorkspaceLock,
+        profile: &ProfileSummary,
+    ) -> Result<Shown> {
+        let (record, last_command_at) = (call.current(), session.record().last_command_at);
+        let command = call.exact.get().unwrap_or(&record.request).command().cloned();
+        let command = command.ok_or_else(|| Error::provider("the call has no command"))?;
+        let is_of_format_1 = record.review.as_ref().is_some_and(|it| it.workspace.is_none() && it.profile == *profile);
+
+        let examine = move |workspace: &mut Workspace, live: &Live| {
+            let (mut inspector, activity) = (Inspector::new(live)?, live.sandbox.activity());
+            inspector.survey(workspace, activity, last_command_at)?;
+            let mut named = NamedFiles::find(&command, &inspector, workspace)?;
+            let first_position = record.reviewed_workspace().map(|reviewed| reviewed.first_position);
+            let (reviewed, count) = workspace.for_review(named.files(), first_position);
+            let untracked = named.mark(&mut inspector, workspace, &reviewed, &record, activity)?;
+            if is_of_format_1 && format_1::review_holds(&record.files, workspace, named.files()) {
+                return Ok(Shown::only(record.files.to_vec()));
+            }
+            let state =
+                Some(Digest::of_value(&(workspace.head().revision, workspace.head().changes_by_processes, untracked)));
+            Ok(Shown { files: named.into_files(), count, workspace: Some(reviewed), state })
+        };
+        let mut shown = self.with_workspace(session, live, lock, examine).await?;
+        if let Some(reviewed) = &shown.workspace {
+            let id = WorkspaceId::of_session(&session.record());
+            self.store.add_first_page(&id, reviewed, shown.count, &mut shown.files).await?;
         }
-        Ok(())
+        Ok(shown)
+    }
+}
+
+impl Shown {
+    fn only(files: Vec<FileInfo>) -> Self {
+        Self { count: files.len(), files, workspace: None, state: None }
     }
 }
 
@@ -91,25 +132,17 @@ impl Draft {
             let unbound = files.iter().filter(|file| !file.has(FileMark::Binding));
             unbound.map(|file| (file.path.clone(), file.size, file.modified)).collect()
         };
-        self.digest == review.digest && self.background == review.background && outline(&self.files) == outline(files)
+        let position = |workspace: &Option<ReviewedWorkspace>| workspace.as_ref().map(|reviewed| reviewed.position);
+        self.digest == review.digest
+            && self.background == review.background
+            && position(&self.shown.workspace) == position(&review.workspace)
+            && outline(&self.shown.files) == outline(files)
     }
 
-    /// Makes `call` pending on this review, with what differs from its last one marked.
-    pub fn put_in(mut self, call: &mut ToolCall, expires_at: Timestamp) -> &mut Review {
+    /// Makes `call` pending on this review.
+    pub fn put_in(self, call: &mut ToolCall, expires_at: Timestamp) -> &mut Review {
         let last = call.review.take();
-        if call.request.command().is_some() {
-            let before: HashMap<_, _> = call.files.iter().map(|file| (&file.path, file)).collect();
-            for file in self.files.iter_mut().filter(|file| last.is_some() && file.has(FileMark::Binding)) {
-                let old = before.get(&file.path);
-                if old.is_none_or(|old| old.content() != file.content() || old.has(FileMark::ChangedSinceReview)) {
-                    file.marks.push(FileMark::ChangedSinceReview);
-                }
-            }
-            // So that the first page holds what most needs a look.
-            let first = [FileMark::ChangedSinceReview, FileMark::Named, FileMark::ChangedSinceStaging, FileMark::New];
-            self.files.sort_by_key(|file| first.map(|mark| !file.has(mark)));
-        }
-        call.set_files(self.files);
+        (call.files, call.file_count) = (Arc::new(self.shown.files), self.shown.count);
         (call.state, call.queued_by) = (CallState::Pending, None);
         call.review.insert(Review {
             digest: self.digest,
@@ -118,99 +151,66 @@ impl Draft {
             background: self.background,
             changes: last.as_ref().map_or(0, |last| last.changes + u32::from(last.digest != self.digest)),
             voided: last.map_or(0, |last| last.voided),
+            workspace: self.shown.workspace,
         })
     }
 }
 
-/// Every staged file and the stdin file as they are now, and the other files that the command names.
-fn survey(live: &Live, staged: &mut Staged, command: &Command, last_command: Timestamp) -> Result<Vec<FileInfo>> {
-    let mut named = named_paths(command);
-    let stdin = command.stdin_path().map(ToString::to_string);
-    named.extend(stdin.clone());
-    let paths: Vec<_> = staged.files.keys().chain(&named).cloned().collect::<BTreeSet<_>>().into_iter().collect();
-    // With no process about, and none able to start, nothing has a file mapped to write to it unstamped.
-    let is_quiet = live.sandbox.is_quiet();
-    let mut reader = Reader { server: live.sandbox.files()?, is_quiet, allowance: live.limits.disk.0 };
+fn digest_of(call: &ToolCall, profile: &ProfileSummary, shown: &Shown) -> Digest {
+    let mut files: Vec<_> =
+        shown.files.iter().filter(|file| shown.state.is_none() && file.has(FileMark::Binding)).collect();
+    files.sort_by_key(|file| &file.path);
+    let files: Vec<_> = files.into_iter().map(FileInfo::content).collect();
+    let digest =
+        Digest::of_value(&(&call.id, call.fingerprint, call.tool.to_form(), profile.to_form(), call.generation, files));
 
-    let mut files = Vec::new();
-    for (path, stat) in paths.iter().zip(reader.server.stat(&paths)?) {
-        let as_staged = staged.files.get(path).cloned();
-        let binding = as_staged.is_some() || Some(path) == stdin.as_ref();
-        let mut file = match stat {
-            Some(stat) if binding => reader.with_digest(stat, staged)?,
-            None if binding => FileInfo { path: path.clone(), ..FileInfo::default() },
-            Some(stat) if stat.info.kind != FileKind::Directory => stat.info,
-            _ => continue,
+    // What format 1 lacked is added only where there is some, so that its pending calls keep their digests.
+    let detours = shown.files.iter().filter_map(|file| Some((&file.path, file.resolved_path.as_ref()?)));
+    match (shown.state, detours.collect::<Vec<_>>()) {
+        (None, detours) if detours.is_empty() => digest,
+        additions => Digest::of_value(&(digest, additions)),
+    }
+}
+
+/// An upload's files, or the two ends of a move, or what is to be removed. Each says where its path really leads.
+async fn files_of_write(live: &Arc<Live>, call: &Arc<ToolCall>) -> Result<Vec<FileInfo>> {
+    let call = call.clone();
+    live.with_files_for_review(move |server| {
+        let (files, placements): (Vec<_>, Vec<_>) = match &call.request {
+            Request::StageFiles => call.files.iter().map(|file| (bound(file), Placement::of(file))).unzip(),
+            request => {
+                let destination = if let Request::MoveFile(it) = request { Some(&it.destination) } else { None };
+                let paths: Vec<_> = request.path().into_iter().chain(destination).map(ToString::to_string).collect();
+                let named = |(path, stat): (&String, Option<Stat>)| {
+                    let found = stat.map(|stat| stat.info).unwrap_or_default();
+                    (FileInfo { path: path.clone(), marks: vec![FileMark::Named], ..found }, Placement::at(path))
+                };
+                paths.iter().zip(server.stat(&paths)?).map(named).unzip()
+            }
         };
-        let marks = [
-            (FileMark::Binding, binding),
-            (FileMark::Named, named.contains(path)),
-            (FileMark::New, as_staged.as_ref().is_some_and(|it| it.staged_at > last_command)),
-            (FileMark::Credential, as_staged.as_ref().is_some_and(|it| it.has_credential)),
-            (FileMark::ChangedSinceStaging, as_staged.is_some_and(|it| it.digest != file.own_digest())),
-        ];
-        file.marks = marks.into_iter().filter_map(|(mark, applies)| applies.then_some(mark)).collect();
-        files.push(file);
-    }
-    Ok(files)
-}
-
-struct Reader {
-    server: Files,
-    is_quiet: bool,
-    /// Bytes left to read. Only sparse files can add up to more than their disk.
-    allowance: u64,
-}
-
-impl Reader {
-    /// Adds the digest of what reading the path gives, which for a link is its target's content.
-    fn with_digest(&mut self, Stat { mut info, stamp }: Stat, staged: &mut Staged) -> Result<FileInfo> {
-        if let Some((_, digest)) = staged.digests.get(&info.path).filter(|(known, _)| Some(*known) == stamp) {
-            return Ok(FileInfo { sha256: Some(*digest), ..info });
-        }
-        let opened = match self.server.open(&info.path) {
-            Ok(opened) => opened,
-            Err(error) if error.recoverable() => return Err(error),
-            Err(_) if info.kind == FileKind::File => return Ok(FileInfo { kind: FileKind::Missing, ..info }),
-            Err(_) => return Ok(info),
+        let resolved = |(file, place): (FileInfo, Result<String>)| match place {
+            Ok(place) => file.resolved_to(place),
+            Err(_) => file,
         };
-        info.size = opened.stat.info.size;
-        self.allowance = self.allowance.checked_sub(info.size).ok_or_else(|| {
-            let message = format_args!("{} has grown too large to review; stage it again", info.path);
-            Error::limit(Reason::DiskLimit, "disk", message)
-        })?;
-        let mut hasher = Hasher::default();
-        let mut content = BufReader::with_capacity(256 << 10, opened.file.take(info.size));
-        io::copy(&mut content, &mut hasher).map_err(Error::provider)?;
-        let digest = *info.sha256.insert(hasher.finish());
-        if self.is_quiet && info.kind == FileKind::File {
-            staged.remember(&info.path, stamp, digest);
-        }
-        Ok(info)
-    }
+        Ok(files.into_iter().zip(server.locate(&placements)?).map(resolved).collect())
+    })
+    .await
 }
 
-/// The words of a command that could be paths of scratch files, however the shell goes on to split it.
-fn named_paths(command: &Command) -> BTreeSet<String> {
-    let words = command.program.words();
-    let quoted = words.iter().flat_map(|word| shlex::split(word)).flatten();
-    let is_separator = |c: char| c.is_whitespace() || "|&;<>()'\"`=,".contains(c);
-    let bare = words.iter().flat_map(|word| word.split(is_separator)).map(String::from);
-    let paths = words.iter().cloned().chain(quoted).chain(bare).filter_map(|word| {
-        let path = if word.starts_with('/') { word } else { format!("{}/{word}", command.cwd) };
-        let path = path.parse::<WorkspacePath>().ok()?.to_string();
-        ["/workspace/", "/home/", "/tmp/", "/var/tmp/"].iter().any(|dir| path.starts_with(dir)).then_some(path)
-    });
-    let mut named = BTreeSet::new();
-    for path in paths {
-        if named.insert(path) && named.len() == MAX_NAMED {
-            break;
-        }
-    }
-    named
+/// A file that the call itself brings.
+fn bound(file: &FileInfo) -> FileInfo {
+    let flag = file.has(FileMark::Credential).then_some(FileMark::Credential);
+    FileInfo { marks: [FileMark::Binding].into_iter().chain(flag).collect(), resolved_path: None, ..file.clone() }
 }
 
-fn background(session: &Session) -> Vec<ProcessInfo> {
+async fn background(session: &Session) -> Result<Vec<ProcessInfo>> {
     let groups: Vec<_> = session.calls.lock().iter().filter_map(|call| call.processes.lock().clone()).collect();
-    groups.iter().flat_map(|(group, deadline)| group.processes(MAX_PROCESSES, *deadline)).take(MAX_PROCESSES).collect()
+    if groups.is_empty() {
+        return Ok(Vec::new());
+    }
+    let list = move || {
+        let processes = groups.iter().flat_map(|(group, deadline)| group.processes(MAX_PROCESSES, *deadline));
+        processes.take(MAX_PROCESSES).collect()
+    };
+    Ok(tokio::task::spawn_blocking(list).await?)
 }

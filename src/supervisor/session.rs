@@ -1,6 +1,6 @@
 //! A session that is in use: its record, its sandbox and its calls.
 //!
-//! Its locks are taken in the order `admission`, `life`, and `files` is never held while waiting for either.
+//! Its locks are taken in the order `admission`, `life`, and `workspace` is never held while waiting for either.
 
 use std::{
     collections::BTreeMap,
@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Caller, call::Call, links::Links, quota::Permit};
+use super::{Caller, call::Call, links::Links, quota::Permit, workspace::Workspace};
 use crate::{
     config::Config,
     egress::Egress,
     model::*,
-    sandbox::{Files, Sandbox, Stamp},
+    sandbox::{Files, Sandbox},
 };
 
 pub struct Session {
@@ -34,8 +34,8 @@ pub struct Session {
     pub admission: tokio::sync::Mutex<()>,
     /// Held to start or stop the sandbox, and to save the record.
     pub life: tokio::sync::Mutex<Life>,
-    /// Held to stage, and from the last check of a review until its command has started.
-    pub files: Arc<tokio::sync::Mutex<Staged>>,
+    /// Held to write, and from the last check of a review until its command has started.
+    pub workspace: Arc<tokio::sync::Mutex<Option<Workspace>>>,
     /// Tells pending calls that their reviews may be out of date.
     pub files_changed: watch::Sender<()>,
     pub calls: Mutex<Vec<Arc<Call>>>,
@@ -63,15 +63,6 @@ pub struct Live {
     pub stopped: CancellationToken,
 }
 
-/// The staged files of one generation, read from the store when first needed.
-#[derive(Default)]
-pub struct Staged {
-    pub generation: u32,
-    pub files: BTreeMap<String, StagedFile>,
-    /// The digest that a file is known to have for as long as it keeps this stamp.
-    pub digests: BTreeMap<String, (Stamp, Digest)>,
-}
-
 impl Live {
     /// Gives `work` a process that has a command's rights, off the runtime's threads.
     pub async fn with_files<T: Send + 'static>(
@@ -81,15 +72,14 @@ impl Live {
         let live = self.clone();
         tokio::task::spawn_blocking(move || work(&live.sandbox.files()?)).await?
     }
-}
 
-impl Staged {
-    /// Call it only while no process could be writing to the file.
-    pub fn remember(&mut self, path: &str, stamp: Option<Stamp>, digest: Digest) {
-        match stamp.filter(|stamp| stamp.has_settled()) {
-            Some(stamp) => self.digests.insert(path.to_owned(), (stamp, digest)),
-            None => self.digests.remove(path),
-        };
+    /// The same with a process to which no mode closes a file.
+    pub async fn with_files_for_review<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Files) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let live = self.clone();
+        tokio::task::spawn_blocking(move || work(&live.sandbox.files_for_review()?)).await?
     }
 }
 
@@ -103,7 +93,7 @@ impl Session {
             gone: OnceLock::new(),
             admission: Default::default(),
             life: Default::default(),
-            files: Arc::default(),
+            workspace: Arc::default(),
             files_changed: watch::Sender::new(()),
             calls: Mutex::default(),
             links: Links::default(),
@@ -135,6 +125,13 @@ impl Session {
                 call.over.cancelled().await;
             }
         }
+    }
+
+    /// Whether a command that an approver let run has a process left, in the foreground or the background.
+    pub fn has_approved_process(&self) -> bool {
+        let approved: Vec<_> =
+            self.calls.lock().iter().filter(|call| call.current().decision.is_some()).cloned().collect();
+        approved.iter().filter_map(|call| call.processes.lock().clone()).any(|(group, _)| !group.is_empty())
     }
 
     pub fn is_within_reach_of(&self, caller: &Caller) -> bool {

@@ -1,62 +1,63 @@
 //! The function `stage_files`: puts a received upload into the workspace.
 
-use std::{collections::BTreeMap, fs::File};
-
-use tokio::task::spawn_blocking;
+use std::{collections::BTreeMap, fs::File, sync::Arc};
 
 use super::{
     Supervisor,
     gate::{Admitted, Job},
-    session::Live,
+    guard,
+    workspace::Workspace,
 };
-use crate::{model::*, sandbox::Stat};
+use crate::{
+    model::*,
+    sandbox::{Files, Placement, Stat},
+};
 
-/// Every review covers them all.
-pub const STAGED_PER_SESSION: usize = 250_000;
+/// The files of an upload under their resolved paths, up to the first whose path leads nowhere.
+struct Located {
+    files: Vec<FileInfo>,
+    failure: Option<Error>,
+}
 
 impl Supervisor {
-    pub(super) async fn stage(&self, Job { session, call }: &Job, admitted: Admitted) -> Result<()> {
-        let (live, mut staged) = (admitted.live()?, admitted.staged);
-        let files = call.current().files.clone();
-        self.load_staged(session, &mut staged).await?;
-        let added = files.iter().filter(|file| !staged.files.contains_key(&file.path)).count();
-        if staged.files.len() + added > STAGED_PER_SESSION {
-            let message = format_args!("a workspace holds at most {STAGED_PER_SESSION} staged files; stage an archive");
-            return Err(Error::limit(Reason::TransferLimit, "staged_files", message));
-        }
+    pub(super) async fn stage(&self, job: &Job, admitted: Admitted) -> Result<()> {
+        let Job { session, call } = job;
+        let (live, mut lock) = (admitted.live()?, admitted.workspace);
+        let asked = call.current().files.clone();
         let spool = File::open(self.dir.input(&call.id)).map_err(Error::provider)?;
-        session.spend_in(files.iter().map(|file| file.size).sum(), &self.profile(&session.record())?.limits)?;
+        let (limits, is_still) =
+            (self.profile(&session.record())?.limits, live.sandbox.activity().stillness().is_some());
 
-        let is_quiet = live.sandbox.is_quiet();
-        let (placed, outcome) = spawn_blocking(move || {
-            let mut placed = Vec::new();
-            let outcome = put_all(&live, &files, &spool, &mut placed);
-            (placed, outcome)
-        })
-        .await?;
-
-        // What is in the workspace now is bound by later reviews, even if the rest of the upload failed.
-        let staged_at = Timestamp::now();
-        let tracked = placed.iter().filter(|stat| stat.info.kind != FileKind::Directory);
-        let describe = |info: &FileInfo| StagedFile {
-            digest: info.own_digest(),
-            has_credential: info.has(FileMark::Credential),
-            staged_at,
+        let plan = {
+            let (asked, session) = (asked.clone(), session.clone());
+            move |workspace: &Workspace, server: &Files| {
+                let located = locate(server, &asked)?;
+                let paths: Vec<_> = located.files.iter().map(|file| file.path.clone()).collect();
+                workspace.check_room_for(paths.iter().filter(|path| !workspace.files().contains_key(*path)).count())?;
+                session.spend_in(located.files.iter().map(|file| file.size).sum(), &limits)?;
+                Ok((WritePaths::Stage(paths), located))
+            }
         };
-        let changes: BTreeMap<_, _> =
-            tracked.clone().map(|Stat { info, .. }| (info.path.clone(), describe(info))).collect();
-        for Stat { info, stamp } in tracked.filter(|_| is_quiet) {
-            info.sha256.inspect(|digest| staged.remember(&info.path, *stamp, *digest));
-        }
-        let saved = self.store.save_staged_files(&session.id, &[], &changes).await;
-        staged.files.extend(changes);
-        session.files_changed.send_replace(());
+        let act = move |workspace: &mut Workspace, server: &Files, located: Located, temporary_name: &str| {
+            let mut placed = Vec::new();
+            let outcome = put_all(server, &located.files, &spool, temporary_name, &mut placed);
+            if let Err(error) = outcome.and(located.failure.map_or(Ok(()), Err)) {
+                // With `started`, an inspection records the files that are in place.
+                let started = error.started || !placed.is_empty();
+                return Err(Error { started, ..error }.with("staged_count", placed.len()));
+            }
+            record(workspace, &placed, is_still);
+            Ok(placed)
+        };
+        let placed = self.write(job, &live, &mut lock, plan, act).await?;
 
-        outcome
-            .and(saved)
-            .map_err(|error| Error { started: !placed.is_empty(), ..error }.with("staged_count", placed.len()))?;
+        let as_asked = |(Stat { info, .. }, asked): (Stat, &FileInfo)| {
+            let place = info.path.clone();
+            FileInfo { path: asked.path.clone(), ..info }.resolved_to(place)
+        };
+        let files = placed.into_iter().zip(Arc::as_ref(&asked)).map(as_asked).collect();
         self.finish(call, |call| {
-            call.set_files(placed.into_iter().map(|stat| stat.info).collect());
+            call.set_files(files);
             call.finish(Outcome::Succeeded);
         })
         .await;
@@ -64,9 +65,27 @@ impl Supervisor {
     }
 }
 
+fn locate(server: &Files, asked: &[FileInfo]) -> Result<Located> {
+    let places = server.locate(&asked.iter().map(Placement::of).collect::<Vec<_>>())?;
+    let mut located = Located { files: Vec::with_capacity(asked.len()), failure: None };
+    for (file, place) in asked.iter().zip(places) {
+        match place.and_then(|place| guard::check_resolved(&file.path, place)) {
+            Ok(path) => located.files.push(FileInfo { path, resolved_path: None, ..file.clone() }),
+            Err(error) if located.files.is_empty() => return Err(error.with("staged_count", 0)),
+            Err(error) => return Ok(Located { failure: Some(error), ..located }),
+        }
+    }
+    Ok(located)
+}
+
 /// Stops at the first file that fails. `placed` has those before it.
-fn put_all(live: &Live, files: &[FileInfo], spool: &File, placed: &mut Vec<Stat>) -> Result<()> {
-    let server = live.sandbox.files()?;
+fn put_all(
+    server: &Files,
+    files: &[FileInfo],
+    spool: &File,
+    temporary_name: &str,
+    placed: &mut Vec<Stat>,
+) -> Result<()> {
     let is_closed =
         |file: &FileInfo| file.kind == FileKind::Directory && file.mode.is_some_and(|mode| mode & 0o700 != 0o700);
     // A directory's own mode may forbid filling it, so that comes last.
@@ -74,11 +93,25 @@ fn put_all(live: &Live, files: &[FileInfo], spool: &File, placed: &mut Vec<Stat>
         mode: file.mode.map(|mode| if is_closed(file) { mode | 0o700 } else { mode }),
         ..file.clone()
     };
-    let outcome = server.put(&files.iter().map(opened).collect::<Vec<_>>(), spool, placed);
+    server.put(&files.iter().map(opened).collect::<Vec<_>>(), spool, temporary_name, placed)?;
+    let closed: Vec<_> = files.iter().rev().filter(|file| is_closed(file)).cloned().collect();
+    let mut shut = Vec::new();
+    server.put(&closed, spool, temporary_name, &mut shut)?;
+
+    let final_modes: BTreeMap<_, _> = shut.into_iter().map(|stat| (stat.info.path, stat.info.mode)).collect();
     for (file, Stat { info, .. }) in files.iter().zip(placed) {
-        *info = FileInfo { mode: file.mode.or(info.mode), modified: info.modified, ..file.clone() };
+        let mode = final_modes.get(&file.path).copied().unwrap_or(info.mode);
+        *info = FileInfo { mode, modified: info.modified, ..file.clone() };
         info.marks.retain(|mark| *mark == FileMark::Credential);
     }
-    let closed: Vec<_> = files.iter().rev().filter(|file| is_closed(file)).cloned().collect();
-    outcome.and_then(|()| server.put(&closed, spool, &mut Vec::new()))
+    Ok(())
+}
+
+/// A stamp is kept only if no process can have had the file mapped.
+fn record(workspace: &mut Workspace, placed: &[Stat], is_still: bool) {
+    let last_at_each_path: BTreeMap<_, _> = placed.iter().map(|stat| (&stat.info.path, stat)).collect();
+    // Backwards, so that a review, which has the newest first, lists them by name.
+    for Stat { info, stamp } in last_at_each_path.into_values().rev() {
+        workspace.add_written(Stat { info: info.clone(), stamp: stamp.filter(|_| is_still) });
+    }
 }

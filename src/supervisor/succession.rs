@@ -65,8 +65,7 @@ impl Supervisor {
                 return Ok(());
             }
             for mut session in sessions {
-                let lost = self.store.staged_files(&session.id).await?;
-                session.start_generation(Reset::new(ResetCause::NodeLost, lost.keys().map(String::as_str)));
+                session.start_generation(self.store.describe_reset(&session, ResetCause::NodeLost).await?);
                 let change = session.change(DAEMON, "session.reset").with("cause", ResetCause::NodeLost);
                 self.store.abandon_session(&session, change).await?;
             }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::*,
-    policy::{Mode, credentials::mask},
+    policy::{Mode, masking::mask},
 };
 
 const DESCRIPTION_BYTES: usize = 1000;
@@ -107,8 +107,8 @@ impl Supervisor {
         admitted: Admitted,
         request: &ToolRequest,
     ) -> Result<()> {
-        let Admitted { link, slot, staged, .. } = admitted;
-        drop(staged);
+        let Admitted { link, slot, workspace, .. } = admitted;
+        drop(workspace);
         let (link, began) = (link.ok_or_else(|| Error::provider("the call has no server"))?, std::time::Instant::now());
         let answer = call.unless_stopped(link.call(request)).await.map_err(Error::after_start)?;
         let json = answer.inspect_err(|error| {

@@ -14,11 +14,13 @@ pub struct Subject<'a> {
     pub has_credential: bool,
     /// Of a tool, once its server has been asked.
     pub definition: Option<Digest>,
+    /// It is a write, and a process of an approved command lives.
+    pub is_edit_while_running: bool,
 }
 
 impl<'a> Subject<'a> {
     pub fn of(function: Function) -> Self {
-        Self { function, command: None, has_credential: false, definition: None }
+        Self { function, command: None, has_credential: false, definition: None, is_edit_while_running: false }
     }
 
     pub fn of_request(request: &'a Request, credentials: &[Credential]) -> Self {
@@ -50,17 +52,14 @@ impl Supervisor {
             let message = format!("the timeout is over {}", humantime::format_duration(longest));
             return Err(Error::limit(Reason::InvalidArgument, "max_command_timeout", message));
         }
-        let subject = call.map_or_else(|| Subject::of_request(request, &[]), |call| Subject::of_call(call, request));
+        let mut subject =
+            call.map_or_else(|| Subject::of_request(request, &[]), |call| Subject::of_call(call, request));
+        subject.is_edit_while_running = call.is_some() && function.is_write() && session.has_approved_process();
         let verdict = self.verdict(&record, &subject);
-        match (verdict.mode, call.and_then(|call| call.credentials.first())) {
-            (Mode::Disabled, Some(credential)) if verdict.is_about_credentials() => {
-                Err(guard::refusal(credential).with("rule", verdict.rule()))
-            }
-            (Mode::Disabled, _) => Err(verdict.refusal(Reason::FunctionDisabled, &function)),
-            _ => match generation.filter(|_| function.uses_workspace()) {
-                Some(expected) => record.check_generation(expected).map(|()| verdict),
-                None => Ok(verdict),
-            },
+        refusal_of(&verdict, &function, call.and_then(|call| call.credentials.first())).map_or(Ok(()), Err)?;
+        match generation.filter(|_| function.uses_workspace()) {
+            Some(expected) => record.check_generation(expected).map(|()| verdict),
+            None => Ok(verdict),
         }
     }
 
@@ -81,7 +80,7 @@ impl Supervisor {
     }
 
     pub(super) fn verdict(&self, session: &SessionRecord, subject: &Subject) -> Verdict {
-        let Subject { ref function, command, has_credential, .. } = *subject;
+        let Subject { ref function, command, has_credential, is_edit_while_running, .. } = *subject;
         let (effect, is_unaccepted) = self.effect(&session.key.org, subject);
         let asker = asker(session);
         let is_in_image = |program: &str| {
@@ -98,10 +97,19 @@ impl Supervisor {
             command,
             has_credential,
             has_drifted,
+            is_edit_while_running,
             is_in_image: &is_in_image,
         };
         self.config().policy().verdict(&question)
     }
+}
+
+/// The error for a verdict of `disabled`. `credential` is the first that the call holds.
+pub fn refusal_of(verdict: &Verdict, function: &Function, credential: Option<&Credential>) -> Option<Error> {
+    (verdict.mode == Mode::Disabled).then(|| match credential.filter(|_| verdict.is_about_credentials()) {
+        Some(credential) => guard::refusal(credential).with("rule", verdict.rule()),
+        None => verdict.refusal(Reason::FunctionDisabled, function),
+    })
 }
 
 pub fn asker(session: &SessionRecord) -> Asker<'_> {

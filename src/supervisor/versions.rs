@@ -14,7 +14,10 @@ use std::{
 use tokio::task::spawn_blocking;
 
 use super::{Supervisor, gate::Job, session::Live};
-use crate::{model::*, policy::credentials::Masker};
+use crate::{
+    model::*,
+    policy::masking::{Masker, OwnNames},
+};
 
 const MAX_BYTES: u64 = 128 << 10;
 const FILES_PER_REVIEW: usize = 32;
@@ -34,9 +37,11 @@ impl Supervisor {
         let (record, dir) = (call.current(), self.dir.versions(&session.id));
         let mut wanted = worth_keeping(&record, files);
         wanted.retain(|(.., digest)| !dir.join(digest.to_string()).exists());
+        let has_work = !wanted.is_empty();
         let copies = self.inputs_of(&record).into_iter().next().filter(|_| record.request.command().is_none());
         let keep = move || {
-            let server = live.as_ref().filter(|_| copies.is_none()).map(|live| live.sandbox.files()).transpose()?;
+            let server =
+                live.as_ref().filter(|_| copies.is_none()).map(|live| live.sandbox.files_for_review()).transpose()?;
             for (file, offset, digest) in wanted {
                 let mut bytes = Vec::new();
                 if let Some(copies) = &copies {
@@ -46,13 +51,13 @@ impl Supervisor {
                     server.open(&file.path)?.file.take(MAX_BYTES).read_to_end(&mut bytes)?;
                 }
                 if Digest::of(&bytes) == digest {
-                    let (mut masker, _) = (Masker::default(), fs::create_dir(&dir));
+                    let (mut masker, _) = (Masker::for_review(OwnNames::default()), fs::create_dir(&dir));
                     fs::write(dir.join(digest.to_string()), [masker.update(&bytes), masker.finish()].concat())?;
                 }
             }
             anyhow::Ok(prune(&dir)?)
         };
-        if !files.is_empty() {
+        if has_work {
             let _ = spawn_blocking(keep).await;
         }
     }

@@ -12,19 +12,10 @@ fn changes(running: &Running) -> u32 {
     running.call.review.as_ref().map_or(0, |review| review.changes)
 }
 
-async fn review_file(api: &Api, call: &ToolCall, path: &str) -> Result<Vec<u8>, tonic::Status> {
-    let request = ReadReviewFileRequest { id: call.id.clone(), path: path.into() };
-    let (mut chunks, mut data) = (api.calls().read_review_file(request).await?.into_inner(), Vec::new());
-    while let Some(chunk) = chunks.message().await? {
-        data.extend(chunk.data);
-    }
-    Ok(data)
-}
-
 #[tokio::test]
 async fn a_command_pauses_by_default_and_its_review_shows_what_will_run() {
     use FileMark::*;
-    let daemon = Daemon::start("").await;
+    let daemon = Daemon::start("approvals.edits_while_running = 'enabled'").await;
     let workspace = daemon.open("c").await;
     workspace.stage_as("", vec![file("edited", "1"), file("gone", "1")]).await.unwrap();
     workspace.approved("echo 2 >edited; rm gone; echo made >made; sleep 600 &").await;
@@ -45,9 +36,9 @@ async fn a_command_pauses_by_default_and_its_review_shows_what_will_run() {
     assert_eq!([marks(call, "edited"), marks(call, "gone")], [[Binding, ChangedSinceStaging]; 2]);
     assert_eq!(marks(call, "made"), [Named]);
     assert_eq!(call.review.as_ref().unwrap().background.len(), 1);
-    assert_eq!(review_file(&daemon.api, call, "run.sh").await.unwrap(), b"cat made -; touch ran");
-    assert_eq!(review_file(&daemon.api, call, "").await.unwrap(), b"input");
-    assert_eq!(reason(review_file(&daemon.api, call, "/etc/passwd").await), "FILE_NOT_FOUND");
+    assert_eq!(daemon.api.review_file(call, "run.sh").await.unwrap(), b"cat made -; touch ran");
+    assert_eq!(daemon.api.review_file(call, "").await.unwrap(), b"input");
+    assert_eq!(reason(daemon.api.review_file(call, "/etc/passwd").await), "FILE_NOT_FOUND");
     assert_eq!(reason(workspace.read("ran").await), "FILE_NOT_FOUND");
 
     daemon.api.approve(call).await.unwrap();
@@ -109,7 +100,7 @@ async fn a_background_job_that_hides_its_edit_still_voids_the_approval() {
     let job = daemon.descendants().into_iter().find(|&pid| status_field(pid, "Name") == "python3").unwrap();
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(job), Signal::SIGUSR1).unwrap();
     until("it has written", async || workspace.read("done").await.is_ok()).await;
-    assert_eq!(reason(review_file(&daemon.api, &running.call, "run.sh").await), "REVIEW_CHANGED");
+    assert_eq!(reason(daemon.api.review_file(&running.call, "run.sh").await), "REVIEW_CHANGED");
     daemon.api.approve(&running.call).await.unwrap();
     let again = running.until(|it| changes(it) == 1 || it.call.state() == CallState::Finished).await;
     assert_eq!((again.call.state(), again.call.decision, again.stdout.as_str()), (CallState::Pending, None, ""));
@@ -198,7 +189,7 @@ async fn any_function_can_pause_or_be_disabled() {
     let parts = || vec![file("a", "first"), file("b", "second")];
     let staging = workspace.stage_as("s", parts()).await.unwrap();
     assert_eq!((staging.state(), staging.rule.as_str()), (CallState::Pending, "functions.stage_files"));
-    assert_eq!(review_file(&daemon.api, &staging, "b").await.unwrap(), b"second");
+    assert_eq!(daemon.api.review_file(&staging, "b").await.unwrap(), b"second");
     daemon.api.approve(&staging).await.unwrap();
     assert_eq!(workspace.stage_as("s", parts()).await.unwrap().outcome(), Outcome::Succeeded);
 

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod binding;
 mod built_image;
 mod cli;
 mod commands;

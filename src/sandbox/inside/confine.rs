@@ -77,7 +77,14 @@ pub fn set_resource_limits() -> Result<()> {
     Ok(setrlimit(Resource::Core, fixed(0))?)
 }
 
-/// Init keeps only what it needs to give its children their user.
+/// Lets this process read what the session's user or root owns, whatever its mode. It has no effect on the host's files,
+/// whose owners have no id in this namespace.
+pub fn override_read_permissions() -> io::Result<()> {
+    caps::raise(None, CapSet::Effective, Capability::CAP_DAC_READ_SEARCH).map_err(io::Error::other)
+}
+
+/// Init keeps only what it needs to give its children their user, and in reserve what a review needs to read closed
+/// files. That one is not in the bounding set, so no program has it after `execve`.
 pub fn drop_capabilities(writable_root: bool) -> Result<()> {
     let for_root = if writable_root { &ROOT_CAPABILITIES[..] } else { &[] };
     // By number, since the kernel may have some that the crate does not name.
@@ -87,12 +94,13 @@ pub fn drop_capabilities(writable_root: bool) -> Result<()> {
             other => other?,
         }
     }
-    let kept = match (is_rootless(), writable_root) {
+    let mut kept = match (is_rootless(), writable_root) {
         (true, _) => CapsHashSet::new(),
         (_, false) => [Capability::CAP_SETUID, Capability::CAP_SETGID].into(),
         (_, true) => for_root.iter().copied().chain([Capability::CAP_SETPCAP]).collect(),
     };
     caps::set(None, CapSet::Effective, &kept)?;
+    kept.insert(Capability::CAP_DAC_READ_SEARCH);
     Ok(caps::set(None, CapSet::Permitted, &kept)?)
 }
 

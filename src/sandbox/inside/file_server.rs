@@ -1,4 +1,4 @@
-//! Opens and writes files, terminals and sockets on the daemon's behalf, with exactly a command's rights.
+//! Opens and writes files, terminals and sockets on the daemon's behalf, with a command's rights.
 
 use std::{
     ffi::OsStr,
@@ -18,21 +18,25 @@ use rustix::{
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
 };
 
-use super::{changes, confine, enter_cgroup, listing, moving};
+use super::{changes, confine, enter_cgroup, listing, locate::Locator, moving};
 use crate::{
     model::{FileInfo, FileKind, Timestamp},
     sandbox::{
         channel::{Channel, take},
-        protocol::{FileError, FileRequest, Stamp, Stat},
+        protocol::{FileError, FileRequest, Rights, Stamp, Stat},
     },
 };
 
 pub type Result<T> = std::result::Result<T, FileError>;
 
 /// Returns when the daemon closes the channel.
-pub fn serve(daemon: &Channel, doors: &[OwnedFd]) -> io::Result<()> {
+pub fn serve(daemon: &Channel, rights: Rights, doors: &[OwnedFd]) -> io::Result<()> {
     enter_cgroup(doors)?;
     confine::act_as_user()?;
+    if rights == Rights::Review {
+        confine::override_read_permissions()?;
+    }
+    let mut locator = Locator::default();
     let on_disk = rustix::fs::statfs(crate::model::WORKSPACE)?.f_type == libc::EXT4_SUPER_MAGIC;
     // tmpfs leaves a file's times alone when it is written through a mapping, so only the disk gives stamps.
     let disk = on_disk.then(|| fs::metadata(crate::model::WORKSPACE)).transpose()?.map(|found| found.dev());
@@ -47,8 +51,12 @@ pub fn serve(daemon: &Channel, doors: &[OwnedFd]) -> io::Result<()> {
                 let found: Vec<_> = paths.iter().map(|path| stat_link(path, disk).ok()).collect();
                 daemon.send(&Result::Ok(found), &[])
             }
-            FileRequest::Move(request) => {
-                daemon.send(&moving::rename(&request).and_then(|()| stat_link(&request.destination, disk)), &[])
+            FileRequest::Locate(placements) => {
+                let places: Vec<_> = placements.iter().map(|placement| locator.locate(placement)).collect();
+                daemon.send(&Result::Ok(places), &[])
+            }
+            FileRequest::Move { request, temporary_name } => {
+                daemon.send(&moving::rename(&request, &temporary_name), &[])
             }
             FileRequest::Remove(request) => daemon.send(&moving::remove(&request), &[]),
             FileRequest::Snapshot => daemon.send(&take(&mut fds).map(|[file]| changes::snapshot(file.into()))?, &[]),
@@ -56,9 +64,9 @@ pub fn serve(daemon: &Channel, doors: &[OwnedFd]) -> io::Result<()> {
             FileRequest::Terminal => hand_over(daemon, terminal()),
             FileRequest::Sockets => hand_over(daemon, sockets()),
             FileRequest::List(request) => daemon.send(&listing::list(request), &[]),
-            FileRequest::Put { files, offset } => {
+            FileRequest::Put { files, offset, temporary_name } => {
                 let [source] = take(&mut fds)?;
-                daemon.send(&Result::Ok(put_each(&files, &source, offset, disk)), &[])
+                daemon.send(&Result::Ok(put_each(&files, &source, offset, &temporary_name, disk)), &[])
             }
         }?;
     }
@@ -87,8 +95,17 @@ fn sockets() -> Result<Vec<OwnedFd>> {
 /// Finds a file without opening it, which for a FIFO or a device would have effects. Refuses /proc, which would
 /// describe this process, and whose magic links lead to the descriptors that it holds.
 pub fn resolve(path: &Path, flags: OFlags) -> Result<File> {
+    resolve_with(path, flags, ResolveFlags::NO_MAGICLINKS)
+}
+
+/// Follows no link, so that a write lands where it was located even if a process has put one in its way since.
+pub fn resolve_directory(path: &Path) -> Result<File> {
+    resolve_with(path, OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS)
+}
+
+fn resolve_with(path: &Path, flags: OFlags, links: ResolveFlags) -> Result<File> {
     let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
-    let handle = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?;
+    let handle = rustix::fs::openat2(CWD, path, flags, Mode::empty(), links)?;
     match rustix::fs::fstatfs(&handle)?.f_type {
         rustix::fs::PROC_SUPER_MAGIC => Err(Errno::ACCESS.into()),
         _ => Ok(handle.into()),
@@ -138,10 +155,17 @@ fn stat_link(path: &str, disk: Option<u64>) -> Result<Stat> {
     Ok(stat(path, &found, target.as_deref().map(Path::as_os_str), disk))
 }
 
-fn put_each(files: &[FileInfo], source: &OwnedFd, mut offset: u64, disk: Option<u64>) -> Vec<Result<Stat>> {
+fn put_each(
+    files: &[FileInfo],
+    source: &OwnedFd,
+    mut offset: u64,
+    temporary_name: &str,
+    disk: Option<u64>,
+) -> Vec<Result<Stat>> {
     let mut outcomes = Vec::new();
     for file in files {
-        outcomes.push(put(file, source, offset).and_then(|()| stat_link(&file.path, disk)));
+        let describe = |()| stat_link(&file.path, disk).map_err(FileError::midway);
+        outcomes.push(put(file, source, offset, temporary_name).and_then(describe));
         if outcomes.last().is_some_and(Result::is_err) {
             break;
         }
@@ -150,7 +174,7 @@ fn put_each(files: &[FileInfo], source: &OwnedFd, mut offset: u64, disk: Option<
     outcomes
 }
 
-fn put(file: &FileInfo, source: &OwnedFd, offset: u64) -> Result<()> {
+fn put(file: &FileInfo, source: &OwnedFd, offset: u64, temporary_name: &str) -> Result<()> {
     let path = Path::new(&file.path);
     if file.kind == FileKind::Directory {
         let made = make_directories(path)?;
@@ -159,7 +183,7 @@ fn put(file: &FileInfo, source: &OwnedFd, offset: u64) -> Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Err(Errno::ISDIR.into()) };
     let dir = make_directories(parent)?;
     if let Some(target) = &file.link_target {
-        return place(&dir, name, |name| rustix::fs::symlinkat(target, &dir, name));
+        return place(&dir, name, temporary_name, |name| rustix::fs::symlinkat(target, &dir, name));
     }
 
     let mode = match (file.mode, rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)) {
@@ -180,28 +204,29 @@ fn put(file: &FileInfo, source: &OwnedFd, offset: u64) -> Result<()> {
         }
     }
     rustix::fs::fchmod(&new, mode.into())?;
-    place(&dir, name, |name| rustix::fs::linkat(CWD, by_descriptor(&new), &dir, name, AtFlags::SYMLINK_FOLLOW))
+    place(&dir, name, temporary_name, |name| {
+        rustix::fs::linkat(CWD, by_descriptor(&new), &dir, name, AtFlags::SYMLINK_FOLLOW)
+    })
 }
 
 /// Has `create` make `name`, or, if that is taken, a temporary name that then replaces it.
-fn place(dir: &File, name: &OsStr, create: impl Fn(&OsStr) -> rustix::io::Result<()>) -> Result<()> {
+fn place(dir: &File, name: &OsStr, temporary: &str, create: impl Fn(&OsStr) -> rustix::io::Result<()>) -> Result<()> {
     match create(name) {
         Err(Errno::EXIST) => {}
         made => return Ok(made?),
     }
-    let temporary = format!(".staging-{}", uuid::Uuid::new_v4());
     create(temporary.as_ref())?;
-    rustix::fs::renameat(dir, &temporary, dir, name).map_err(|error| {
-        let _ = rustix::fs::unlinkat(dir, &temporary, AtFlags::empty());
+    rustix::fs::renameat(dir, temporary, dir, name).map_err(|error| {
+        let _ = rustix::fs::unlinkat(dir, temporary, AtFlags::empty());
         error.into()
     })
 }
 
 pub fn make_directories(path: &Path) -> Result<File> {
-    match (resolve(path, OFlags::DIRECTORY), path.parent(), path.file_name()) {
+    match (resolve_directory(path), path.parent(), path.file_name()) {
         (Err(FileError::Os(libc::ENOENT)), Some(parent), Some(name)) => {
             match rustix::fs::mkdirat(make_directories(parent)?, name, 0o755.into()) {
-                Ok(()) | Err(Errno::EXIST) => resolve(path, OFlags::DIRECTORY),
+                Ok(()) | Err(Errno::EXIST) => resolve_directory(path),
                 Err(error) => Err(error.into()),
             }
         }

@@ -124,10 +124,10 @@ fn obey(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> io::Resu
             }
             Ok(forked.ok().map(|pid| (pid, ended)))
         }
-        Order::ServeFiles => {
+        Order::ServeFiles(rights) => {
             let [channel] = take(&mut fds)?;
             // On failure the daemon finds the channel closed.
-            let _ = single.fork(|| drop(file_server::serve(&channel.into(), &fds)));
+            let _ = single.fork(|| drop(file_server::serve(&channel.into(), rights, &fds)));
             Ok(None)
         }
     }

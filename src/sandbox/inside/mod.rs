@@ -8,6 +8,7 @@ mod file_server;
 mod init;
 pub mod launcher;
 mod listing;
+mod locate;
 mod moving;
 mod netlink;
 mod network;

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, FileTimes},
     io,
-    os::unix::fs::symlink,
+    os::unix::fs::{MetadataExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -13,7 +13,7 @@ use rustix::{
 };
 use walkdir::WalkDir;
 
-use super::file_server::{Result, by_descriptor, make_directories, resolve};
+use super::file_server::{Result, by_descriptor, make_directories, resolve, resolve_directory};
 use crate::{
     model::{MoveRequest, RemoveRequest},
     sandbox::protocol::FileError,
@@ -37,15 +37,16 @@ impl Entry {
 
     fn existing(path: &str) -> Result<Self> {
         resolve(path.as_ref(), OFlags::NOFOLLOW)?;
-        Self::at(path, |parent| resolve(parent, OFlags::DIRECTORY))
+        Self::at(path, resolve_directory)
     }
 }
 
 pub fn remove(RemoveRequest { path, recursive }: &RemoveRequest) -> Result<()> {
-    Ok(erase(&Entry::existing(path)?.path, *recursive)?)
+    let erased = erase(&Entry::existing(path)?.path, *recursive).map_err(FileError::from);
+    if *recursive { erased.map_err(FileError::midway) } else { erased }
 }
 
-pub fn rename(MoveRequest { path, destination, overwrite }: &MoveRequest) -> Result<()> {
+pub fn rename(MoveRequest { path, destination, overwrite }: &MoveRequest, temporary_name: &str) -> Result<()> {
     let (from, to) = (Entry::existing(path)?, Entry::at(destination, make_directories)?);
     let flags = if *overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
     let place = |source: &Path| match renameat_with(CWD, source, CWD, &to.path, flags) {
@@ -55,12 +56,24 @@ pub fn rename(MoveRequest { path, destination, overwrite }: &MoveRequest) -> Res
     match place(&from.path) {
         // /workspace, /tmp and the home are mounts of their own.
         Err(FileError::Os(libc::EXDEV)) => {
-            let copy = to.path.with_file_name(format!(".moving-{}", uuid::Uuid::new_v4()));
-            copy_tree(&from.path, &copy).and_then(|()| place(&copy)).inspect_err(|_| drop(erase(&copy, true)))?;
-            Ok(erase(&from.path, true)?)
+            let copy = to.path.with_file_name(temporary_name);
+            if let Err(error) = copy_tree(&from.path, &copy).and_then(|()| place(&copy)) {
+                let is_undone = erase(&copy, true).is_ok() || copy.symlink_metadata().is_err();
+                return Err(if is_undone { error } else { error.midway() });
+            }
+            erase(&from.path, true).map_err(|error| FileError::from(error).midway())
+        }
+        // Linux leaves both names in place if they are hard links to one file.
+        Ok(()) if path != destination && is_same_file(&from.path, &to.path) => {
+            fs::remove_file(&from.path).map_err(|error| FileError::from(error).midway())
         }
         moved => moved,
     }
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()));
+    identity(one).is_some_and(|one| Some(one) == identity(other))
 }
 
 fn erase(path: &Path, recursive: bool) -> io::Result<()> {

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::model::*;
 
-stored_struct!(ToolCall, format 1, without files {
+// In format 2, most of a command's files are entries of its workspace.
+stored_struct!(ToolCall, format 2, without files {
     id: Id,
     session_id: Id,
     key: SessionKey,
@@ -51,6 +52,8 @@ stored_struct!(Review {
     background: Vec<ProcessInfo>,
     changes: u32,
     voided: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    workspace: Option<ReviewedWorkspace>,
 });
 
 stored_struct!(Decision { approved: bool, principal: String, reason: String, at: Timestamp });
@@ -167,11 +170,15 @@ stored_struct!(FileInfo {
     link_target: Option<String>,
     modified: Option<Timestamp>,
     marks: Vec<FileMark>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    resolved_path: Option<String>,
 });
 
 stored_enum!(FileKind in "snake_case" { File, Directory, Symlink, Other, Missing });
 
-stored_enum!(FileMark in "snake_case" { Binding, Named, New, ChangedSinceStaging, ChangedSinceReview, Credential });
+stored_enum!(FileMark in "snake_case" {
+    Binding, Named, New, ChangedSinceStaging, ChangedSinceReview, Credential, Removed, BeingWritten,
+});
 
 stored_struct!(Publication {
     path: String,

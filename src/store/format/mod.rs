@@ -4,7 +4,8 @@
 //! listed. To keep what a release stored readable:
 //!
 //! - Never rename, reorder or remove a field or a variant. Fingerprints and digests hash this JSON.
-//! - Give a new field `#[serde(default, skip_serializing_if = "is_unset")]`, so that JSON without it stays the same.
+//! - Give a new field `#[serde(default)]`. In a request, a file or a profile, also leave it out while it is unset, with
+//!   `skip_serializing_if`, so that their hashes stay the same.
 //! - Raise a record's `format` if an older daemon of the same cluster would misread it. That daemon then refuses it.
 
 #[macro_use]
@@ -12,6 +13,7 @@ mod forms;
 mod calls;
 mod governance;
 mod sessions;
+mod workspaces;
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -29,6 +31,10 @@ pub fn encode(record: &impl Stored) -> String {
     serde_json::to_string(&record.to_form()).expect("records have only string keys")
 }
 
+pub fn encode_list(items: &[impl Stored]) -> String {
+    serde_json::to_string(&List(items)).expect("records have only string keys")
+}
+
 pub fn decode<T: Stored>(json: &str) -> Result<T> {
     let unreadable = |error| Error::provider(format_args!("a stored record cannot be read: {error}"));
     serde_json::from_str(json).map(T::from_form).map_err(unreadable)
@@ -36,16 +42,16 @@ pub fn decode<T: Stored>(json: &str) -> Result<T> {
 
 /// Tells a repeat of a request from another request under the same id.
 pub fn fingerprint(request: &Request, files: &[FileInfo]) -> Digest {
-    /// Converts one file at a time, since an upload may have 200,000.
-    struct Files<'a>(&'a [FileInfo]);
+    Digest::of_value(&(request.to_form(), List(files)))
+}
 
-    impl Serialize for Files<'_> {
-        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            serializer.collect_seq(self.0.iter().map(Stored::to_form))
-        }
+/// Converts one item at a time, since an upload may have 200,000 files.
+struct List<'a, T>(&'a [T]);
+
+impl<T: Stored> Serialize for List<'_, T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(T::to_form))
     }
-
-    Digest::of_value(&(request.to_form(), Files(files)))
 }
 
 #[cfg(test)]

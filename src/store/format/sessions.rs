@@ -20,6 +20,8 @@ stored_struct!(SessionRecord, format 1, without node {
     created_at: Timestamp,
     last_used_at: Timestamp,
     last_command_at: Timestamp,
+    #[serde(default)]
+    approved_position: u64,
     erase_at: Option<Timestamp>,
     transferred_in: Budget,
     transferred_out: Budget,

@@ -142,6 +142,16 @@ impl Daemon {
         run_program(self.command(arguments), "").await
     }
 
+    /// The bytes in the database's pages, with those that are still in its log.
+    pub async fn database_size(&self) -> u64 {
+        let mut python = process::Command::new("python3");
+        let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        python
+            .args(["-c", "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchone())"]);
+        python.arg(self.path("state/database/sandboxd.sqlite")).arg(size);
+        run_program(python, "").await.ok().stdout.trim().parse().unwrap()
+    }
+
     /// The most memory that the daemon has had, in bytes.
     pub fn peak_memory(&self) -> u64 {
         status_field(self.pid(), "VmHWM").trim_end_matches(" kB").parse::<u64>().unwrap() * 1024

@@ -55,6 +55,15 @@ impl Api {
         Running::new(self.calls().watch_tool_call(request).await.unwrap().into_inner())
     }
 
+    pub async fn review_file(&self, call: &ToolCall, path: &str) -> Result<Vec<u8>, Status> {
+        let request = ReadReviewFileRequest { id: call.id.clone(), path: path.into() };
+        let (mut chunks, mut data) = (self.calls().read_review_file(request).await?.into_inner(), Vec::new());
+        while let Some(chunk) = chunks.message().await? {
+            data.extend(chunk.data);
+        }
+        Ok(data)
+    }
+
     pub async fn approve(&self, call: &ToolCall) -> Result<ToolCall, Status> {
         let request = ApproveToolCallRequest { id: call.id.clone(), digest: call.review.clone().unwrap().digest };
         Ok(self.calls().approve_tool_call(request).await?.into_inner())

@@ -1,0 +1,180 @@
+//! Keeps a workspace's record true through every write, even one that fails half-way or is cut off by a crash.
+//!
+//! A write first has the sandbox resolve its paths. It is then stored as unsettled, acts, and stores its result. If the
+//! result is in doubt, the workspace is inspected at every path that the write could have touched.
+
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::OwnedMutexGuard,
+    task::spawn_blocking,
+    time::{Instant, sleep},
+};
+
+use super::{
+    Supervisor, format_1,
+    gate::Job,
+    session::{Live, Session},
+    survey::Inspector,
+    workspace::Workspace,
+};
+use crate::{
+    model::*,
+    policy::Mode,
+    sandbox::{Files, Stat},
+};
+
+/// How long a write waits for approved commands to end, before it needs confirmation itself.
+const PATIENCE: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A session's workspace, which is empty until it has been read from the store. No write or command starts meanwhile.
+pub type WorkspaceLock = OwnedMutexGuard<Option<Workspace>>;
+
+impl Supervisor {
+    /// Gives a write a short wait, since most commands end soon.
+    pub(super) async fn await_approved_processes(&self, Job { session, call }: &Job) -> Result<()> {
+        let record = call.current();
+        let is_guarded = self.config().policy().edits_while_running(&session.key.org).mode != Mode::Enabled;
+        if is_guarded && record.request.function().is_write() && record.review.is_none() {
+            let deadline = Instant::now() + PATIENCE;
+            while session.has_approved_process() && Instant::now() < deadline {
+                call.unless_stopped(sleep(POLL_INTERVAL)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `work` on the workspace, off the runtime's threads, and stores what it has changed.
+    pub(super) async fn with_workspace<T: Send + 'static>(
+        &self,
+        session: &Session,
+        live: &Arc<Live>,
+        lock: &mut WorkspaceLock,
+        work: impl FnOnce(&mut Workspace, &Live) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let workspace = match lock.take().filter(|it| *it.id() == WorkspaceId::of_session(&session.record())) {
+            Some(workspace) => workspace,
+            None => self.load_workspace(session, live).await?,
+        };
+        // If the store fails, the workspace is dropped, and its next use reads what is stored.
+        let (workspace, outcome) = self.change_workspace(workspace, live, work).await?;
+        **lock = Some(workspace);
+        outcome
+    }
+
+    /// Performs a write. `plan` resolves its paths, and `act` makes the change and records it. An error of `act` that
+    /// has `started`, or is the host's, leaves the result in doubt.
+    pub(super) async fn write<P: Send + 'static, T: Send + 'static>(
+        &self,
+        Job { session, call }: &Job,
+        live: &Arc<Live>,
+        lock: &mut WorkspaceLock,
+        plan: impl FnOnce(&Workspace, &Files) -> Result<(WritePaths, P)> + Send + 'static,
+        act: impl FnOnce(&mut Workspace, &Files, P, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let temporary_name = format!(".staging-{}", call.id);
+        let name = temporary_name.clone();
+        let begin = move |workspace: &mut Workspace, live: &Live| {
+            if workspace.files().is_empty() {
+                workspace.surveyed_during = live.sandbox.activity().stillness();
+            }
+            let server = live.sandbox.files()?;
+            let (paths, planned) = plan(workspace, &server)?;
+            workspace.begin(Write { temporary_name: name, paths });
+            Ok((server, planned))
+        };
+        let (server, planned) = self.with_workspace(session, live, lock, begin).await?;
+        // Their next draft waits for the lock, and so sees the result.
+        session.files_changed.send_replace(());
+
+        let finish = move |workspace: &mut Workspace, _: &Live| {
+            let outcome = act(workspace, &server, planned, &temporary_name);
+            if !outcome.as_ref().is_err_and(|error| error.started || error.recoverable()) {
+                workspace.settle();
+            }
+            Ok(outcome)
+        };
+        let outcome = self.with_workspace(session, live, lock, finish).await.map_err(Error::after_start)?;
+        lock.take_if(|workspace| workspace.head().unsettled.is_some());
+        outcome
+    }
+
+    async fn load_workspace(&self, session: &Session, live: &Arc<Live>) -> Result<Workspace> {
+        let record = session.record();
+        let id = WorkspaceId::of_session(&record);
+        let Some(head) = self.store.workspace_head(&id).await? else {
+            let empty = Workspace::new(id.clone(), WorkspaceHead::new(&id), Vec::new(), 0);
+            let staged = self.store.staged_files_of_format_1(&session.id).await?;
+            if staged.is_empty() {
+                return Ok(empty);
+            }
+            let adopt = move |it: &mut _, live: &_| format_1::adopt(it, live, staged, record.last_command_at);
+            let (workspace, approved_position) = self.change_workspace(empty, live, adopt).await?;
+            let approved_position = approved_position?;
+            session.edit(|record| record.approved_position = approved_position);
+            return Ok(workspace);
+        };
+        let entries = self.store.current_entries(&id, record.approved_position).await?;
+        let workspace = Workspace::new(id, head, entries, record.approved_position);
+        let (workspace, settled) = self.change_workspace(workspace, live, settle_by_inspection).await?;
+        settled.map(|()| workspace)
+    }
+
+    /// The outer error is the store's.
+    async fn change_workspace<T: Send + 'static>(
+        &self,
+        mut workspace: Workspace,
+        live: &Arc<Live>,
+        work: impl FnOnce(&mut Workspace, &Live) -> Result<T> + Send + 'static,
+    ) -> Result<(Workspace, Result<T>)> {
+        let (live, before) = (live.clone(), (workspace.head().revision, workspace.head().position));
+        let (mut workspace, outcome) = spawn_blocking(move || {
+            let outcome = work(&mut workspace, &live);
+            (workspace, outcome)
+        })
+        .await?;
+        if (workspace.head().revision, workspace.head().position) != before {
+            let changes = workspace.take_unsaved();
+            self.store.save_workspace(workspace.id(), workspace.head(), &changes).await?;
+        }
+        Ok((workspace, outcome))
+    }
+}
+
+/// Records whatever an unsettled write may have left. It errs on the side of showing more.
+fn settle_by_inspection(workspace: &mut Workspace, live: &Live) -> Result<()> {
+    let Some(write) = workspace.head().unsettled.clone() else { return Ok(()) };
+    let paths: Vec<_> = paths_in_reach(workspace, &write).into_iter().collect();
+    for info in Inspector::new(live)?.describe(&paths)?.into_iter().rev() {
+        let FileInfo { path, kind, .. } = &info;
+        let known = workspace.files().get(path).map(|staged| &staged.entry.file);
+        let is_source =
+            matches!(&write.paths, WritePaths::Move { from: top, .. } | WritePaths::Remove(top) if top == path);
+        // A folder that is still there may have lost files that were never staged.
+        let is_removed = is_source && matches!(kind, FileKind::Missing | FileKind::Directory);
+        let is_written = known.map_or(!is_source, |known| known.content() != info.content());
+        if is_removed {
+            workspace.add_removal(path.clone());
+        }
+        if *kind == FileKind::Missing {
+            workspace.take(path);
+        } else if is_written {
+            workspace.add_written(Stat { info, stamp: None });
+        }
+    }
+    workspace.settle();
+    Ok(())
+}
+
+/// Every path at which a write could have put, or from which it could have taken, bytes that came through the API.
+fn paths_in_reach(workspace: &Workspace, Write { temporary_name, paths }: &Write) -> BTreeSet<String> {
+    let temporary = |path: &str| Path::new(path).with_file_name(temporary_name).to_string_lossy().into_owned();
+    let (source, tops) = match paths {
+        WritePaths::Stage(paths) => return paths.iter().flat_map(|path| [path.clone(), temporary(path)]).collect(),
+        WritePaths::Move { from, to } => (from, vec![from.clone(), to.clone(), temporary(to)]),
+        WritePaths::Remove(path) => (path, vec![path.clone()]),
+    };
+    let endings: Vec<_> = workspace.beneath(source).map(|(path, _)| &path[source.len()..]).chain([""]).collect();
+    tops.iter().flat_map(|top| endings.iter().map(move |ending| format!("{top}{ending}"))).collect()
+}
