@@ -171,6 +171,7 @@ impl Drop for Files {
 pub(super) fn file_error(path: &str, error: FileError) -> Error {
     let errno = match error {
         FileError::Os(errno) => errno,
+        FileError::Midway(libc::EEXIST) => return file_error(path, FileError::Exists).after_start(),
         FileError::Midway(errno) => return file_error(path, FileError::Os(errno)).after_start(),
         FileError::Unnameable => {
             return Error::invalid(format_args!("{path} leads to a path that is over 4000 bytes, or is not UTF-8"));

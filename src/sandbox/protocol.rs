@@ -202,7 +202,8 @@ impl FileError {
     pub fn midway(self) -> Self {
         match self {
             Self::Os(errno) | Self::Midway(errno) => Self::Midway(errno),
-            Self::NotRegular | Self::Exists | Self::Unnameable => Self::Midway(libc::EIO),
+            Self::Exists => Self::Midway(libc::EEXIST),
+            Self::NotRegular | Self::Unnameable => Self::Midway(libc::EOPNOTSUPP),
         }
     }
 }

@@ -41,8 +41,7 @@ impl NamedFiles {
         self.files
     }
 
-    /// Gives each file its marks. The stdin file and what a staged link leads to have no entry, so this returns
-    /// a digest of them.
+    /// Gives each file its marks. A stdin file that was never staged is bound here, and its content is returned.
     pub fn mark(
         &mut self,
         inspector: &mut Inspector,
@@ -50,34 +49,31 @@ impl NamedFiles {
         reviewed: &ReviewedWorkspace,
         call: &ToolCall,
         activity: Activity,
-    ) -> Result<Digest> {
-        let mut untracked = Vec::new();
+    ) -> Result<Option<Digest>> {
+        let mut stdin_content = None;
         for file in &mut self.files {
-            let staged = workspace.files().get(&file.path);
-            match staged {
+            match workspace.files().get(&file.path) {
                 Some(staged) => *file = reviewed.show(&staged.entry),
-                None if Some(&file.path) == self.stdin.as_ref() => {
-                    file.marks = vec![FileMark::Binding, FileMark::Named]
+                None if Some(&file.path) != self.stdin.as_ref() => file.marks = vec![FileMark::Named],
+                None => {
+                    file.marks = vec![FileMark::Binding, FileMark::Named];
+                    inspector.read_into(file)?;
+                    let earlier = call.files.iter().find(|earlier| earlier.path == file.path);
+                    earlier.inspect(|earlier| compare(file, earlier, activity));
+                    stdin_content = Some(Digest::of_value(&file.content()));
                 }
-                None => file.marks = vec![FileMark::Named],
-            }
-            if file.has(FileMark::Binding) && (staged.is_none() || file.kind == FileKind::Symlink) {
-                inspector.read_into(file)?;
-                let earlier = call.files.iter().find(|earlier| earlier.path == file.path);
-                earlier.inspect(|earlier| compare(file, earlier, activity));
-                untracked.push(Digest::of_value(&file.content()));
             }
         }
         let most_notable = [FileMark::ChangedSinceReview, FileMark::ChangedSinceStaging, FileMark::New];
         self.files.sort_by_key(|file| most_notable.map(|mark| !file.has(mark)));
-        Ok(Digest::of_value(&untracked))
+        Ok(stdin_content)
     }
 }
 
-/// Marks how a file differs from the call's last review. Once a review has said that a job writes it, it binds no more.
+/// Marks how the stdin file differs from the call's last review. Once a review has said that a job writes it, it binds no more.
 fn compare(file: &mut FileInfo, earlier: &FileInfo, activity: Activity) {
     let has_changed = earlier.content() != file.content();
-    if (has_changed || earlier.has(FileMark::ChangedSinceReview)) && !file.has(FileMark::ChangedSinceReview) {
+    if has_changed || earlier.has(FileMark::ChangedSinceReview) {
         file.marks.push(FileMark::ChangedSinceReview);
     }
     let is_same_file = earlier.kind == file.kind && earlier.link_target == file.link_target;

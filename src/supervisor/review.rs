@@ -103,12 +103,12 @@ impl Supervisor {
             let mut named = NamedFiles::find(&command, &inspector, workspace)?;
             let first_position = record.reviewed_workspace().map(|reviewed| reviewed.first_position);
             let (reviewed, count) = workspace.for_review(named.files(), first_position);
-            let untracked = named.mark(&mut inspector, workspace, &reviewed, &record, activity)?;
+            let stdin = named.mark(&mut inspector, workspace, &reviewed, &record, activity)?;
             if is_of_format_1 && format_1::review_holds(&record.files, workspace, named.files()) {
                 return Ok(Shown::only(record.files.to_vec()));
             }
             let state =
-                Some(Digest::of_value(&(workspace.head().revision, workspace.head().changes_by_processes, untracked)));
+                Some(Digest::of_value(&(workspace.head().revision, workspace.head().changes_by_processes, stdin)));
             Ok(Shown { files: named.into_files(), count, workspace: Some(reviewed), state })
         };
         let mut shown = self.with_workspace(session, live, lock, examine).await?;

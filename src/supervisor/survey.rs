@@ -85,33 +85,22 @@ impl Inspector {
         Ok(())
     }
 
-    /// Brings the entries in line with what processes have done to the staged files. It costs nothing if none has run.
+    /// Brings the entries in line with the files. It reads none of them if no process has run and there is no link.
     pub fn survey(&mut self, workspace: &mut Workspace, activity: Activity, last_command_at: Timestamp) -> Result<()> {
-        let stillness = activity.stillness();
-        if stillness.is_some() && workspace.surveyed_during == stillness {
-            return Ok(());
-        }
-        let is_still_unbound = |unbound_at: Option<Timestamp>| match activity {
-            Activity::BusySince(start) => unbound_at.is_some_and(|at| at >= start),
-            Activity::Still(_) => false,
-        };
-        let due = workspace.files().iter().filter(|(_, staged)| !is_still_unbound(staged.unbound_at));
-        let paths: Vec<_> = due.map(|(path, _)| path.clone()).collect();
-        let (last_survey_at, began_at) = (workspace.surveyed_at, Timestamp::now());
-
-        for batch in paths.chunks(BATCH) {
-            for (path, stat) in batch.iter().zip(self.stat(batch)?) {
-                let staged = &workspace.files()[path];
-                if staged.stamp.is_some() && staged.stamp == stat.stamp {
+        let (stillness, began_at) = (activity.stillness(), Timestamp::now());
+        for batch in paths_to_survey(workspace, activity).chunks(BATCH) {
+            for (path, Stat { mut info, stamp }) in batch.iter().zip(self.stat(batch)?) {
+                let (staged, is_link) = (&workspace.files()[path], info.kind == FileKind::Symlink);
+                if staged.stamp.is_some() && staged.stamp == stamp && !is_link {
                     continue;
                 }
-                let Stat { mut info, stamp } = stat;
-                if info.kind == FileKind::File {
+                if info.kind == FileKind::File || is_link {
                     self.read_into(&mut info)?;
                 }
                 // A change that came after the last command's start or return is the work of a job that is running.
-                let is_recent = info.modified.max(Some(last_survey_at)) > Some(last_command_at);
-                if stillness.is_none() && is_recent && info.content() != staged.entry.file.content() {
+                let is_recent = info.modified.max(Some(workspace.surveyed_at)) > Some(last_command_at);
+                let may_be_by_job = stillness.is_none() && is_recent && !(is_link && workspace.is_written_since_survey);
+                if may_be_by_job && info.content() != staged.entry.file.content() {
                     info.sha256 = None;
                     info.marks.push(FileMark::BeingWritten);
                 }
@@ -119,7 +108,23 @@ impl Inspector {
                 workspace.observe(Stat { info, stamp: stamp.filter(|_| stillness.is_some()) });
             }
         }
-        (workspace.surveyed_at, workspace.surveyed_during) = (began_at, stillness);
+        workspace.surveyed_at = began_at;
+        workspace.surveyed_during = stillness;
+        workspace.is_written_since_survey = false;
         Ok(())
+    }
+}
+
+fn paths_to_survey(workspace: &Workspace, activity: Activity) -> Vec<String> {
+    match activity {
+        Activity::Still(stillness) if workspace.surveyed_during == Some(stillness) => {
+            workspace.links().iter().filter(|_| workspace.is_written_since_survey).cloned().collect()
+        }
+        Activity::Still(_) => workspace.files().keys().cloned().collect(),
+        // A file that is being written stays unbound for as long as its writer may be running.
+        Activity::BusySince(start) => {
+            let bound = workspace.files().iter().filter(|(_, staged)| staged.unbound_at.is_none_or(|at| at < start));
+            bound.map(|(path, _)| path.clone()).collect()
+        }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Changes collect here until `Supervisor::with_workspace` stores them. Nothing here does any I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     model::*,
@@ -18,6 +18,8 @@ pub struct Workspace {
     head: WorkspaceHead,
     /// By the path that the sandbox resolved.
     files: BTreeMap<String, StagedFile>,
+    /// The paths of the links among them. A link's entry has the digest of the file that it leads to.
+    links: BTreeSet<String>,
     approved_position: u64,
     /// How many of the current entries, and how many removals, come after `approved_position`.
     new_files: usize,
@@ -27,6 +29,8 @@ pub struct Workspace {
     pub surveyed_at: Timestamp,
     /// While the sandbox has this stillness, the files are known to match their entries.
     pub surveyed_during: Option<Stillness>,
+    /// There has been a write since the last survey, which may have changed what links lead to.
+    pub is_written_since_survey: bool,
 }
 
 pub struct StagedFile {
@@ -41,6 +45,7 @@ impl Workspace {
     /// `entries` are the current ones, and the removals after `approved_position`.
     pub fn new(id: WorkspaceId, head: WorkspaceHead, entries: Vec<Entry>, approved_position: u64) -> Self {
         let (removals, files): (Vec<_>, Vec<_>) = entries.into_iter().partition(Entry::is_removal);
+        let links = files.iter().filter(|entry| entry.file.kind == FileKind::Symlink);
         let staged = |entry: Entry| (entry.file.path.clone(), StagedFile { entry, stamp: None, unbound_at: None });
         Self {
             id,
@@ -48,10 +53,12 @@ impl Workspace {
             approved_position,
             new_files: files.iter().filter(|entry| entry.number > approved_position).count(),
             new_removals: removals.len(),
+            links: links.map(|entry| entry.file.path.clone()).collect(),
             files: files.into_iter().map(staged).collect(),
             unsaved: EntryChanges::default(),
             surveyed_at: Timestamp::default(),
             surveyed_during: None,
+            is_written_since_survey: true,
         }
     }
 
@@ -65,6 +72,10 @@ impl Workspace {
 
     pub fn files(&self) -> &BTreeMap<String, StagedFile> {
         &self.files
+    }
+
+    pub fn links(&self) -> &BTreeSet<String> {
+        &self.links
     }
 
     /// The staged files at and under `top`.
@@ -90,6 +101,7 @@ impl Workspace {
         self.head.revision = Digest::of_value(&(self.head.revision, write.to_form()));
         self.head.position += 1;
         self.head.unsettled = Some(write);
+        self.is_written_since_survey = true;
     }
 
     /// Ends the write that has begun. The revision takes in the entries that it has added.
@@ -126,6 +138,7 @@ impl Workspace {
     /// Ends a path's entry.
     pub fn take(&mut self, path: &str) -> Option<StagedFile> {
         let staged = self.files.remove(path)?;
+        self.links.remove(path);
         self.new_files -= usize::from(staged.entry.number > self.approved_position);
         self.unsaved.ended.push(staged.entry.number);
         Some(staged)
@@ -195,6 +208,7 @@ impl Workspace {
         self.take(&file.path);
         self.head.position += 1;
         self.new_files += 1;
+        self.links.extend((file.kind == FileKind::Symlink).then(|| file.path.clone()));
         let entry = Entry { number: self.head.position, file, written_in, written_digest };
         self.unsaved.added.push(entry.clone());
         let staged = StagedFile { entry, stamp: stamp.filter(|stamp| stamp.has_settled()), unbound_at: None };

@@ -70,6 +70,23 @@ async fn any_write_voids_a_digest_at_once_even_one_that_is_undone() {
 }
 
 #[tokio::test]
+async fn a_link_is_bound_with_the_content_that_it_leads_to() {
+    let daemon = Daemon::start("commands.allow = ['cp']").await;
+    let workspace = daemon.open("c").await;
+    workspace.stage_as("", vec![link("latest", "made"), file("one", "1"), file("two", "2")]).await.unwrap();
+    workspace.sh("cp one made").await;
+    let pending = workspace.ask("make").await.call;
+    let content = |call: &ToolCall| call.files.iter().find(|it| it.link_target == "made").unwrap().sha256.clone();
+    assert_eq!(content(&pending), sha256(b"1"));
+
+    workspace.sh("cp two made").await;
+    until("the review follows", async || content(&daemon.api.call(&pending.id).await) == sha256(b"2")).await;
+    assert_eq!(reason(daemon.api.approve(&pending).await), "REVIEW_CHANGED");
+    workspace.put("made", "3").await.unwrap();
+    assert_eq!(content(&daemon.api.call(&pending.id).await), sha256(b"3"));
+}
+
+#[tokio::test]
 async fn a_file_that_its_mode_closes_is_still_bound_and_can_be_read() {
     let daemon = Daemon::start("").await;
     let workspace = daemon.open("c").await;
