@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let length = (body.len() as u32).to_le_bytes();
     // Half the time the length is the input's own too.
     let frame = if kind & 0x80 == 0 { [&length, body].concat() } else { body.into() };
-    match kind % 8 {
+    match kind % 9 {
         0 => receive::<Ready>(&frame),
         1 => receive::<Launched>(&frame),
         2 => receive::<Result<Vec<Result<Stat, FileError>>, FileError>>(&frame),
@@ -28,6 +28,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         4 => receive::<Result<Listing, FileError>>(&frame),
         5 => receive::<Result<Changes, FileError>>(&frame),
         6 => receive::<Ended>(&frame),
+        7 => receive::<Result<Vec<Result<String, FileError>>, FileError>>(&frame),
         _ => receive::<StartFailure>(&frame),
     }
 });

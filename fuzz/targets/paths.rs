@@ -2,7 +2,10 @@
 
 #![no_main]
 
-use sandboxd_fuzz::{model::*, policy::credentials};
+use sandboxd_fuzz::{
+    model::*,
+    policy::{credentials, masking},
+};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(path) = text.parse::<WorkspacePath>() {
@@ -10,6 +13,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(path.parse::<WorkspacePath>().as_ref(), Ok(&path), "a stored path can be read again");
     }
     assert!(!escape(text).contains(is_hidden));
-    assert_eq!(credentials::find(text.as_bytes()).is_none(), credentials::mask(text) == text);
+    assert_eq!(credentials::find(text.as_bytes()).is_none(), masking::mask(text) == text);
     let _ = (text.parse::<Function>(), text.parse::<Name>(), ToolRequest::new("a.b".parse().unwrap(), text));
 });

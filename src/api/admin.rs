@@ -112,7 +112,7 @@ impl admin_server::Admin for Api {
         if !caller.reaches(&inquiry.org, &inquiry.agent) {
             return Err(Reason::PermissionDenied.because("this token is not for that agent").into());
         }
-        reply(self.0.explain(inquiry)?)
+        reply(self.0.explain(inquiry).await?)
     }
 
     async fn list_connections(&self, request: Request<ListConnectionsRequest>) -> Reply<ListConnectionsResponse> {

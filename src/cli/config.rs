@@ -1,6 +1,10 @@
 //! `sandboxd config`.
 
-use std::{fs::File, io::Write, path::PathBuf};
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
@@ -9,6 +13,7 @@ use serde_json::json;
 use super::{Global, client::Client, locations, print};
 use crate::{
     config::{Config, TEMPLATE},
+    model::escape,
     proto::ReloadConfigRequest,
 };
 
@@ -19,7 +24,7 @@ pub enum ConfigCommand {
         /// A file that does not exist yet [default: stdout]
         file: Option<PathBuf>,
     },
-    /// Check a configuration file
+    /// Check a configuration file, and warn of command rules that are risky or can never match
     Check {
         /// [default: the one that `serve` would read]
         file: Option<PathBuf>,
@@ -30,26 +35,32 @@ pub enum ConfigCommand {
 
 impl ConfigCommand {
     pub async fn execute(self, global: &Global) -> Result<()> {
-        let (file, done) = match self {
-            Self::Reload => return reload(global).await,
-            Self::Init { file: None } if global.json => return print::json(&json!({ "text": TEMPLATE })),
-            Self::Init { file: None } => return print::line(TEMPLATE.trim_end()),
+        match self {
+            Self::Reload => reload(global).await,
+            Self::Init { file: None } if global.json => print::json(&json!({ "text": TEMPLATE })),
+            Self::Init { file: None } => print::line(TEMPLATE.trim_end()),
             Self::Init { file: Some(file) } => {
                 let written = File::create_new(&file).and_then(|mut new| new.write_all(TEMPLATE.as_bytes()));
                 written.with_context(|| format!("create {}", file.display()))?;
-                (file, "written")
+                match global.json {
+                    true => print::json(&json!({ "file": file.to_string_lossy(), "written": true })),
+                    false => print::line(format_args!("{} is written", file.display())),
+                }
             }
             Self::Check { file } => {
-                let file = file.or_else(locations::config).context("there is no default file; name one")?;
-                Config::load(Some(&file))?;
-                (file, "valid")
+                check(&file.or_else(locations::config).context("there is no default file; name one")?, global)
             }
-        };
-        match global.json {
-            true => print::json(&json!({ "file": file.to_string_lossy(), done: true })),
-            false => print::line(format_args!("{} is {done}", file.display())),
         }
     }
+}
+
+fn check(file: &Path, global: &Global) -> Result<()> {
+    let warnings = Config::load(Some(file))?.warnings();
+    if global.json {
+        return print::json(&json!({ "file": file.to_string_lossy(), "valid": true, "warnings": warnings }));
+    }
+    warnings.iter().for_each(|warning| print::note(format_args!("warning: {}", escape(warning))));
+    print::line(format_args!("{} is valid", file.display()))
 }
 
 async fn reload(global: &Global) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Config, Profile, RootMode};
+use super::{Config, Profile, RootMode, source};
 use crate::{
     model::{Digest, HOST_IMAGE, SANDBOX, is_image_name},
     policy::{CommandRules, Key, Org, key},
@@ -58,6 +58,21 @@ impl Config {
         require(self.lifecycle.spare_sandboxes <= 64, &["lifecycle", "spare_sandboxes"], "must be at most 64")?;
         require(c.queue_timeout <= YEAR, &["concurrency", "queue_timeout"], "must be at most a year")?;
         require(is_span(a.expire_after), &["approvals", "expire_after"], "must be above zero and at most a year")
+    }
+
+    /// What is valid, and most likely a mistake. Each names its line.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut tables = vec![(key(&["commands"]), &self.commands)];
+        for (name, org) in &self.orgs {
+            tables.push((key(&["orgs", name, "commands"]), &org.commands));
+            let of_agents =
+                org.agents.iter().map(|(agent, it)| (key(&["orgs", name, "agents", agent, "commands"]), &it.commands));
+            tables.extend(of_agents);
+        }
+        let warnings = tables.into_iter().flat_map(|(table, rules)| {
+            rules.warnings().into_iter().map(move |(list, warning)| ([table.clone(), key(&[list])].concat(), warning))
+        });
+        warnings.map(|(setting, warning)| source::complain(&self.text, &setting, &warning).to_string()).collect()
     }
 
     fn has_connection(&self, name: &str) -> bool {

@@ -108,12 +108,12 @@ pub async fn review_agent(
 pub async fn policy(State(supervisor): Shared, Extension(viewer): Viewing, Query(asked): Query<Asked>) -> Answer {
     let (agents, next) = asked.page_of(supervisor.possible_agents(viewer.to("Admin/ListAgents")?)?, "/policy");
     let user: Name = filled(&asked.user)?.unwrap_or_default();
-    let explain = |agent: Agent| {
+    let mut rows = Vec::new();
+    for agent in agents {
         let inquiry =
             Inquiry { org: agent.org.clone(), agent: agent.name.clone(), user: user.clone(), ..Inquiry::default() };
-        Ok((agent, supervisor.explain(inquiry)?.rulings))
-    };
-    let rows: Vec<_> = agents.into_iter().map(explain).collect::<Result<_>>()?;
+        rows.push((agent, supervisor.explain(inquiry).await?.rulings));
+    }
     let mut functions = Vec::new();
     for Ruling { subject, .. } in rows.iter().flat_map(|(_, rulings)| rulings) {
         functions.extend((!functions.contains(subject)).then(|| subject.clone()));

@@ -1,7 +1,6 @@
 //! Whether a function runs, pauses or is refused. Each layer gives a mode, and the strictest wins.
 
 use super::{
-    rules::Line,
     settings::{EDITS_WHILE_RUNNING, Response},
     *,
 };
@@ -23,6 +22,8 @@ pub struct Question<'a> {
     /// It is another server's tool, whose present definition no operator has accepted.
     pub is_unaccepted: bool,
     pub command: Option<&'a Command>,
+    /// What the command would run. It is needed only if [`Policy::has_command_rules`].
+    pub script: Option<&'a Script>,
     pub has_credential: bool,
     pub has_drifted: bool,
     /// It is a write, and a process of an approved command could read it.
@@ -86,6 +87,13 @@ impl Policy<'_> {
         }
     }
 
+    pub fn has_command_rules(&self, Asker { org, agent, .. }: Asker) -> bool {
+        let org = self.orgs.get(org);
+        let agent = org.and_then(|org| org.agents.get(agent));
+        let tables = [Some(self.commands), org.map(|org| &org.commands), agent.map(|agent| &agent.commands)];
+        tables.into_iter().flatten().any(|it| [&it.allow, &it.confirm, &it.deny].iter().any(|list| !list.is_empty()))
+    }
+
     pub fn verdict(&self, question: &Question) -> Verdict {
         let Question { asker, function, effect, .. } = *question;
         if let Some(exclusion) = self.exclusion(asker, function.connection()) {
@@ -95,7 +103,6 @@ impl Policy<'_> {
         let agent = org.and_then(|org| org.agents.get(asker.agent));
         let in_org = |rest: &[&str]| key(&[&["orgs", &**asker.org], rest].concat());
         let in_agent = |rest: &[&str]| in_org(&[&["agents", &**asker.agent], rest].concat());
-        let line = Line::new(question);
 
         let host_rules = (self.commands, key(&["commands"]));
         let org_rules = org.map(|org| (&org.commands, in_org(&["commands"])));
@@ -103,7 +110,7 @@ impl Policy<'_> {
         let assigned = match agent.and_then(|agent| agent.functions.as_ref()).map(|own| own.get(function)) {
             Some(Some(&mode)) => Verdict::new(mode, in_agent(&["functions", &name])),
             Some(None) => Verdict::new(Mode::Disabled, in_agent(&["functions"])).saying("it is not in the table"),
-            None => line.allow(self.for_everyone(function, effect), Some(&host_rules)),
+            None => question.allow(self.for_everyone(function, effect), Some(&host_rules)),
         };
         let overridden = org.and_then(|org| function.restriction(&org.overrides.functions));
         let overridden = overridden.map(|(of, &mode)| Verdict::new(mode, in_org(&["overrides", &of.to_string()])));
@@ -119,9 +126,9 @@ impl Policy<'_> {
                     .saying("no operator has accepted the tool as it now is")
             }),
             // An override that changes nothing is not worth naming.
-            overridden.map(|verdict| line.allow(verdict, org_rules.as_ref())).filter(|it| it.mode != Mode::Enabled),
+            overridden.map(|verdict| question.allow(verdict, org_rules.as_ref())).filter(|it| it.mode != Mode::Enabled),
             teams,
-            Some(line.allow(assigned, agent_rules.as_ref())),
+            Some(question.allow(assigned, agent_rules.as_ref())),
         ];
         let floors = [
             (effect == Effect::Privileged).then(|| Verdict::new(Mode::Confirm, key(&["default"]))),
@@ -130,7 +137,7 @@ impl Policy<'_> {
             }),
             question.is_edit_while_running.then(|| self.edits_while_running(asker.org)),
         ];
-        let rules = [org_rules, agent_rules, Some(host_rules)].map(|rules| line.restrain(&rules?));
+        let rules = [org_rules, agent_rules, Some(host_rules)].map(|rules| question.restrain(&rules?));
         let credential = question.has_credential.then(|| self.response(asker.org, function));
         let all = credential
             .filter(|it| it.mode != Mode::Enabled)
@@ -236,6 +243,7 @@ mod tests {
         let modes = [None, Some(Mode::Enabled), Some(Mode::Confirm), Some(Mode::Disabled)];
         let (name, command) = (Name::default(), Command::new(Program::Shell("ls".into())));
         let (asker, mut loosest) = (Asker { org: &name, user: &name, agent: &name, profile: &name }, BTreeMap::new());
+        let script = Script::of(&command);
         let functions: Vec<_> = Function::built_in().chain("other.tool".parse()).collect();
         let connections = Some(["sandbox", "other"].map(|name| name.parse().unwrap()).into());
         for (function, case) in functions.iter().flat_map(|function| (0..1 << 11).map(move |case| (function, case))) {
@@ -270,6 +278,7 @@ mod tests {
                 effect: function.effect(),
                 is_unaccepted: false,
                 command,
+                script: Some(&script),
                 has_credential,
                 has_drifted,
                 is_edit_while_running: false,

@@ -131,6 +131,7 @@ impl Supervisor {
 
     /// Makes the call pending with a review of things as they are, unless it has been decided meanwhile.
     async fn present(&self, job: &Job, verdict: &Verdict) -> Result<()> {
+        self.parse_once(job).await?;
         let live = self.sandbox_for(job).await?;
         let mut workspace = job.call.unless_stopped(job.session.workspace.clone().lock_owned()).await?;
         let draft = self.draft_review(job, &live, &mut workspace).await?;

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Supervisor, guard, interactive::Controls, publishing, reading::Opened, stopping};
 use crate::{
     model::*,
+    policy::Script,
     sandbox::{Group, Stillness},
     store::Along,
 };
@@ -21,6 +22,8 @@ pub struct Call {
     pub record: watch::Sender<Arc<ToolCall>>,
     /// The request as it was sent, where the record has it masked.
     pub exact: OnceLock<Request>,
+    /// What its command would run, once rules have had to know.
+    pub script: OnceLock<Script>,
     /// The digest of the review that was last drafted, if no process ran meanwhile.
     pub drafted: Mutex<Option<(Digest, Stillness)>>,
     /// What `list_files` found, with no name masked, for the request that waits for it.
@@ -52,6 +55,7 @@ impl Call {
             output: watch::Sender::new(record.result.as_ref().map(|result| result.output).unwrap_or_default()),
             record: watch::Sender::new(Arc::new(record)),
             exact: OnceLock::new(),
+            script: OnceLock::new(),
             drafted: Mutex::default(),
             listed: OnceLock::new(),
             output_claimed: Default::default(),

@@ -35,7 +35,7 @@ pub struct Ruling {
 }
 
 impl Supervisor {
-    pub fn explain(
+    pub async fn explain(
         &self,
         Inquiry { org, user, agent, profile, function, command, host }: Inquiry,
     ) -> Result<Explanation> {
@@ -55,11 +55,17 @@ impl Supervisor {
             _ => function.or(command.as_ref().map(|_| Function::RunCommand)).into_iter().collect(),
         };
         let has_credential = command.as_ref().is_some_and(|command| !guard::in_command(command).is_empty());
+        let script = self.parse(&session, command.as_ref()).await?;
         let on_functions = functions.into_iter().map(|function| {
             let command = command.as_ref().filter(|_| function == Function::RunCommand);
             self.ruling(
                 &session,
-                &Subject { command, has_credential: has_credential && command.is_some(), ..Subject::of(function) },
+                &Subject {
+                    command,
+                    script: script.as_ref(),
+                    has_credential: has_credential && command.is_some(),
+                    ..Subject::of(function)
+                },
             )
         });
         let on_host = host.map(|(host, port)| {

@@ -108,11 +108,14 @@ impl Supervisor {
             return Err(exceeded("calls_per_session", CALLS_PER_SESSION));
         }
 
+        // Under `admission`, so that a session has one line parsed at a time.
+        let script = self.parse(&session.record(), request.command()).await?;
         credentials.splice(..0, guard::in_request(&request));
         let draining = self.check_in_service().err().filter(|_| request.is_work());
         let refusal = refusal.or(guard::check_paths(&request, &files).err()).or(draining);
         let (record, mut masked) = (session.record(), request.clone());
-        let verdict = self.verdict(&record, &Subject::of_request(&request, &credentials));
+        let subject = Subject { script: script.as_ref(), ..Subject::of_request(&request, &credentials) };
+        let verdict = self.verdict(&record, &subject);
         // At once, since a call whose credentials are masked whole must not be let through by a reload.
         let forbidden = credentials.first().and_then(|found| refusal_of(&verdict, &request.function(), Some(found)));
         let refusal = refusal.or(forbidden);
@@ -132,6 +135,9 @@ impl Supervisor {
         let call = Call::new(first);
         if !call.current().credentials.is_empty() {
             let _ = call.exact.set(request);
+        }
+        if let Some(script) = script {
+            let _ = call.script.set(script);
         }
         if let Some(refusal) = refusal {
             call.stop(refusal);
@@ -236,6 +242,7 @@ impl Supervisor {
         let mut kept = None;
         loop {
             self.await_approved_processes(job).await?;
+            self.parse_once(job).await?;
             if kept.is_none()
                 && let Some(verdict) = self.needs_approval(job)?
             {
@@ -245,6 +252,7 @@ impl Supervisor {
                 None if call.current().request.is_work() => Some(self.await_slot(job).await?),
                 kept => kept,
             };
+            self.parse_once(job).await?;
             let link = self.look_up(job).await?;
             let live = self.sandbox_for(job).await?;
             let mut workspace = call.unless_stopped(session.workspace.clone().lock_owned()).await?;

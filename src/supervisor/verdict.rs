@@ -1,16 +1,17 @@
 //! Gathers what policy needs to know about a call, and turns its verdict into an answer.
 
-use super::{Supervisor, environment::search_path, gate::Job, guard, session::Session};
+use super::{Supervisor, call::Call, environment::search_path, gate::Job, guard, session::Session};
 use crate::{
     config::RootMode,
     model::*,
-    policy::{Asker, Mode, Question, Verdict},
+    policy::{Asker, Mode, Question, Script, Verdict},
 };
 
 /// What policy is asked about.
 pub struct Subject<'a> {
     pub function: Function,
     pub command: Option<&'a Command>,
+    pub script: Option<&'a Script>,
     pub has_credential: bool,
     /// Of a tool, once its server has been asked.
     pub definition: Option<Digest>,
@@ -20,7 +21,14 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn of(function: Function) -> Self {
-        Self { function, command: None, has_credential: false, definition: None, is_edit_while_running: false }
+        Self {
+            function,
+            command: None,
+            script: None,
+            has_credential: false,
+            definition: None,
+            is_edit_while_running: false,
+        }
     }
 
     pub fn of_request(request: &'a Request, credentials: &[Credential]) -> Self {
@@ -39,7 +47,7 @@ impl Supervisor {
         session: &Session,
         generation: Option<u32>,
         request: &Request,
-        call: Option<&ToolCall>,
+        call: Option<&Call>,
     ) -> Result<Verdict> {
         let (record, function) = (session.record(), request.function());
         if function.uses_workspace() { session.check_usable() } else { session.check_exists() }?;
@@ -52,11 +60,17 @@ impl Supervisor {
             let message = format!("the timeout is over {}", humantime::format_duration(longest));
             return Err(Error::limit(Reason::InvalidArgument, "max_command_timeout", message));
         }
-        let mut subject =
-            call.map_or_else(|| Subject::of_request(request, &[]), |call| Subject::of_call(call, request));
-        subject.is_edit_while_running = call.is_some() && function.is_write() && session.has_approved_process();
+        let subject = match call {
+            None => Subject::of_request(request, &[]),
+            Some(call) => Subject {
+                script: call.script.get(),
+                is_edit_while_running: function.is_write() && session.has_approved_process(),
+                ..Subject::of_call(&call.current(), request)
+            },
+        };
         let verdict = self.verdict(&record, &subject);
-        refusal_of(&verdict, &function, call.and_then(|call| call.credentials.first())).map_or(Ok(()), Err)?;
+        let credential = call.and_then(|call| call.current().credentials.first().cloned());
+        refusal_of(&verdict, &function, credential.as_ref()).map_or(Ok(()), Err)?;
         match generation.filter(|_| function.uses_workspace()) {
             Some(expected) => record.check_generation(expected).map(|()| verdict),
             None => Ok(verdict),
@@ -67,7 +81,24 @@ impl Supervisor {
         let record = call.current();
         // Frozen copies no longer depend on the workspace.
         let generation = record.published.is_empty().then_some(record.generation);
-        self.screen(session, generation, call.exact.get().unwrap_or(&record.request), Some(&record))
+        self.screen(session, generation, call.exact.get().unwrap_or(&record.request), Some(call))
+    }
+
+    /// Reads a command's line off the runtime's threads, if there is a rule to hold it against.
+    pub(super) async fn parse(&self, session: &SessionRecord, command: Option<&Command>) -> Result<Option<Script>> {
+        let wanted = command.filter(|_| self.config().policy().has_command_rules(asker(session)));
+        let Some(command) = wanted.cloned() else { return Ok(None) };
+        Ok(Some(tokio::task::spawn_blocking(move || Script::of(&command)).await?))
+    }
+
+    /// For a call that was recovered, or that has been given rules by a reload.
+    pub(super) async fn parse_once(&self, Job { session, call }: &Job) -> Result<()> {
+        let record = call.current();
+        let command = call.exact.get().unwrap_or(&record.request).command().filter(|_| call.script.get().is_none());
+        if let Some(script) = self.parse(&session.record(), command).await? {
+            let _ = call.script.set(script);
+        }
+        Ok(())
     }
 
     /// With whether it is a tool that is not accepted. Such a one can write, and is no tamer than it was last accepted as.
@@ -80,7 +111,7 @@ impl Supervisor {
     }
 
     pub(super) fn verdict(&self, session: &SessionRecord, subject: &Subject) -> Verdict {
-        let Subject { ref function, command, has_credential, is_edit_while_running, .. } = *subject;
+        let Subject { ref function, command, script, has_credential, is_edit_while_running, .. } = *subject;
         let (effect, is_unaccepted) = self.effect(&session.key.org, subject);
         let asker = asker(session);
         let is_in_image = |program: &str| {
@@ -95,6 +126,7 @@ impl Supervisor {
             effect,
             is_unaccepted,
             command,
+            script,
             has_credential,
             has_drifted,
             is_edit_while_running,

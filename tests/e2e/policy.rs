@@ -146,6 +146,36 @@ async fn explain_names_the_line_that_decides() {
 }
 
 #[tokio::test]
+async fn config_check_warns_of_rules_that_run_other_code_or_can_never_match() {
+    let daemon = Daemon::start("").await;
+    let rules = "[commands]\nallow = ['ls', 'git diff', 'python3.12']\ndeny = ['git push', 'X=1 rm']\n\
+                 [orgs.acme.agents.a]\ncommands.allow = ['.venv/bin/pytest', 'export']";
+    std::fs::write(daemon.path("rules.toml"), rules).unwrap();
+    let printed = daemon.words("config check rules.toml").await.ok();
+    let expected = [
+        "line 2: commands.allow has \"git diff\", which may let unreviewed code run: git runs what a staged .git/config",
+        "line 2: commands.allow has \"python3.12\", which may let unreviewed code run",
+        "line 3: commands.deny has \"X=1 rm\", which can never match",
+        "line 5: orgs.acme.agents.a.commands.allow has \".venv/bin/pytest\", which can never match",
+        "line 5: orgs.acme.agents.a.commands.allow has \"export\", which can never match",
+    ];
+    assert_eq!(printed.stderr.lines().count(), expected.len(), "{}", printed.stderr);
+    assert!(printed.stderr.lines().zip(expected).all(|(line, start)| line.contains(start)), "{}", printed.stderr);
+    let as_json = daemon.words("--json config check rules.toml").await.json();
+    assert_eq!((&as_json["valid"], as_json["warnings"].as_array().unwrap().len()), (&true.into(), expected.len()));
+    assert_eq!(daemon.words("config check config.toml").await.ok().stderr, "");
+}
+
+#[tokio::test]
+async fn a_deny_rule_that_is_added_while_a_call_waits_stops_it() {
+    let daemon = Daemon::start("").await;
+    let waiting = daemon.open("c").await.ask("cat <<EOF\ntext\nEOF\ntouch m").await;
+    daemon.reconfigure("commands.deny = ['touch']").await.ok();
+    let _ = daemon.api.approve(&waiting.call).await;
+    assert_eq!(error_of(&waiting.end().await.call).reason, "FUNCTION_DISABLED");
+}
+
+#[tokio::test]
 async fn drift_outlasts_a_restart_and_a_change_back_until_it_is_reviewed() {
     let mut daemon = Daemon::start(ENABLED).await;
     for owner in ["one", "two", "one"] {

@@ -1,0 +1,95 @@
+//! Whether a program with its arguments is what a `deny` or `confirm` rule names.
+//!
+//! The program matches by its file name. The rule's subcommands, such as `push`, must be the first arguments apart from
+//! options. Its other words, such as `--force` or a path, match anywhere.
+
+use crate::policy::shell::Word;
+
+/// The options before a subcommand of git that take the next word as their value. For another program any option may.
+const GIT_OPTIONS_WITH_VALUE: [&str; 8] =
+    ["-C", "-c", "--attr-source", "--config-env", "--git-dir", "--namespace", "--super-prefix", "--work-tree"];
+
+/// In rising order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Match {
+    No,
+    Maybe,
+    Yes,
+}
+
+pub fn match_rule(rule: &[String], words: &[Word]) -> Match {
+    let (Some((wanted, rest)), Some((program, mut arguments))) = (rule.split_first(), words.split_first()) else {
+        return Match::No;
+    };
+    let name = wanted.rsplit('/').next().unwrap_or(wanted);
+    if program.file_name() != Some(name) {
+        return Match::No;
+    }
+    let (subcommands, others) = rest.split_at(rest.iter().take_while(|word| is_subcommand(word)).count());
+    let mut closeness = others.iter().map(|wanted| find_anywhere(wanted, arguments)).min().unwrap_or(Match::Yes);
+    for (at, wanted) in subcommands.iter().enumerate() {
+        closeness = closeness.min(find_subcommand(wanted, &mut arguments, name == "git" && at == 0));
+    }
+    closeness
+}
+
+fn is_subcommand(word: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_:".contains(c);
+    word.starts_with(|c: char| c.is_ascii_lowercase()) && word.chars().all(is_plain)
+}
+
+/// Looks past options and their values, and leaves `arguments` at what follows the subcommand.
+fn find_subcommand(wanted: &str, arguments: &mut &[Word], is_of_git: bool) -> Match {
+    // How sure it is that the subcommand is still to come, and that the next word could be an option's value.
+    let (mut closeness, mut may_be_value) = (Match::Yes, Match::No);
+    while let Some((word, rest)) = arguments.split_first() {
+        if word.literal() != Some(wanted) && (word.may_be(wanted) || word.is_split()) {
+            return Match::Maybe;
+        }
+        *arguments = rest;
+        match word.literal() {
+            Some(text) if text == wanted => return closeness,
+            Some(option) if is_of_git && GIT_OPTIONS_WITH_VALUE.contains(&option) => match rest.first() {
+                // A setting can make an alias for any subcommand.
+                Some(value) if matches!(option, "-c" | "--config-env") && may_set_alias(value) => return Match::Maybe,
+                Some(value) if value.is_single() => *arguments = &rest[1..],
+                _ => (closeness, may_be_value) = (Match::Maybe, Match::Maybe),
+            },
+            Some(option) if word.may_be_option() => {
+                may_be_value = if is_of_git || option.contains('=') { Match::No } else { Match::Yes };
+            }
+            None if word.may_be_option() => (closeness, may_be_value) = (Match::Maybe, Match::Maybe),
+            // A pattern may match nothing, and so vanish.
+            None if !word.is_single() => closeness = Match::Maybe,
+            _ if may_be_value == Match::No => return Match::No,
+            // An option may have several values.
+            _ => (closeness, may_be_value) = (closeness.min(may_be_value), Match::Maybe),
+        }
+    }
+    Match::No
+}
+
+fn may_set_alias(setting: &Word) -> bool {
+    let is_alias = setting.literal().is_some_and(|text| text.to_lowercase().starts_with("alias."));
+    is_alias || setting.may_start_with("alias.")
+}
+
+fn find_anywhere(wanted: &str, arguments: &[Word]) -> Match {
+    let literals = || arguments.iter().filter_map(Word::literal);
+    let is_long_option = wanted.starts_with("--");
+    if literals().any(|text| text == wanted || (is_long_option && text.split('=').next() == Some(wanted))) {
+        return Match::Yes;
+    }
+    // `--forc` may stand for `--force`, and `-f -r` for `-rf`.
+    let is_abbreviated = is_long_option && literals().any(|text| text.len() > 2 && wanted.starts_with(text));
+    let has_letter =
+        |letter| literals().any(|text| short_options(text).is_some_and(|letters| letters.contains(letter)));
+    let is_regrouped =
+        short_options(wanted).is_some_and(|letters| letters.len() <= 4 && letters.chars().all(has_letter));
+    let may_expand_to_it = arguments.iter().any(|word| word.may_be(wanted));
+    if is_abbreviated || is_regrouped || may_expand_to_it { Match::Maybe } else { Match::No }
+}
+
+fn short_options(word: &str) -> Option<&str> {
+    word.strip_prefix('-').filter(|letters| !letters.is_empty() && letters.chars().all(|c| c.is_ascii_alphabetic()))
+}

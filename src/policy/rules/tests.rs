@@ -1,0 +1,213 @@
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::model::{Effect, Function, Name, Program};
+
+/// The verdict on a line where commands otherwise have the mode `otherwise`.
+fn judge(rules: &str, otherwise: Mode, line: &str) -> Verdict {
+    let (name, command) = (&Name::default(), &Command::new(Program::Shell(line.into())));
+    let policy = Policy {
+        functions: &[(Function::RunCommand, otherwise)].into(),
+        commands: &toml::from_str(rules).unwrap(),
+        credentials: &Responses::default(),
+        edits_while_running: Mode::Confirm,
+        orgs: &BTreeMap::new(),
+    };
+    policy.verdict(&Question {
+        asker: Asker { org: name, user: name, agent: name, profile: name },
+        function: &Function::RunCommand,
+        effect: Effect::Execute,
+        is_unaccepted: false,
+        command: Some(command),
+        script: Some(&Script::of(command)),
+        has_credential: false,
+        has_drifted: false,
+        is_edit_while_running: false,
+        is_in_image: &|program| !program.starts_with('.'),
+    })
+}
+
+#[track_caller]
+fn check(rules: &str, otherwise: Mode, wanted: Mode, lines: &[&str]) {
+    let verdicts = lines.iter().map(|line| (line, judge(rules, otherwise, line)));
+    let wrong: Vec<_> =
+        verdicts.filter(|(_, it)| it.mode != wanted).map(|(line, it)| format!("{line:?}: {it:?}")).collect();
+    assert!(wrong.is_empty(), "not {wanted}:\n{}", wrong.join("\n"));
+}
+
+const DENY: &str = "deny = ['touch', 'git push', 'rm -rf', 'npm publish', 'cat /etc/shadow']";
+const ALLOW: &str = "allow = ['git show', 'ls', 'head', 'cd', 'env', 'find', 'timeout 5 wc']\nvariables = ['LC_ALL']";
+
+#[test]
+fn a_deny_rule_refuses_what_matches() {
+    let lines = [
+        "touch m",
+        "/usr/bin/touch m",
+        "\"$HOME/bin/touch\" m",
+        "t'ou'\\ch m",
+        "git $'push'",
+        "git $'\\x70us\\150'",
+        "git -C x push",
+        "git -C \"$d\" --no-pager -c a.b=c push origin",
+        "git >log push",
+        "git \\\n  push",
+        "npm --registry r publish",
+        "rm x -rf",
+        "cat a /etc/shadow",
+        "bash -co pipefail 'touch m'",
+        "bash --norc -ce -- 'touch m'",
+        "cat >n.txt <<EOF\ntext\nEOF\ngit push",
+        "cat <<'EOF' && git push\ntext\nEOF",
+        "cat <<EOF\nsee $(touch m)\nEOF",
+        "cat <<EOF\n`touch m`\nEOF",
+        "echo \"a ${x:-$(touch m)}\"",
+        "ls <(touch m)",
+        "X=1 env -u Y Z=2 timeout -k 1 5 nice -n 3 touch m",
+        "sudo -u x touch m",
+        "ls | xargs -n1 -I{} touch {}",
+        "find . -name x -exec touch {} +",
+        "time touch m",
+        "! touch m",
+        "eval 'touch m'",
+        "trap 'touch m' EXIT",
+        "f() { touch m; }",
+        "for f in a b; do touch $f; done",
+        "case x in (a|b) touch m;; esac",
+        "[ a ] || touch m",
+        "[[ -f $(touch m) ]]",
+        "touch m\n)",
+    ];
+    check(DENY, Mode::Enabled, Mode::Disabled, &lines);
+}
+
+#[test]
+fn a_deny_rule_pauses_what_might_match() {
+    let lines = [
+        "X=touch; env $X m",
+        "$X m",
+        "{touch,m}",
+        "/usr/bin/tou?h m",
+        "git \"$X\"",
+        "git pu*",
+        "git -C $d status",
+        "git -c alias.p=push p",
+        "echo push | xargs git",
+        "rm -f -r x",
+        "echo 'touch m' | sh",
+        "sh <<<'touch m'",
+        "echo 'touch m' | sh /dev/stdin",
+        "source <(echo touch m)",
+        "echo 'touch m' >s; sh s",
+        "sh -c \"$X\"",
+        "sh -c '[[ a || touch m ]]'",
+        "env -S 'touch m'",
+        "find . $X",
+        "watch touch m",
+        "coproc touch m",
+        "tou\\\nch m",
+        "alias t=touch",
+        "hash -p /usr/bin/touch t; t m",
+        "x='a[$(touch m)]'; echo $((x))",
+        "x='a[$(touch m)]'; [[ $x -eq 1 ]]",
+        "x='$(touch m)'; echo ${x@P}",
+        "printf -v 'a[$(touch m)]' x",
+        "declare -a x='($(touch m))'",
+        "PS4='$(touch m)'; set -x; ls",
+        "echo >&'$(touch m)'",
+        "cat <<EOF\nno end",
+        "ls '",
+    ];
+    check(DENY, Mode::Enabled, Mode::Confirm, &lines);
+}
+
+#[test]
+fn a_deny_rule_passes_everyday_lines() {
+    let lines = [
+        "git stash push",
+        "git --no-pager stash push -m \"$message\"",
+        "git -C push status",
+        "git log --grep push",
+        "git commit -m \"$(cat <<'EOF'\nDo not touch (or push) it\nEOF\n)\"",
+        "npm run publish",
+        "rm -f *.o",
+        "python3 -c 'print(1<<3)'",
+        "python3 - <<'PY'\nimport os\nprint(os.getcwd(), '$(touch m)')\nPY",
+        "cat >n.txt <<EOF\ntouch m\ngit push $HOME ${USER:-me}\nEOF",
+        "cat <<-EOF | sort >n.txt\n\tb \\\n\ta\n\tEOF\nwc -l n.txt",
+        "cat <<EOF >n.txt\nnaïve 日本語\nEOF\n",
+        "grep -c touch <<<\"$text\"",
+        "echo touch # touch m",
+        "command -v touch && find . -name touch",
+        "find \"$dir\" -name '*.py' -exec grep -l touch {} \\;",
+        "timeout 5 grep touch f 2>&1 | tail -n +2",
+        "ls | xargs -0 -P4 wc -l",
+        "cd src && source .venv/bin/activate && .venv/bin/pytest -q tests/{a,b}.py",
+        "set -euo pipefail; export PATH=$HOME/bin:$PATH; \"$VENV/bin/pip\" list",
+        "bash -lc 'ls -la' && sh ./build.sh",
+        "for i in {1..5}; do echo $((i * 2)) \"${f%.txt}\"; done",
+        "n=0; while [ $n -lt 3 ]; do n=$((n + 1)); done; for ((i = 0; i < 3; i++)); do :; done",
+        "while IFS= read -r line; do printf '%s\\n' \"$line\"; done <f",
+        "if [ -f \"$f\" ] && [[ $x =~ ^(a|b)$ || $? -ne 0 ]]; then echo \"a $(date +%s) `id -u`\"; fi",
+        "case $1 in *.txt | a) echo text ;; *) ;; esac",
+        "f() { local x=\"$1\"; echo \"$x\"; }; f a",
+        "files=(a b); echo \"${files[@]}\" ${#files[@]}",
+        "python3 -m http.server 8000 >/dev/null 2>&1 & pid=$!; sleep 1; kill $pid; wait $pid",
+        "(cd x; make) && { ls; } >out 2>&-",
+        "awk '{print $1}' f | sed -e 's/(a)/\\1/' && diff <(ls a) <(ls b)",
+        "curl -s \\\n  -H 'A: b' \\\n  localhost",
+        "",
+    ];
+    check(DENY, Mode::Enabled, Mode::Enabled, &lines);
+}
+
+#[test]
+fn an_allow_rule_covers_literal_words_and_patterns_that_cannot_become_options() {
+    let lines = [
+        "git show HEAD~1",
+        "git show HEAD^{tree} HEAD@{1}",
+        "ls tests/*.py ./* src/{a,b}.rs",
+        "ls ~ ~/notes",
+        "cd /tmp && LC_ALL=C ls 'a b' 2>&1 | head >/dev/null # a comment",
+        "env LC_ALL=C ls",
+        "find . -name '*.py'",
+        "timeout 5 wc -l f",
+        "time ls",
+    ];
+    check(ALLOW, Mode::Confirm, Mode::Enabled, &lines);
+    let lines = [
+        "ls *.py",
+        "ls -*",
+        "ls {-a,b}",
+        "ls a\"$X\"",
+        "ls a*$X",
+        "git sho?",
+        "git log",
+        "./ls",
+        "ls >m",
+        "ls 2>&1m",
+        "ls &",
+        "ls | time ls",
+        "head <<EOF\na\nEOF",
+        "env touch m",
+        "env PATH=. ls",
+        "find . -exec touch m \\;",
+        "timeout 5 ls; timeout 6 wc",
+        "wc",
+        "X=1",
+    ];
+    check(ALLOW, Mode::Confirm, Mode::Confirm, &lines);
+}
+
+#[test]
+fn a_line_that_is_too_deep_or_too_long_to_read_pauses() {
+    let nested = |open: &str, close: &str, depth| format!("{}ls{}", open.repeat(depth), close.repeat(depth));
+    let lines = [
+        nested("$(", ")", 20_000),
+        nested("\"${x:-", "}\"", 10_000),
+        nested("env ", "", 30_000),
+        nested("ls;", "", 40_000),
+        nested("cat <<E ", "", 10_000),
+        nested("find -exec ", "", 10_000),
+    ];
+    check(DENY, Mode::Enabled, Mode::Confirm, &lines.each_ref().map(String::as_str));
+}

@@ -1,0 +1,136 @@
+//! A word of a command, with as much of its value as is the same wherever it runs.
+
+#[derive(Clone, Debug, Default)]
+pub struct Word {
+    /// What it starts with. Of a literal word, all of it.
+    pub(super) start: String,
+    /// What it ends with, after a part that is not known. A literal word has no such part.
+    pub(super) end: Option<String>,
+    pub(super) count: Count,
+    /// All that is not known of it is a pattern or braces, and none of it an expansion.
+    pub is_pattern: bool,
+    /// All that is not known of it is `~`, the home folder, at its start.
+    pub is_in_home: bool,
+    /// It is a number if these variables are. Absent if it may be text anyway.
+    pub(super) numeric_if: Option<Vec<String>>,
+}
+
+/// How many words it expands to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Count {
+    #[default]
+    One,
+    /// Any number, each with the word's start and end, as from a pattern or from braces.
+    Matches,
+    /// Any number of any words, as from a variable outside quotes.
+    Any,
+}
+
+impl Word {
+    pub fn of(text: &str) -> Self {
+        Self { start: text.into(), numeric_if: text.chars().all(is_numeric).then(Vec::new), ..Self::default() }
+    }
+
+    pub(super) fn unknown(count: Count) -> Self {
+        Self { end: Some(String::new()), count, ..Self::default() }
+    }
+
+    pub fn literal(&self) -> Option<&str> {
+        self.end.is_none().then_some(&self.start)
+    }
+
+    pub fn is_single(&self) -> bool {
+        self.count == Count::One
+    }
+
+    /// Whether it could expand to anything at all.
+    pub fn is_split(&self) -> bool {
+        self.count == Count::Any
+    }
+
+    pub(super) fn is_number(&self) -> bool {
+        self.numeric_if.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    /// Whether `text` could be among the words that it expands to. A pattern may be set to ignore case.
+    pub fn may_be(&self, text: &str) -> bool {
+        let Some(end) = &self.end else { return self.start == text };
+        let text = text.to_lowercase();
+        let rest = text.strip_prefix(&self.start.to_lowercase());
+        self.is_split() || rest.is_some_and(|rest| rest.ends_with(&end.to_lowercase()))
+    }
+
+    pub fn may_start_with(&self, text: &str) -> bool {
+        self.is_split() || self.start.starts_with(text) || (self.end.is_some() && text.starts_with(&self.start))
+    }
+
+    pub fn may_be_option(&self) -> bool {
+        self.may_start_with("-") || self.may_start_with("+")
+    }
+
+    /// What follows its last slash, if that is known.
+    pub fn file_name(&self) -> Option<&str> {
+        match &self.end {
+            None => self.start.rsplit('/').next(),
+            Some(end) => end.rsplit_once('/').map(|(_, name)| name).filter(|_| self.is_single()),
+        }
+    }
+
+    /// The name and the value, if it is known to start with `NAME=`.
+    pub(super) fn as_assignment(&self) -> Option<(&str, Self)> {
+        let (name, start) = self.start.split_once('=')?;
+        let value = match self.end {
+            None => Self::of(start),
+            Some(_) => Self { start: start.into(), numeric_if: None, ..self.clone() },
+        };
+        Some((name, value))
+    }
+}
+
+/// Whether a character can be part of a number, or of a range of them in braces.
+pub(super) fn is_numeric(c: char) -> bool {
+    c.is_ascii_digit() || "-+.,{}".contains(c)
+}
+
+pub(super) fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+pub(super) fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_name_character)
+}
+
+/// The variables that an arithmetic expression reads. `None` means that it has more than those, numbers and operators.
+pub(super) fn variables_of_arithmetic(expression: &str) -> Option<Vec<String>> {
+    let (mut variables, mut rest) = (Vec::new(), expression);
+    let mut follows_name = false;
+    while let Some(first) = rest.chars().next() {
+        let name_at = |start: usize| rest[start..].split(|c| !is_name_character(c)).next().unwrap_or_default();
+        let length = match first {
+            // The two would join into the name of another variable.
+            '$' if follows_name => return None,
+            '$' if rest.starts_with("$#") || rest.starts_with("$?") || rest.starts_with("$$") => 2,
+            '$' if rest.starts_with("${#") => {
+                let after = 3 + name_at(3).len();
+                after + ["}", "[@]}", "[*]}"].into_iter().find(|end| rest[after..].starts_with(end))?.len()
+            }
+            '$' => {
+                let braces = usize::from(rest.starts_with("${"));
+                let name = name_at(1 + braces);
+                let is_closed = braces == 0 || rest[2 + name.len()..].starts_with('}');
+                (is_closed && !name.is_empty()).then(|| variables.push(name.into()))?;
+                1 + name.len() + 2 * braces
+            }
+            _ if is_name_character(first) => {
+                let name = name_at(0);
+                variables.extend(is_name(name).then(|| name.into()));
+                name.len()
+            }
+            _ if " \t+-*/%<>=!&|^~?:,;()#".contains(first) => 1,
+            _ => return None,
+        };
+        follows_name = is_name_character(first);
+        rest = &rest[length..];
+    }
+    Some(variables)
+}

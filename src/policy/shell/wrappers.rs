@@ -1,0 +1,248 @@
+//! Programs that run another one, which their arguments name: `env`, `xargs`, `find -exec`, `sh -c` and their like.
+
+use super::{
+    Analysis, Dialect, Doubt, Invocation,
+    word::{Count, Word},
+};
+
+const UNKNOWN_OPTION: Doubt = "a program that runs another has an argument that cannot be told";
+const FROM_INPUT: Doubt = "a shell reads its commands from its input";
+
+/// A program whose arguments are options, then `operands` words of its own, then a command.
+struct Wrapper {
+    name: &'static str,
+    /// Its options that take no value, and those that take one. Any other may change what it runs.
+    flags: &'static str,
+    options: &'static str,
+    operands: usize,
+}
+
+const fn wrapper(name: &'static str, flags: &'static str, options: &'static str, operands: usize) -> Wrapper {
+    Wrapper { name, flags, options, operands }
+}
+
+const WRAPPERS: [Wrapper; 18] = [
+    wrapper("builtin", "", "", 0),
+    wrapper("busybox", "", "", 0),
+    wrapper("chroot", "", "", 1),
+    wrapper("chrt", "-b -f -i -o -r", "", 1),
+    wrapper("command", "-p", "", 0),
+    wrapper("doas", "-n", "-u", 0),
+    wrapper("env", "- -0 -i -v --ignore-environment --null", "-C -u --chdir --unset", 0),
+    wrapper("exec", "-c -l", "", 0),
+    wrapper("ionice", "-t", "-c -n --class --classdata", 0),
+    wrapper("nice", "", "-n --adjustment", 0),
+    wrapper("nohup", "", "", 0),
+    wrapper("setsid", "-c -f -w --ctty --fork --wait", "", 0),
+    wrapper("stdbuf", "", "-e -i -o --error --input --output", 0),
+    wrapper("sudo", "-E -H -S -n", "-g -u --group --user", 0),
+    wrapper("taskset", "-a -c", "", 1),
+    wrapper("time", "-a -p -q -v --portability --verbose", "-f -o --format --output", 0),
+    wrapper("timeout", "-v --foreground --preserve-status --verbose", "-k -s --kill-after --signal", 1),
+    wrapper(
+        "xargs",
+        "-0 -r -t -x --no-run-if-empty --null --verbose",
+        "-E -I -L -P -a -d -n -s --arg-file --delimiter --max-args --max-procs",
+        0,
+    ),
+];
+/// These run a command too, in ways that are not followed here.
+const OTHER_RUNNERS: [&str; 19] = [
+    "csh", "fish", "flock", "ksh", "ltrace", "mksh", "nsenter", "parallel", "prlimit", "rbash", "runuser", "script",
+    "setpriv", "strace", "su", "tcsh", "unshare", "watch", "zsh",
+];
+const FIND_ACTIONS: [&str; 4] = ["-exec", "-execdir", "-ok", "-okdir"];
+
+pub fn is_wrapper_or_shell(name: &str) -> bool {
+    dialect_of(name).is_some() || OTHER_RUNNERS.contains(&name) || WRAPPERS.iter().any(|it| it.name == name)
+}
+
+fn dialect_of(name: &str) -> Option<Dialect> {
+    match name {
+        "bash" => Some(Dialect::Bash),
+        "ash" | "dash" | "sh" => Some(Dialect::Posix),
+        _ => None,
+    }
+}
+
+/// Analyses what the program `name` would run. Any other program passes.
+pub fn examine(
+    name: &str,
+    invocation: &Invocation,
+    shell: Option<Dialect>,
+    analysis: &mut Analysis,
+) -> Result<(), Doubt> {
+    let arguments = &invocation.words[1..];
+    if let Some(dialect) = dialect_of(name) {
+        return examine_shell(arguments, dialect, analysis);
+    }
+    match (name, WRAPPERS.iter().find(|wrapper| wrapper.name == name)) {
+        ("find", _) => examine_find(arguments, analysis),
+        ("tee", _) => {
+            analysis.written.extend(arguments.iter().cloned());
+            Ok(())
+        }
+        // It only says what a name stands for.
+        ("command", _) if matches!(arguments.first().and_then(Word::literal), Some("-v" | "-V")) => Ok(()),
+        (_, Some(wrapper)) => wrapper.examine(invocation, shell, analysis),
+        _ if OTHER_RUNNERS.contains(&name) => Err(UNKNOWN_OPTION),
+        _ => Ok(()),
+    }
+}
+
+impl Wrapper {
+    fn examine(&self, invocation: &Invocation, shell: Option<Dialect>, analysis: &mut Analysis) -> Result<(), Doubt> {
+        let (mut rest, mut placeholder) = (&invocation.words[1..], None);
+        while let Some((word, after)) = rest.split_first().filter(|(word, _)| word.may_start_with("-")) {
+            let text = word.literal().ok_or(UNKNOWN_OPTION)?;
+            rest = after;
+            match text {
+                "--" => break,
+                "--help" | "--version" => return Ok(()),
+                _ => match self.read_option(text, &mut rest)? {
+                    Some(("-I", value)) => placeholder = Some(value.literal().ok_or(UNKNOWN_OPTION)?.to_owned()),
+                    _ => continue,
+                },
+            }
+        }
+        // `env -- -` is `env -i`.
+        if rest.iter().take(self.operands).any(|word| !word.is_single())
+            || rest.first().is_some_and(|it| it.may_be("-"))
+        {
+            return Err(UNKNOWN_OPTION);
+        }
+        rest = rest.get(self.operands..).unwrap_or_default();
+        while let ("env" | "sudo" | "time", [word, after @ ..]) = (self.name, rest)
+            && let Some((name, value)) = word.as_assignment().filter(|_| !word.is_split())
+        {
+            analysis.assign(name, &value);
+            rest = after;
+        }
+        // `env "$X/ls" rm` runs `rm` if the variable holds a `=`.
+        if self.name == "env" && rest.first().is_some_and(|program| program.literal().is_none()) {
+            return Err(UNKNOWN_OPTION);
+        }
+
+        let mut command = rest.to_vec();
+        if self.name == "xargs" && !command.is_empty() {
+            command.iter_mut().for_each(|word| fill_in(word, placeholder.as_deref()));
+            // A later option may undo `-I`, and then its input is appended after all.
+            command.push(Word::unknown(Count::Any));
+        }
+        if !command.is_empty() {
+            let own = &invocation.words[..invocation.words.len() - rest.len()];
+            let shell = shell.filter(|_| matches!(self.name, "builtin" | "command" | "time"));
+            analysis.invoke(command, [&invocation.wrapped_in, own].concat(), shell);
+        }
+        Ok(())
+    }
+
+    /// Reads one word of options. Returns the last with its value, if it takes one. That may be the next of `rest`.
+    fn read_option(&self, text: &str, rest: &mut &[Word]) -> Result<Option<(&'static str, Word)>, Doubt> {
+        let is_flag = |option: &str| self.flags.split(' ').any(|flag| flag == option);
+        let is_number = self.name == "nice" && text[1..].parse::<i32>().is_ok();
+        if is_flag(text) || is_number {
+            return Ok(None);
+        }
+        let (option, attached) = match text.split_once('=').filter(|_| text.starts_with("--")) {
+            Some((option, value)) => (option.to_owned(), Some(value)),
+            None if text.starts_with("--") => (text.to_owned(), None),
+            None => {
+                let Some((at, letter)) = text.char_indices().skip(1).find(|(_, c)| !is_flag(&format!("-{c}"))) else {
+                    return if text == "-" { Err(UNKNOWN_OPTION) } else { Ok(None) };
+                };
+                (format!("-{letter}"), Some(&text[at + letter.len_utf8()..]).filter(|value| !value.is_empty()))
+            }
+        };
+        let option = self.options.split(' ').find(|known| *known == option).ok_or(UNKNOWN_OPTION)?;
+        let value = match attached {
+            Some(value) => Word::of(value),
+            None => rest.split_off_first().filter(|word| word.is_single()).ok_or(UNKNOWN_OPTION)?.clone(),
+        };
+        Ok(Some((option, value)))
+    }
+}
+
+/// Leaves no more of a word known than its start, if a wrapper replaces `placeholder` in it.
+fn fill_in(word: &mut Word, placeholder: Option<&str>) {
+    let Some(placeholder) = placeholder else { return };
+    match word.literal().map(|text| text.find(placeholder)) {
+        Some(None) => {}
+        Some(Some(at)) => *word = Word { start: word.start[..at].into(), ..Word::unknown(Count::One) },
+        None => *word = Word::unknown(word.count),
+    }
+}
+
+fn examine_find(arguments: &[Word], analysis: &mut Analysis) -> Result<(), Doubt> {
+    let may_end_action = |word: &Word| word.may_be(";") || word.may_be("+");
+    let last_end = arguments.iter().rposition(may_end_action);
+    for (at, word) in arguments.iter().enumerate().filter(|(_, word)| FIND_ACTIONS.iter().any(|it| word.may_be(it))) {
+        let rest = &arguments[at + 1..];
+        if word.literal().is_none() {
+            // It is an action only if a command and its end follow, in this word or in later ones.
+            let has_room = !word.is_single() || last_end > Some(at + 1);
+            let is_before_test =
+                word.is_single() && rest.first().and_then(Word::literal).is_some_and(|it| it.starts_with('-'));
+            if has_room && !is_before_test {
+                return Err(UNKNOWN_OPTION);
+            }
+            continue;
+        }
+        let length = rest.iter().position(|word| word.literal() == Some(";")).unwrap_or(rest.len());
+        let mut command = rest[..length].to_vec();
+        if let Some(at) =
+            command.windows(2).position(|it| (it[0].literal(), it[1].literal()) == (Some("{}"), Some("+")))
+        {
+            command.splice(at.., [Word::unknown(Count::Any)]);
+        }
+        command.iter_mut().for_each(|word| fill_in(word, Some("{}")));
+        analysis.invoke(command, Vec::new(), None);
+        if analysis.script.doubt.is_some() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn examine_shell(arguments: &[Word], dialect: Dialect, analysis: &mut Analysis) -> Result<(), Doubt> {
+    let (mut rest, mut has_line) = (arguments, false);
+    while let Some((word, after)) = rest.split_first().filter(|(word, _)| word.may_be_option()) {
+        rest = after;
+        match word.literal().ok_or(UNKNOWN_OPTION)? {
+            "--" | "-" => break,
+            "--help" | "--version" => return Ok(()),
+            "--login" | "--noprofile" | "--norc" | "--posix" => {}
+            letters => {
+                for letter in letters.chars().skip(1) {
+                    match letter {
+                        'c' => has_line = true,
+                        'E' | 'a' | 'e' | 'f' | 'l' | 'n' | 'u' | 'v' | 'x' => {}
+                        'o' => match rest.split_off_first().and_then(Word::literal) {
+                            Some("errexit" | "noglob" | "nounset" | "pipefail" | "xtrace") => {}
+                            _ => return Err(UNKNOWN_OPTION),
+                        },
+                        's' => return Err(FROM_INPUT),
+                        _ => return Err(UNKNOWN_OPTION),
+                    }
+                }
+            }
+        }
+    }
+    let operand = rest.first().ok_or(FROM_INPUT)?;
+    if !has_line {
+        return run_script(operand, analysis);
+    }
+    analysis.read_line(operand.literal().ok_or("a shell is given a line that is not literal")?, dialect);
+    Ok(())
+}
+
+/// A script is a program like any other, unless its path is that of a descriptor, such as `/dev/stdin`.
+pub fn run_script(path: &Word, analysis: &mut Analysis) -> Result<(), Doubt> {
+    let name = path.file_name().ok_or(FROM_INPUT)?;
+    let is_of_process = matches!(name, "cmdline" | "environ" | "stderr" | "stdin" | "stdout" | "tty");
+    if is_of_process || name.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Err(FROM_INPUT);
+    }
+    analysis.executed.insert(name.into());
+    Ok(())
+}
