@@ -137,13 +137,13 @@ class ObjectStore(Service):
             *("-dir=.", "-s3", "-s3.config=s3.json", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
             *("-master.volumeSizeLimitMB=256", "-volume.max=32", "-master.peers=none"),
         ]
-        self.port, self._filer = ports["s3.port"], ports["filer.port"]
+        self.port, self.filer_port = ports["s3.port"], ports["filer.port"]
         # It has no flag for these sockets' place, and leaves them when it is killed.
         for part in ("master", "volume", "filer", "s3"):
             self.callback(Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink, missing_ok=True)
         process = self.spawn(TOOLS / "weed", "server", *flags)
         self.await_ready(process, lambda: ask(self.port, "/status")[0] == 200)
-        with closing(http.client.HTTPConnection("127.0.0.1", self._filer, timeout=PATIENCE)) as filer:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.filer_port, timeout=PATIENCE)) as filer:
             filer.request("POST", "/buckets/artifacts/")
             assert filer.getresponse().status == 201
         self.env = {
@@ -155,7 +155,7 @@ class ObjectStore(Service):
         }
 
     def names(self, prefix: str) -> set[str]:
-        status, body = ask(self._filer, f"/buckets/artifacts/{prefix}/", {"Accept": "application/json"})
+        status, body = ask(self.filer_port, f"/buckets/artifacts/{prefix}/", {"Accept": "application/json"})
         entries = json.loads(body)["Entries"] if status == 200 else None
         return {Path(entry["FullPath"]).name for entry in entries or []}
 

@@ -1,12 +1,6 @@
 """What was released still works: its state on PostgreSQL, and the JSON of its commands for clusters."""
 
-import sys
-from pathlib import Path
-
 import pytest
-
-sys.path.append(str(Path(__file__).parents[1]))
-
 from released import surface
 from released.api import connect
 from released.checks import StateChecks

@@ -1,13 +1,9 @@
 """What was released still works: its state on SQLite, its command line and its configuration."""
 
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-
-sys.path.append(str(Path(__file__).parents[1]))
-
 from released import surface
 from released.api import connect
 from released.checks import StateChecks

@@ -109,7 +109,7 @@ def run_on_database(cluster: Any, *command: str, stdin: bytes = b"") -> bytes:
 
 def ask_bucket(cluster: Any, method: str, name: str, body: bytes | None = None) -> tuple[int, bytes]:
     """Through SeaweedFS's own API, which needs no signature."""
-    with closing(http.client.HTTPConnection("127.0.0.1", cluster.objects._filer, timeout=PATIENCE)) as filer:
+    with closing(http.client.HTTPConnection("127.0.0.1", cluster.objects.filer_port, timeout=PATIENCE)) as filer:
         filer.request(method, f"/buckets/artifacts/{cluster.database}/{name}", body)
         response = filer.getresponse()
         return response.status, response.read()
