@@ -10,6 +10,7 @@ use tonic::Streaming;
 use crate::{chart, daemon::*, measure::*};
 
 const ROUNDS: usize = 200;
+const REVIEW_ROUNDS: usize = 7;
 const BARE: &str = "bare posix_spawn";
 const BWRAP: &str = "bwrap --unshare-all";
 
@@ -25,7 +26,8 @@ pub async fn commands() -> Result<()> {
     }
     plain.restart().await?;
     daemon.open("warm").await?;
-    stage(&asking, 10)?;
+    make_files(&asking, 10)?;
+    stage(&asking, "c")?;
     let bwrap = "bwrap --unshare-all --ro-bind /usr /usr --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 \
                  /lib64 --proc /proc --dev /dev --tmpfs /tmp /bin/true";
     let bwrap: Vec<_> = bwrap.split_whitespace().collect();
@@ -35,7 +37,7 @@ pub async fn commands() -> Result<()> {
         let (new, suspended) = (&round.to_string(), &format!("suspended {round}"));
         table.time(BARE, async { succeed(&mut program(&["/bin/true"])) }).await?;
         table.time("sandboxd, live session", daemon.run_true("warm")).await?;
-        let (mut events, approval) = ask(&asking).await?;
+        let (mut events, approval) = ask(&asking, "c").await?;
         table.time("sandboxd, approval to first output", approve(&asking, approval, &mut events)).await?;
         finish(events).await?;
         for (name, daemon) in [("sandboxd, new session", &daemon), ("sandboxd, new session with no spare", &plain)] {
@@ -58,35 +60,59 @@ pub async fn commands() -> Result<()> {
     Ok(())
 }
 
-/// With 50,000 staged files that do not change.
+/// With 100,000 staged files that do not change, beside 10. Each round has a new session, in which nothing has run.
 pub async fn large_review() -> Result<()> {
-    let (daemon, mut table) = (Daemon::start("commands.allow = ['true']").await?, Table::default());
-    stage(&daemon, 49_999)?;
-    let read = || proc_sum(&format!("/proc/{}/io", daemon.pid()), &["syscr"]);
-    let mut reads = Vec::new();
-    for _ in 0..10 {
-        let (mut events, approval) = table.time("asking, to the review", ask(&daemon)).await?;
-        let before = read()?;
-        table.time("approval to first output", approve(&daemon, approval, &mut events)).await?;
-        reads.push(read()? - before);
-        finish(events).await?;
-        table.time("true", daemon.run("c", line("true"))).await?;
-        table.time("true, with list_changes", daemon.run("c", Command { list_changes: true, ..line("true") })).await?;
+    let config = "commands.allow = ['true']\nprofiles.default.limits.files_per_transfer = 200000";
+    let (few, many) = (Daemon::start(config).await?, Daemon::start(config).await?);
+    make_files(&few, 10)?;
+    make_files(&many, 100_000)?;
+    let (mut table, mut growth) = (Table::default(), 0);
+    for round in 0..REVIEW_ROUNDS {
+        let conversation = &round.to_string();
+        for (files, daemon) in [("10", &few), ("100,000", &many)] {
+            stage(daemon, conversation)?;
+            // Only the review is to be timed, and not the writing back of what was staged.
+            shell(daemon.dir.path(), "sync")?;
+            let size_before = database_size(daemon)?;
+            for moment in ["at first", "after a command"] {
+                let (mut events, approval) =
+                    table.time(&format!("review {moment}, {files}"), ask(daemon, conversation)).await?;
+                table.time(&format!("approval {moment}, {files}"), approve(daemon, approval, &mut events)).await?;
+                finish(events).await?;
+            }
+            growth = growth.max((database_size(daemon)? - size_before) / 2);
+            let with_changes = Command { list_changes: true, ..line("true") };
+            table.time(&format!("list_changes, {files}"), daemon.run(conversation, with_changes)).await?;
+            daemon.delete(conversation).await?;
+        }
     }
-    table.print(|_| "true");
-    println!("  the daemon's read calls from each approval to the start: {reads:?}");
+    let bases: Vec<_> = table.0.iter().map(|(name, _)| name.as_str()).filter(|name| name.ends_with(", 10")).collect();
+    table.print(|name| bases.iter().find(|base| name.starts_with(**base)).unwrap_or(&""));
+    println!("  an approved command adds at most {growth} bytes to the database");
     Ok(())
 }
 
-fn stage(daemon: &Daemon, count: usize) -> Result<()> {
-    let dir = daemon.dir.path();
-    fs::create_dir(dir.join("files"))?;
-    (0..count).try_for_each(|at| fs::write(dir.join(format!("files/{at}")), format!("{at:1000}")))?;
-    daemon.cli(dir, "files put -c c files")
+fn make_files(daemon: &Daemon, count: usize) -> Result<()> {
+    let dir = daemon.dir.path().join("files");
+    fs::create_dir(&dir)?;
+    Ok((0..count).try_for_each(|at| fs::write(dir.join(at.to_string()), format!("{at:1000}")))?)
 }
 
-async fn ask(daemon: &Daemon) -> Result<(Streaming<CallEvent>, ApproveToolCallRequest)> {
-    let mut events = daemon.send("c", argv(&["/bin/echo"])).await?;
+fn stage(daemon: &Daemon, conversation: &str) -> Result<()> {
+    daemon.cli(daemon.dir.path(), &format!("files put -c {conversation} files"))
+}
+
+/// The pages that are in use, with those that are still in the database's log.
+fn database_size(daemon: &Daemon) -> Result<i64> {
+    let script = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchone())";
+    let size = "SELECT (page_count - freelist_count) * page_size \
+                FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    let mut python = program(&["python3", "-c", script, "state/database/sandboxd.sqlite", size]);
+    Ok(String::from_utf8(python.current_dir(daemon.dir.path()).output()?.stdout)?.trim().parse()?)
+}
+
+async fn ask(daemon: &Daemon, conversation: &str) -> Result<(Streaming<CallEvent>, ApproveToolCallRequest)> {
+    let mut events = daemon.send(conversation, argv(&["/bin/echo"])).await?;
     let Event::Call(call) = next(&mut events).await? else { bail!("it did not pause") };
     Ok((events, ApproveToolCallRequest { digest: call.review.context("it did not pause")?.digest, id: call.id }))
 }
