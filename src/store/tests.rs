@@ -81,9 +81,13 @@ async fn a_review_finds_the_entries_of_its_own_moment_until_they_expire() {
     store.create_session(&record, change("opened")).await.unwrap();
     assert_eq!(store.revision(&id).await, Ok(id.first_revision()));
     store.save_workspace(&id, &at(3), &first).await.unwrap();
-    let second =
-        EntryChanges { added: vec![entry(4, "/a", &[FileMark::Removed])], ended: vec![1], ..Default::default() };
-    store.save_workspace(&id, &at(4), &second).await.unwrap();
+    let second = EntryChanges {
+        added: vec![entry(4, "/a", &[FileMark::Removed]), entry(5, "/unseen", &[])],
+        ended: vec![1],
+        deleted: vec![5],
+        ..Default::default()
+    };
+    store.save_workspace(&id, &at(5), &second).await.unwrap();
     assert_eq!(store.revision(&id).await, Ok(store.workspace_head(&id).await.unwrap().unwrap().revision));
 
     let listed = async |position, approved_position| {
@@ -100,7 +104,7 @@ async fn a_review_finds_the_entries_of_its_own_moment_until_they_expire() {
         let files = store.reviewed_files(&id, &reviewed, 0, 9).await.unwrap();
         files.into_iter().map(|file| file.path).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!([listed(3, 0).await, listed(4, 3).await, listed(4, 4).await], ["/b /a", "/a /b", "/b"]);
+    assert_eq!([listed(3, 0).await, listed(5, 3).await, listed(5, 5).await], ["/b /a", "/a /b", "/b"]);
     assert_eq!(store.describe_reset(&record, ResetCause::Requested).await.unwrap().lost_files, ["/b", "/named"]);
     store.expire_workspace_records(LATER).await.unwrap();
     assert_eq!(listed(3, 0).await, "/b");

@@ -18,8 +18,10 @@ const FIRST_PAGE: usize = 100;
 #[derive(Default)]
 pub struct EntryChanges {
     pub added: Vec<Entry>,
-    /// The numbers of those that are no longer current.
+    /// The numbers of those that are no longer current, and that a review may refer to.
     pub ended: Vec<u64>,
+    /// Those that are no longer current, and that no review has seen.
+    pub deleted: Vec<u64>,
     /// The new entries take the place of the list that format 1 kept.
     pub replaces_staged_files: bool,
 }
@@ -104,14 +106,13 @@ impl Store {
             insert.text(")").build().execute(&mut *tx).await?;
         }
         for batch in changes.ended.chunks(BATCH) {
-            let mut update = Sql::new("UPDATE workspace_entries")
+            let update = Sql::new("UPDATE workspace_entries")
                 .bind(" SET ended_in = ", head.position as i64)
-                .bind(", ended_at = ", Timestamp::now().0)
-                .bind(" WHERE workspace = ", &key);
-            for (at, &number) in batch.iter().enumerate() {
-                update = update.bind(if at == 0 { " AND number IN (" } else { ", " }, number as i64);
-            }
-            update.text(")").build().execute(&mut *tx).await?;
+                .bind(", ended_at = ", Timestamp::now().0);
+            where_numbered(update, &key, batch).build().execute(&mut *tx).await?;
+        }
+        for batch in changes.deleted.chunks(BATCH) {
+            where_numbered(Sql::new("DELETE FROM workspace_entries"), &key, batch).build().execute(&mut *tx).await?;
         }
         if changes.replaces_staged_files {
             forget_staged_files(&mut tx, &id.session).await?;
@@ -164,6 +165,14 @@ pub(super) async fn end(connection: &mut AnyConnection, key: &SessionKey) -> Res
 pub(super) async fn forget_staged_files(connection: &mut AnyConnection, session: &Id) -> Result<()> {
     query("DELETE FROM staged_files WHERE session_id = $1").bind(&**session).execute(connection).await?;
     Ok(())
+}
+
+fn where_numbered(statement: Sql, workspace: &str, numbers: &[u64]) -> Sql {
+    let mut statement = statement.bind(" WHERE workspace = ", workspace);
+    for (at, &number) in numbers.iter().enumerate() {
+        statement = statement.bind(if at == 0 { " AND number IN (" } else { ", " }, number as i64);
+    }
+    statement.text(")")
 }
 
 fn entries_of(id: &WorkspaceId, approved_position: u64) -> Sql {

@@ -20,6 +20,8 @@ pub struct Workspace {
     files: BTreeMap<String, StagedFile>,
     /// The paths of the links among them. A link's entry has the digest of the file that it leads to.
     links: BTreeSet<String>,
+    /// No review refers to a later entry.
+    reviewed_position: u64,
     approved_position: u64,
     /// How many of the current entries, and how many removals, come after `approved_position`.
     new_files: usize,
@@ -49,6 +51,7 @@ impl Workspace {
         let staged = |entry: Entry| (entry.file.path.clone(), StagedFile { entry, stamp: None, unbound_at: None });
         Self {
             id,
+            reviewed_position: head.position,
             head,
             approved_position,
             new_files: files.iter().filter(|entry| entry.number > approved_position).count(),
@@ -140,7 +143,10 @@ impl Workspace {
         let staged = self.files.remove(path)?;
         self.links.remove(path);
         self.new_files -= usize::from(staged.entry.number > self.approved_position);
-        self.unsaved.ended.push(staged.entry.number);
+        match staged.entry.number {
+            number if number <= self.reviewed_position => self.unsaved.ended.push(number),
+            number => self.unsaved.deleted.push(number),
+        }
         Some(staged)
     }
 
@@ -181,7 +187,8 @@ impl Workspace {
     }
 
     /// What a review of this moment refers to, and how many files it has in all. `named` are its first files.
-    pub fn for_review(&self, named: &[FileInfo], first_position: Option<u64>) -> (ReviewedWorkspace, usize) {
+    pub fn for_review(&mut self, named: &[FileInfo], first_position: Option<u64>) -> (ReviewedWorkspace, usize) {
+        self.reviewed_position = self.head.position;
         let named_entries: Vec<_> =
             named.iter().filter_map(|file| Some(self.files.get(&file.path)?.entry.number)).collect();
         let named_and_new = named_entries.iter().filter(|number| **number > self.approved_position).count();
@@ -250,6 +257,16 @@ mod tests {
         ["/d/x", "/d/e/y", "/d.txt", "/d0", "/to/stale"].into_iter().for_each(|it| workspace.add_written(file(it, "")));
         workspace.move_content("/d", "/to");
         assert_eq!(workspace.files.keys().collect::<Vec<_>>(), ["/d.txt", "/d0", "/to/e/y", "/to/x"]);
+    }
+
+    #[test]
+    fn a_replaced_entry_is_kept_only_if_a_review_refers_to_it() {
+        let mut workspace = workspace();
+        workspace.add_written(file("/a", "reviewed"));
+        workspace.for_review(&[], None);
+        ["unseen", "last"].into_iter().for_each(|content| workspace.add_written(file("/a", content)));
+        let changes = workspace.take_unsaved();
+        assert_eq!((changes.ended, changes.deleted), (vec![1], vec![2]));
     }
 
     #[test]
