@@ -17,14 +17,14 @@ const RUNS_OTHER_CODE: [(&str, &str); 4] = [
     ),
     (
         "any program that it is given",
-        "awk bun deno gawk java lua mawk node perl php python ruby Rscript sed sqlite3 tclsh",
+        "awk bun deno gawk java lua mawk node nodejs perl php psql pypy python ruby Rscript sed sqlite3 tclsh",
     ),
     (
         "a command from its options",
         "c++ cc clang fd g++ gcc gdb less man rg rsync rustc scp sort split ssh tar vi vim zip",
     ),
 ];
-const WRITABLE_FOLDERS: [&str; 4] = ["/workspace/", "/home/", "/tmp/", "/var/tmp/"];
+const WRITABLE_FOLDERS: [&str; 5] = ["/workspace/", "/dev/shm/", "/home/", "/tmp/", "/var/tmp/"];
 
 impl CommandRules {
     /// Each warning with the list that it is about.

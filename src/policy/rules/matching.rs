@@ -5,9 +5,11 @@
 
 use crate::policy::shell::Word;
 
-/// The options before a subcommand of git that take the next word as their value. For another program any option may.
-const GIT_OPTIONS_WITH_VALUE: [&str; 8] =
-    ["-C", "-c", "--attr-source", "--config-env", "--git-dir", "--namespace", "--super-prefix", "--work-tree"];
+/// git's options before a subcommand: those that take the next word as their value, and those that take none. Any other
+/// option, and any of another program, may take one.
+const GIT_OPTIONS: [&str; 6] = ["-C", "-c", "--config-env", "--git-dir", "--namespace", "--work-tree"];
+const GIT_FLAGS: [&str; 7] =
+    ["-P", "-p", "--bare", "--literal-pathspecs", "--no-optional-locks", "--no-pager", "--paginate"];
 
 /// In rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,13 +24,16 @@ pub fn match_rule(rule: &[String], words: &[Word]) -> Match {
         return Match::No;
     };
     let name = wanted.rsplit('/').next().unwrap_or(wanted);
-    if program.file_name() != Some(name) {
-        return Match::No;
-    }
+    // A subcommand may be a program of its own, as `git-push` is.
+    let (rest, is_joined) = match program.file_name().and_then(|own| own.strip_prefix(name)) {
+        Some("") => (rest, false),
+        Some(more) if rest.first().is_some_and(|first| more.strip_prefix('-') == Some(first)) => (&rest[1..], true),
+        _ => return Match::No,
+    };
     let (subcommands, others) = rest.split_at(rest.iter().take_while(|word| is_subcommand(word)).count());
     let mut closeness = others.iter().map(|wanted| find_anywhere(wanted, arguments)).min().unwrap_or(Match::Yes);
     for (at, wanted) in subcommands.iter().enumerate() {
-        closeness = closeness.min(find_subcommand(wanted, &mut arguments, name == "git" && at == 0));
+        closeness = closeness.min(find_subcommand(wanted, &mut arguments, name == "git" && at == 0 && !is_joined));
     }
     closeness
 }
@@ -49,14 +54,16 @@ fn find_subcommand(wanted: &str, arguments: &mut &[Word], is_of_git: bool) -> Ma
         *arguments = rest;
         match word.literal() {
             Some(text) if text == wanted => return closeness,
-            Some(option) if is_of_git && GIT_OPTIONS_WITH_VALUE.contains(&option) => match rest.first() {
+            Some(option) if is_of_git && GIT_OPTIONS.contains(&option) => match rest.first() {
                 // A setting can make an alias for any subcommand.
                 Some(value) if matches!(option, "-c" | "--config-env") && may_set_alias(value) => return Match::Maybe,
                 Some(value) if value.is_single() => *arguments = &rest[1..],
                 _ => (closeness, may_be_value) = (Match::Maybe, Match::Maybe),
             },
+            Some(option) if is_of_git && option.starts_with("--config-env=") => return Match::Maybe,
             Some(option) if word.may_be_option() => {
-                may_be_value = if is_of_git || option.contains('=') { Match::No } else { Match::Yes };
+                let takes_none = option.contains('=') || (is_of_git && GIT_FLAGS.contains(&option));
+                may_be_value = if takes_none { Match::No } else { Match::Yes };
             }
             None if word.may_be_option() => (closeness, may_be_value) = (Match::Maybe, Match::Maybe),
             // A pattern may match nothing, and so vanish.
@@ -70,8 +77,8 @@ fn find_subcommand(wanted: &str, arguments: &mut &[Word], is_of_git: bool) -> Ma
 }
 
 fn may_set_alias(setting: &Word) -> bool {
-    let is_alias = setting.literal().is_some_and(|text| text.to_lowercase().starts_with("alias."));
-    is_alias || setting.may_start_with("alias.")
+    let section = setting.known_start().split_once('.').map(|(section, _)| section.to_lowercase());
+    section.is_none_or(|section| matches!(&*section, "alias" | "help" | "include" | "includeif"))
 }
 
 fn find_anywhere(wanted: &str, arguments: &[Word]) -> Match {
@@ -86,7 +93,8 @@ fn find_anywhere(wanted: &str, arguments: &[Word]) -> Match {
         |letter| literals().any(|text| short_options(text).is_some_and(|letters| letters.contains(letter)));
     let is_regrouped =
         short_options(wanted).is_some_and(|letters| letters.len() <= 4 && letters.chars().all(has_letter));
-    let may_expand_to_it = arguments.iter().any(|word| word.may_be(wanted));
+    let in_home = wanted.replacen('~', "/", 1);
+    let may_expand_to_it = arguments.iter().any(|word| word.may_be(wanted) || word.may_be(&in_home));
     if is_abbreviated || is_regrouped || may_expand_to_it { Match::Maybe } else { Match::No }
 }
 

@@ -81,11 +81,7 @@ impl Question<'_> {
         if let Some(name) = script.variables.difference(&rules.variables).next() {
             return Err(format!("it sets {name:?}"));
         }
-        let has_own_home = script.variables.contains("HOME");
-        let is_plain = |word: &Word| {
-            let is_safe_pattern = word.is_pattern && !word.may_be_option();
-            word.literal().is_some() || is_safe_pattern || (word.is_in_home && !has_own_home)
-        };
+        let is_plain = |word: &Word| word.literal().is_some() || (word.is_pattern && !word.may_be_option());
         if !script.invocations.iter().flat_map(|it| &it.words).all(is_plain) {
             return Err("a word of it is not literal, or is a pattern that could expand to an option".into());
         }
@@ -102,8 +98,7 @@ impl Question<'_> {
                 && starts_with(wrapped_in.iter().chain(words), rule)
         };
         match program {
-            _ if rules.iter().any(is_spelled_out) => Ok(()),
-            _ if !rules.iter().any(|rule| starts_with(words.iter(), rule)) => {
+            _ if !rules.iter().any(|rule| starts_with(words.iter(), rule) || is_spelled_out(rule)) => {
                 Err(format!("no rule matches {program:?}"))
             }
             _ if *is_in_shell && HARMLESS_BUILTINS.contains(&program) => Ok(()),

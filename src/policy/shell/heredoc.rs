@@ -1,8 +1,7 @@
-//! Finds where a here-document ends, by bash's rules.
+//! Reads here-documents.
 
-use super::{Doubt, UNREADABLE, lexer::Lexer};
+use super::{Doubt, UNREADABLE, parser::Parser};
 
-/// One whose body begins on the next line.
 pub struct HereDocument {
     delimiter: String,
     /// Nothing in its body is expanded.
@@ -10,49 +9,55 @@ pub struct HereDocument {
     strips_tabs: bool,
 }
 
-impl HereDocument {
+impl Parser<'_> {
     /// Reads the word after `<<` or `<<-`.
-    pub fn announced(lexer: &mut Lexer, strips_tabs: bool) -> Result<Self, Doubt> {
-        let start = lexer.at;
-        let word = lexer.word()?;
-        let spelling = &lexer.text[start..lexer.at];
+    pub fn announce_here_document(&mut self, strips_tabs: bool) -> Result<(), Doubt> {
+        let start = self.at;
+        let word = self.word()?;
+        let spelling = &self.text[start..self.at];
         let delimiter = word.literal().filter(|text| !text.is_empty() && !spelling.contains(['$', '\n', '\t']));
         let is_quoted = spelling.contains(['\'', '"', '\\']);
-        Ok(Self { delimiter: delimiter.ok_or(UNREADABLE)?.into(), is_quoted, strips_tabs })
-    }
-
-    /// Reads the body and the line that ends it.
-    pub fn read_body(&self, lexer: &mut Lexer) -> Result<(), Doubt> {
-        let (body_end, end) = self.find_end(lexer.rest())?;
-        let start = lexer.at;
-        if !self.is_quoted {
-            lexer.expand_up_to(start + body_end)?;
-        }
-        lexer.at = start + end;
+        self.here_documents.push(HereDocument {
+            delimiter: delimiter.ok_or(UNREADABLE)?.into(),
+            is_quoted,
+            strips_tabs,
+        });
         Ok(())
     }
 
-    /// The offsets at which the delimiter's line starts and ends.
-    fn find_end(&self, text: &str) -> Result<(usize, usize), Doubt> {
-        let (mut start, mut joined) = (0, String::new());
+    /// At the start of a line, reads the bodies that the line before has announced.
+    pub fn read_here_documents(&mut self) -> Result<(), Doubt> {
+        for document in std::mem::take(&mut self.here_documents) {
+            let (body, length) = document.split(self.rest())?;
+            self.at += length;
+            if !document.is_quoted {
+                self.nested(|parser| Parser::new(body, parser.dialect, parser.analysis).expand_all())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl HereDocument {
+    /// The body at the start of `text`, and its length together with the line that ends it.
+    fn split<'a>(&self, text: &'a str) -> Result<(&'a str, usize), Doubt> {
+        let (mut start, mut joined, mut was_continued) = (0, String::new(), false);
         for whole in text.split_inclusive('\n') {
             let line = whole.strip_suffix('\n').unwrap_or(whole);
             let line = if self.strips_tabs { line.trim_start_matches('\t') } else { line };
-            if joined.is_empty() && line == self.delimiter {
-                return Ok((start, start + whole.len()));
+            if !was_continued && line == self.delimiter {
+                return Ok((&text[..start], start + whole.len()));
             }
             let backslashes = line.len() - line.trim_end_matches('\\').len();
-            let is_continued = !self.is_quoted && backslashes % 2 == 1;
-            joined.push_str(&line[..line.len() - usize::from(is_continued)]);
-            // Shells differ on whether these end it: the delimiter put together from continued lines, or before a `)`.
-            let after_delimiter = joined.trim_start_matches('\t').strip_prefix(&self.delimiter);
-            if after_delimiter.is_some_and(|after| after.is_empty() || after.trim_start().starts_with(')')) {
-                return Err(UNREADABLE);
-            }
-            if !is_continued {
+            was_continued = !self.is_quoted && backslashes % 2 == 1;
+            joined.push_str(&line[..line.len() - usize::from(was_continued)]);
+            if !was_continued {
+                // Shells differ on whether these end it: a delimiter made of continued lines, or one before a `)`.
+                let after_delimiter = joined.strip_prefix(&self.delimiter);
+                if after_delimiter.is_some_and(|after| after.is_empty() || after.contains(')')) {
+                    return Err(UNREADABLE);
+                }
                 joined.clear();
-            } else if joined.is_empty() {
-                return Err(UNREADABLE);
             }
             start += whole.len();
         }

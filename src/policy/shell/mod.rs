@@ -1,36 +1,36 @@
 //! What a command would run, as far as its text can tell.
 //!
-//! tree-sitter-bash finds a line's structure (`syntax`). Its grammar is made for editors, and is looser than bash about
-//! quotes and spaces, so the words between its operators and keywords are read again by bash's own rules (`reader`,
-//! `lexer`). Wherever the two disagree, or the text alone cannot tell, the script is in doubt.
+//! A line is read once from left to right, by bash's rules, and no tree is built: each simple command is noted as it is
+//! met. Whatever the parser does not know for certain puts the script in doubt, and then rules pause it.
+//!
+//! The parser is our own because the line is hostile, and it runs in the daemon. brush-parser backtracks for a time that
+//! is exponential in the nesting. tree-sitter-bash takes gigabytes to recover from `a|a|a|...`, where no time limit
+//! reaches it, and it reads quotes and here-documents otherwise than bash does.
 
+mod analysis;
 mod builtins;
+mod grammar;
 mod heredoc;
-mod lexer;
-mod reader;
-mod syntax;
+mod parser;
+mod pieces;
+mod quoting;
+mod simple_command;
 mod word;
 mod wrappers;
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
 
+use self::analysis::Analysis;
 pub use self::{builtins::is_reserved_word, word::Word, wrappers::is_wrapper_or_shell};
 use crate::model::{Command, Program};
-
-/// For the whole of one command. An ordinary line takes well under a millisecond.
-const TIME_LIMIT: Duration = Duration::from_secs(2);
-/// Substitutions, `sh -c`, `eval` and wrappers within each other.
-const MAX_NESTING: usize = 12;
-const MAX_INVOCATIONS: usize = 4096;
 
 /// Why it cannot be told what a line runs.
 type Doubt = &'static str;
 
 const UNREADABLE: Doubt = "it cannot be parsed";
-const NOT_LITERAL: &str = "a word of it is not literal";
+const TOO_COMPLEX: Doubt = "it is too large or too deeply nested";
+const NOT_LITERAL: Doubt = "a word of it is not literal";
+const EVALUATES_TEXT: Doubt = "bash may read a text in it as arithmetic or as a variable's name, and so run it";
 
 /// A program and its arguments.
 #[derive(Debug)]
@@ -61,37 +61,10 @@ enum Dialect {
     Posix,
 }
 
-/// A script in the making, with the facts that matter only in combination.
-struct Analysis {
-    script: Script,
-    deadline: Instant,
-    depth: usize,
-    /// The variables that may hold something other than a number.
-    texts: BTreeSet<String>,
-    /// The variables that are read as arithmetic, in which bash runs a subscript such as `a[$(id)]`.
-    evaluated: BTreeSet<String>,
-    /// `declare` runs the substitutions in a text that it assigns to an array.
-    has_array: bool,
-    declares_text: bool,
-    /// The files that it writes, and the names of the files that it runs.
-    written: Vec<Word>,
-    executed: BTreeSet<String>,
-}
-
 impl Script {
-    /// Blocks, for a time that is bounded.
+    /// Takes time and memory in proportion to the command's length.
     pub fn of(command: &Command) -> Self {
-        let mut analysis = Analysis {
-            script: Self::default(),
-            deadline: Instant::now() + TIME_LIMIT,
-            depth: 0,
-            texts: BTreeSet::new(),
-            evaluated: BTreeSet::new(),
-            has_array: false,
-            declares_text: false,
-            written: Vec::new(),
-            executed: BTreeSet::new(),
-        };
+        let mut analysis = Analysis::default();
         command.env.iter().for_each(|(name, value)| analysis.assign(name, &Word::of(value)));
         match &command.program {
             Program::Shell(line) => analysis.read_line(line, Dialect::Bash),
@@ -100,93 +73,3 @@ impl Script {
         analysis.conclude()
     }
 }
-
-impl Analysis {
-    fn read_line(&mut self, line: &str, dialect: Dialect) {
-        self.nested(|analysis| reader::read(line, dialect, analysis));
-    }
-
-    /// Notes a program, and what it would run in turn. `shell` is the one that starts it, if one does.
-    fn invoke(&mut self, words: Vec<Word>, wrapped_in: Vec<Word>, shell: Option<Dialect>) {
-        if self.script.invocations.len() >= MAX_INVOCATIONS {
-            return self.doubt("it has too many commands");
-        }
-        let invocation = Invocation { words, wrapped_in, is_in_shell: shell.is_some() };
-        self.nested(|analysis| {
-            let program = invocation.words.first().ok_or(UNREADABLE)?;
-            let name = program.file_name().ok_or("the name of a program is not literal")?;
-            if program.literal().is_none_or(|path| path.contains('/')) {
-                analysis.executed.insert(name.into());
-            }
-            if let Some((builtin, dialect)) = program.literal().zip(shell) {
-                builtins::examine(builtin, &invocation.words[1..], dialect, analysis)?;
-            }
-            wrappers::examine(name, &invocation, shell, analysis)
-        });
-        self.script.invocations.push(invocation);
-    }
-
-    fn nested(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Doubt>) {
-        if self.depth >= MAX_NESTING || Instant::now() > self.deadline {
-            return self.doubt("it is too complex to read");
-        }
-        self.depth += 1;
-        let outcome = work(self);
-        self.depth -= 1;
-        outcome.unwrap_or_else(|doubt| self.doubt(doubt));
-    }
-
-    fn assign(&mut self, name: &str, value: &Word) {
-        self.script.variables.insert(name.into());
-        if !value.is_number() {
-            self.texts.insert(name.into());
-        }
-        if value.literal().is_none() {
-            self.note(NOT_LITERAL);
-        }
-    }
-
-    /// Notes that a word is read as arithmetic.
-    fn evaluate(&mut self, word: &Word) -> Result<(), Doubt> {
-        match (word.literal(), &word.numeric_if) {
-            (Some(expression), _) => self.evaluate_text(expression),
-            (None, Some(variables)) => {
-                self.evaluated.extend(variables.iter().cloned());
-                Ok(())
-            }
-            (None, None) => Err(EVALUATES_TEXT),
-        }
-    }
-
-    fn evaluate_text(&mut self, expression: &str) -> Result<(), Doubt> {
-        self.evaluated.extend(word::variables_of_arithmetic(expression).ok_or(EVALUATES_TEXT)?);
-        Ok(())
-    }
-
-    fn doubt(&mut self, doubt: Doubt) {
-        self.note(doubt);
-        self.script.doubt.get_or_insert(doubt);
-    }
-
-    fn note(&mut self, irregularity: &'static str) {
-        self.script.irregularity.get_or_insert(irregularity);
-    }
-
-    fn conclude(mut self) -> Script {
-        let may_hold_text = |name: &String| self.texts.contains(name) || builtins::is_text_of_the_shell(name);
-        if self.evaluated.iter().any(may_hold_text) || (self.has_array && self.declares_text) {
-            self.doubt(EVALUATES_TEXT);
-        }
-        if self.texts.iter().any(|name| builtins::is_run_by_the_shell(name)) {
-            self.doubt("it sets a variable that the shell runs");
-        }
-        let may_be_run =
-            |file: &Word| file.file_name().map_or(!self.executed.is_empty(), |it| self.executed.contains(it));
-        if self.written.iter().any(may_be_run) {
-            self.doubt("it writes a file and runs it");
-        }
-        self.script
-    }
-}
-
-const EVALUATES_TEXT: Doubt = "it has arithmetic or a subscript, in which bash would run what a text holds";

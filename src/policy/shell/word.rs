@@ -7,16 +7,14 @@ pub struct Word {
     /// What it ends with, after a part that is not known. A literal word has no such part.
     pub(super) end: Option<String>,
     pub(super) count: Count,
-    /// All that is not known of it is a pattern or braces, and none of it an expansion.
+    /// All that is not known of it is a pattern, braces or the home folder.
     pub is_pattern: bool,
-    /// All that is not known of it is `~`, the home folder, at its start.
-    pub is_in_home: bool,
     /// It is a number if these variables are. Absent if it may be text anyway.
     pub(super) numeric_if: Option<Vec<String>>,
 }
 
 /// How many words it expands to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Count {
     #[default]
     One,
@@ -39,6 +37,10 @@ impl Word {
         self.end.is_none().then_some(&self.start)
     }
 
+    pub fn known_start(&self) -> &str {
+        &self.start
+    }
+
     pub fn is_single(&self) -> bool {
         self.count == Count::One
     }
@@ -52,12 +54,22 @@ impl Word {
         self.numeric_if.as_ref().is_some_and(Vec::is_empty)
     }
 
+    /// Whether it is a literal word of options that has one of these letters.
+    pub(super) fn has_flag(&self, letters: &str) -> bool {
+        self.literal().is_some_and(|text| text.starts_with(['-', '+']) && text.contains(|c| letters.contains(c)))
+    }
+
+    /// The memory that it takes.
+    pub(super) fn size(&self) -> usize {
+        let variables = self.numeric_if.iter().flatten().map(|name| size_of::<String>() + name.len());
+        size_of::<Self>() + self.start.len() + self.end.as_ref().map_or(0, String::len) + variables.sum::<usize>()
+    }
+
     /// Whether `text` could be among the words that it expands to. A pattern may be set to ignore case.
     pub fn may_be(&self, text: &str) -> bool {
         let Some(end) = &self.end else { return self.start == text };
         let text = text.to_lowercase();
-        let rest = text.strip_prefix(&self.start.to_lowercase());
-        self.is_split() || rest.is_some_and(|rest| rest.ends_with(&end.to_lowercase()))
+        self.is_split() || (text.starts_with(&self.start.to_lowercase()) && text.ends_with(&end.to_lowercase()))
     }
 
     pub fn may_start_with(&self, text: &str) -> bool {

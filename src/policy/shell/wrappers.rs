@@ -1,7 +1,7 @@
 //! Programs that run another one, which their arguments name: `env`, `xargs`, `find -exec`, `sh -c` and their like.
 
 use super::{
-    Analysis, Dialect, Doubt, Invocation,
+    Analysis, Dialect, Doubt, Invocation, TOO_COMPLEX,
     word::{Count, Word},
 };
 
@@ -21,7 +21,7 @@ const fn wrapper(name: &'static str, flags: &'static str, options: &'static str,
     Wrapper { name, flags, options, operands }
 }
 
-const WRAPPERS: [Wrapper; 18] = [
+const WRAPPERS: [Wrapper; 19] = [
     wrapper("builtin", "", "", 0),
     wrapper("busybox", "", "", 0),
     wrapper("chroot", "", "", 1),
@@ -30,6 +30,7 @@ const WRAPPERS: [Wrapper; 18] = [
     wrapper("doas", "-n", "-u", 0),
     wrapper("env", "- -0 -i -v --ignore-environment --null", "-C -u --chdir --unset", 0),
     wrapper("exec", "-c -l", "", 0),
+    wrapper("flock", "-n -o -s -u -x", "-E -w", 1),
     wrapper("ionice", "-t", "-c -n --class --classdata", 0),
     wrapper("nice", "", "-n --adjustment", 0),
     wrapper("nohup", "", "", 0),
@@ -47,14 +48,16 @@ const WRAPPERS: [Wrapper; 18] = [
     ),
 ];
 /// These run a command too, in ways that are not followed here.
-const OTHER_RUNNERS: [&str; 19] = [
-    "csh", "fish", "flock", "ksh", "ltrace", "mksh", "nsenter", "parallel", "prlimit", "rbash", "runuser", "script",
-    "setpriv", "strace", "su", "tcsh", "unshare", "watch", "zsh",
-];
+const OTHER_RUNNERS: &str = "bwrap capsh choom csh fakeroot fish ksh ld.so linux32 linux64 ltrace mksh newgrp nsenter \
+    parallel prlimit rbash runuser script setarch setpriv sg ssh-agent strace su tcsh unshare valgrind watch zsh";
 const FIND_ACTIONS: [&str; 4] = ["-exec", "-execdir", "-ok", "-okdir"];
 
 pub fn is_wrapper_or_shell(name: &str) -> bool {
-    dialect_of(name).is_some() || OTHER_RUNNERS.contains(&name) || WRAPPERS.iter().any(|it| it.name == name)
+    dialect_of(name).is_some() || is_other_runner(name) || WRAPPERS.iter().any(|it| it.name == name)
+}
+
+fn is_other_runner(name: &str) -> bool {
+    name.starts_with("ld-linux") || OTHER_RUNNERS.split(' ').any(|runner| runner == name)
 }
 
 fn dialect_of(name: &str) -> Option<Dialect> {
@@ -79,13 +82,13 @@ pub fn examine(
     match (name, WRAPPERS.iter().find(|wrapper| wrapper.name == name)) {
         ("find", _) => examine_find(arguments, analysis),
         ("tee", _) => {
-            analysis.written.extend(arguments.iter().cloned());
+            arguments.iter().for_each(|path| analysis.note_written(path));
             Ok(())
         }
         // It only says what a name stands for.
         ("command", _) if matches!(arguments.first().and_then(Word::literal), Some("-v" | "-V")) => Ok(()),
         (_, Some(wrapper)) => wrapper.examine(invocation, shell, analysis),
-        _ if OTHER_RUNNERS.contains(&name) => Err(UNKNOWN_OPTION),
+        _ if is_other_runner(name) => Err(UNKNOWN_OPTION),
         _ => Ok(()),
     }
 }
@@ -121,6 +124,10 @@ impl Wrapper {
         // `env "$X/ls" rm` runs `rm` if the variable holds a `=`.
         if self.name == "env" && rest.first().is_some_and(|program| program.literal().is_none()) {
             return Err(UNKNOWN_OPTION);
+        }
+
+        if self.name == "chroot" && rest.is_empty() {
+            return Err(FROM_INPUT);
         }
 
         let mut command = rest.to_vec();
@@ -197,8 +204,8 @@ fn examine_find(arguments: &[Word], analysis: &mut Analysis) -> Result<(), Doubt
         }
         command.iter_mut().for_each(|word| fill_in(word, Some("{}")));
         analysis.invoke(command, Vec::new(), None);
-        if analysis.script.doubt.is_some() {
-            break;
+        if analysis.is_exhausted() {
+            return Err(TOO_COMPLEX);
         }
     }
     Ok(())
@@ -206,7 +213,9 @@ fn examine_find(arguments: &[Word], analysis: &mut Analysis) -> Result<(), Doubt
 
 fn examine_shell(arguments: &[Word], dialect: Dialect, analysis: &mut Analysis) -> Result<(), Doubt> {
     let (mut rest, mut has_line) = (arguments, false);
-    while let Some((word, after)) = rest.split_first().filter(|(word, _)| word.may_be_option()) {
+    // No option has a slash in it.
+    let is_option = |word: &Word| word.may_be_option() && (word.literal().is_some() || word.file_name().is_none());
+    while let Some((word, after)) = rest.split_first().filter(|(word, _)| is_option(word)) {
         rest = after;
         match word.literal().ok_or(UNKNOWN_OPTION)? {
             "--" | "-" => break,
