@@ -50,10 +50,9 @@ fn replace(text: &str, parts: impl Iterator<Item = (&'static str, Range<usize>)>
 
 /// The parts of a credential that no shell or interpreter could take for a command or a name.
 fn inert_parts(bytes: &[u8], Match { kind, secret, .. }: &Match, own_names: &OwnNames) -> Vec<Range<usize>> {
-    if *kind == URL {
-        // A password lies in the middle of a word. Only an expansion, such as `$IFS`, could split that word.
-        let may_expand = bytes[secret.clone()].contains(&b'$');
-        return (!may_expand).then(|| secret.clone()).into_iter().collect();
+    // A password lies in the middle of a word, so it names nothing unless braces or an expansion split it there.
+    if *kind == URL && runs(bytes, secret.clone()).eq([secret.clone()]) {
+        return vec![secret.clone()];
     }
     let is_inert = |run: &Range<usize>| looks_random(&bytes[run.clone()]) && !own_names.0.contains(&bytes[run.clone()]);
     runs(bytes, secret.clone()).filter(is_inert).collect()
@@ -146,6 +145,7 @@ mod tests {
             in_key(&format!("PATH={slashes}tmp\r\n{slashes}usr/bin/python3\r\nreboot")),
             format!("aws_secret_access_key= {}usr/bin/touch x", "/".repeat(27)),
             format!("rm x://a:b{0}*{0}@h", "$IFS"),
+            format!("env {{DB=pg://app:{}@db}}", ",touch,marker,x"),
             format!("xoxb-1-{}-unlink;", "a".repeat(10)),
         ] {
             assert!(find(text.as_bytes()).is_some(), "{text}");
