@@ -43,7 +43,7 @@ def decide(client: Client, call: ToolCall) -> None:
 
 def main() -> None:
     with Client() as client:
-        for call in client.watch_pending():
+        for call in client.watch_pending(all_files=False):
             if call.function != "run_command":
                 continue
             try:

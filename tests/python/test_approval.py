@@ -116,3 +116,26 @@ def test_every_other_function_can_need_approval(start_daemon, background, wait):
         assert approved(session.read_artifact, artifact.id) == b"text"
         approved(session.reset)
         assert session.generation == 2
+
+
+def test_an_approver_can_leave_out_the_files_that_an_earlier_approval_covered(client, session, background):
+    session.stage({f"old/{number}": "" for number in range(150)})
+    first = background.submit(session.run, "true")
+    call = next(client.watch_pending(all_files=False))
+    assert len(call.files) == 150
+    client.approve(call)
+    first.result()
+
+    session.stage({"new": ""})
+    with pytest.raises(errors.ApprovalPending) as pending:
+        session.run("cat old/7", wait=False)
+    leading = client.get_call(pending.value.call.id, all_files=False).files
+    assert [file.path for file in leading] == ["/workspace/old/7", "/workspace/new"]
+    assert len(client.get_call(pending.value.call.id).files) == 151
+
+
+def test_a_large_stdin_leaves_no_removal_to_approve_beside_a_background_job(daemon, client, session, background):
+    run = background.submit(session.run, "wc -c; sleep 600 &", stdin=b"x" * (4 << 20))
+    client.approve(next(client.watch_pending()))
+    assert run.result().call.result.left_running
+    assert daemon.json("calls list --pending") == []

@@ -100,9 +100,9 @@ class Client:
     reject = _blocking(AsyncClient.reject)
     cancel = _blocking(AsyncClient.cancel)
 
-    def watch_pending(self, *, org: str = "") -> Generator[ToolCall, None, None]:
+    def watch_pending(self, *, org: str = "", all_files: bool = True) -> Generator[ToolCall, None, None]:
         """Yields each call that awaits a decision, with all its files, and again if its review changes."""
-        calls = self._inner.watch_pending(org=org)
+        calls = self._inner.watch_pending(org=org, all_files=all_files)
         try:
             while True:
                 yield _finish(anext(calls))

@@ -87,14 +87,18 @@ class Call:
             raise pending
 
 
-async def get_call(link: Link, call_id: str) -> pb.ToolCall:
-    """The record with every page of its files, all from the same review."""
+async def get_call(link: Link, call_id: str, all_files: bool = True) -> pb.ToolCall:
+    """The record with every page of its files, or only with those that a review leads with. All are of one review."""
     call = await link.call("ToolCalls/GetToolCall", GetToolCallRequest(id=call_id), pb.ToolCall)
-    while call.next_file_page_token:
+    wanted = call.file_count if all_files or not call.review.revision else call.review.leading_file_count
+    while call.next_file_page_token and len(call.files) < wanted:
         request = GetToolCallRequest(id=call_id, file_page_token=call.next_file_page_token)
         page = await link.call("ToolCalls/GetToolCall", request, pb.ToolCall)
         if page.review.digest != call.review.digest:
-            return await get_call(link, call_id)
+            return await get_call(link, call_id, all_files)
         call.files.extend(page.files)
         call.next_file_page_token = page.next_file_page_token
+    if wanted < len(call.files):
+        del call.files[wanted:]
+        call.next_file_page_token = str(wanted)
     return call

@@ -73,8 +73,8 @@ class AsyncClient:
         info = await self._link.call("Sandbox/OpenSession", request, Session)
         return AsyncSession(self._link, info, generation or info.generation)
 
-    async def watch_pending(self, *, org: str = "") -> AsyncGenerator[ToolCall, None]:
-        """Yields each call that awaits a decision, with all its files, and again if its review changes."""
+    async def watch_pending(self, *, org: str = "", all_files: bool = True) -> AsyncGenerator[ToolCall, None]:
+        """Yields each call that awaits a decision, and again if its review changes. See `get_call` for `all_files`."""
         shown: dict[str, str] = {}
         while True:
             # The stream may stay silent, so another RPC has to show that the daemon is there.
@@ -88,7 +88,7 @@ class AsyncClient:
                             shown.pop(change.id, None)
                         elif shown.get(change.id) != change.review.digest:
                             with suppress(errors.CallNotFound):
-                                call = await self.get_call(change.id)
+                                call = await self.get_call(change.id, all_files=all_files)
                                 if call.state == CALL_STATE_PENDING and shown.get(call.id) != call.review.digest:
                                     shown[call.id] = call.review.digest
                                     yield call
@@ -96,9 +96,9 @@ class AsyncClient:
             except errors.SandboxError as error:
                 await self._link.outage().wait_or_raise(error)
 
-    async def get_call(self, call_id: str) -> ToolCall:
-        """A call's record, with all its files."""
-        return await get_call(self._link, call_id)
+    async def get_call(self, call_id: str, *, all_files: bool = True) -> ToolCall:
+        """A call's record. Without `all_files`, a command lacks the staged files that an earlier approval covered."""
+        return await get_call(self._link, call_id, all_files)
 
     async def read_review_file(self, call: ToolCall, path: str = "") -> bytes:
         """One of the files of an unfinished call's review or, without a path, its stdin."""

@@ -18,6 +18,7 @@ from ._transfer import Files, download, upload
 from .v1 import call_pb2 as pb
 from .v1 import sandbox_pb2 as api
 from .v1 import session_pb2
+from .v1.tool_calls_pb2 import CancelToolCallRequest
 
 # With the largest command, this still fits in a request.
 _MAX_INLINE_STDIN = 2 << 20
@@ -85,12 +86,9 @@ class AsyncSession:
                     if on_output:
                         on_output("stdout" if chunk.stream == pb.OUTPUT_STREAM_STDOUT else "stderr", chunk.data)
             error = None if call.record.outcome in _RAN_TO_AN_END else _status.from_call(call.record)
-            if asked.stdin_path and not (error and error.retry == "same_id"):
-                with suppress(errors.SandboxError):
-                    remove = api.RemoveFileRequest(
-                        session=self._ref(), request_id=call.derived_id("remove"), path=asked.stdin_path
-                    )
-                    await self._link.call("Sandbox/RemoveFile", remove, api.RemoveFileResponse)
+            # A job that is left running may still read it, and removing it would need approval.
+            if asked.stdin_path and not (error and error.retry == "same_id") and not call.record.result.left_running:
+                await self._remove_unless_it_waits(call.derived_id("remove"), asked.stdin_path)
             result = Result(call.record, output)
             if error:
                 error.result = result if error.started else None
@@ -209,6 +207,15 @@ class AsyncSession:
             if not request_id:
                 await self._link.transport.clean_up(call.abandon())
             raise
+
+    async def _remove_unless_it_waits(self, request_id: str, path: str) -> None:
+        """Cleans up, and leaves no call for an approver to decide."""
+        with suppress(errors.SandboxError):
+            remove = api.RemoveFileRequest(session=self._ref(), request_id=request_id, path=path)
+            answer = await self._link.call("Sandbox/RemoveFile", remove, api.RemoveFileResponse)
+            if answer.call.state == pb.CALL_STATE_PENDING:
+                cancel = CancelToolCallRequest(id=answer.call.id)
+                await self._link.call("ToolCalls/CancelToolCall", cancel, pb.ToolCall)
 
     async def _stage(self, call: Call, request_id: str, files: Files) -> None:
         messages = partial(upload, self._ref(), request_id, files)
