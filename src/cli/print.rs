@@ -10,6 +10,7 @@ use comfy_table::{Table, presets::NOTHING};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{
+    client::is_write_beside_process,
     model::{Size, Timestamp, escape},
     proto::ToolCall,
 };
@@ -30,6 +31,9 @@ pub fn note(text: impl Display) {
 
 pub fn waiting(call: &ToolCall) {
     note(format_args!("{} waits for approval: sandboxd calls approve {}", call.function, call.id));
+    if is_write_beside_process(call) {
+        note("an earlier command is still running; a write needs approval while an approved one is");
+    }
 }
 
 pub fn escape_lines(text: &str) -> String {

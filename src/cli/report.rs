@@ -89,7 +89,7 @@ pub fn describe(call: &ToolCall) -> String {
         }
         sheet.add("Expires", time(review.expire_time));
         sheet.add("Digest", &review.digest);
-        sheet.add("", "It binds the request, the profile and the files. The rest is context.");
+        sheet.add("", "It binds the request, the profile and the files with a SHA-256. The rest is context.");
     }
     if let Some(decision) = &call.decision {
         let verb = if decision.approved { "Approved" } else { "Rejected" };
@@ -140,8 +140,11 @@ fn command_line(command: &Command) -> String {
 /// Lists the first files that need a look, and counts the others.
 fn add_files(sheet: &mut Sheet, call: &ToolCall) {
     let (all, leading) = (call.file_count as usize, leading_count(call));
-    let shown = &call.files[..leading.min(FILES_SHOWN).min(call.files.len())];
-    sheet.add_lines("Files", &file_table(shown));
+    let mut shown: Vec<_> = call.files.iter().take(leading).cloned().collect();
+    // What is there matters more than what is gone.
+    shown.sort_by_key(|file| file.marks().any(|mark| mark == FileMark::Removed));
+    shown.truncate(FILES_SHOWN);
+    sheet.add_lines("Files", &file_table(&shown));
     let more = if call.review.is_some() { "more that need a look" } else { "more" };
     let counts = [(leading - shown.len(), more), (all.saturating_sub(leading), "staged earlier")];
     let counts: Vec<_> =

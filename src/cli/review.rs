@@ -7,10 +7,13 @@ use clap::Args;
 use tonic::Streaming;
 
 use super::{Global, client::Client, failure::Failure, print, report};
-use crate::proto::*;
+use crate::{model::escape, proto::*};
 
 /// The most of a file that is shown at the terminal.
 const PREVIEW_BYTES: usize = 64 << 10;
+
+/// The top of a longer review, which has the command, may have scrolled away.
+const SCREEN_LINES: usize = 22;
 
 #[derive(Args)]
 pub struct Review {
@@ -65,7 +68,11 @@ pub async fn next_pending(client: &Client, pending: &mut Streaming<ToolCall>) ->
 
 /// Shows the review, and carries the answer out. `None` means that the call was skipped.
 pub async fn ask(client: &Client, call: &ToolCall, may_skip: bool) -> Result<Option<ToolCall>> {
-    show(client, call).await?;
+    let review = describe(client, call).await?;
+    writeln!(io::stderr(), "{review}")?;
+    if review.lines().count() > SCREEN_LINES {
+        writeln!(io::stderr(), "{:<12}{}", "Again", escape(&report::gist(call)))?;
+    }
     loop {
         let files = if report::leaves_files_out(call) { ", [f]iles" } else { "" };
         let skip = if may_skip { ", [s]kip" } else { "" };

@@ -12,7 +12,10 @@ use tonic::{
     transport::Channel,
 };
 
-use crate::proto::{admin_client::AdminClient, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient};
+use crate::{
+    model::Function,
+    proto::{ToolCall, admin_client::AdminClient, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient},
+};
 
 type Link = InterceptedService<Channel, Bearer>;
 
@@ -49,6 +52,12 @@ impl Interceptor for Bearer {
         }
         Ok(request)
     }
+}
+
+/// Whether a call is a write that waits for approval beside a running process.
+pub fn is_write_beside_process(call: &ToolCall) -> bool {
+    let is_write = call.function.parse::<Function>().is_ok_and(|function| function.is_write());
+    is_write && call.review.as_ref().is_some_and(|review| !review.background.is_empty())
 }
 
 pub fn new_request_id() -> String {

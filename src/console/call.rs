@@ -198,7 +198,8 @@ impl FileRow<'_> {
             FileMark::ChangedSinceReview => Some(("bad", "changed since review")),
             FileMark::Credential => Some(("bad", "credential")),
         });
-        let missing = (self.file.kind == FileKind::Missing && !is_removed).then_some(("bad", "missing"));
+        let missing =
+            (self.file.kind == FileKind::Missing && self.file.has(FileMark::Binding)).then_some(("bad", "missing"));
         marks.chain(missing).chain(is_unbound.then_some(("warn", "not bound"))).collect()
     }
 }

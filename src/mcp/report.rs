@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    client::{Failure, json},
+    client::{Failure, is_write_beside_process, json},
     model::shorten,
     proto::{self, CallState, Outcome, ToolCall},
 };
@@ -130,6 +130,11 @@ impl Report {
 
 fn advice(call: &ToolCall) -> Option<&'static str> {
     Some(match (call.state(), call.outcome()) {
+        (CallState::Pending, _) if is_write_beside_process(call) => {
+            "It waits for a person's approval, as a change to a file does while an approved command or its background \
+             job runs. Do not send it again. Tell the user, then use get_tool_call with this id to wait. To change \
+             files freely, first end that command with cancel_tool_call."
+        }
         (CallState::Pending, _) => {
             "It waits for a person's approval, and has not run. Do not send it again. Tell the user, then use \
              get_tool_call with this id to wait for its result."
