@@ -89,17 +89,9 @@ pub struct GroupPool {
 
 /// The programs that a sandbox has been told to run. File servers are not among them.
 pub struct Spawned {
-    /// Each with the time of its start. One that has ended may still be here.
-    groups: Vec<(Weak<Group>, Timestamp)>,
+    /// One that has ended may still be here.
+    groups: Vec<Weak<Group>>,
     stillness: Stillness,
-}
-
-/// Whether a process could be changing a sandbox's files.
-#[derive(Clone, Copy)]
-pub enum Activity {
-    Still(Stillness),
-    /// The oldest command that has a process left started at this time.
-    BusySince(Timestamp),
 }
 
 /// Names one stretch of time in which one sandbox has no process. Whoever sees the same one twice knows that no process
@@ -143,18 +135,18 @@ impl Sandbox {
         Ok(Process { group, stdin, stdout, stderr, status: Status { failure, ended } })
     }
 
-    /// A child is in its group only once it has started, so the caller keeps out whoever is between `spawn` and that.
-    pub fn activity(&self) -> Activity {
+    /// `None` means that a process could be changing the files. A child is in its group only once it has started, so the
+    /// caller keeps out whoever is between `spawn` and that.
+    pub fn stillness(&self) -> Option<Stillness> {
         let spawned = self.spawned.lock();
-        let oldest = spawned.groups.iter().find(|(group, _)| group.upgrade().is_some_and(|group| !group.is_empty()));
-        oldest.map_or(Activity::Still(spawned.stillness), |(_, since)| Activity::BusySince(*since))
+        spawned.groups.iter().filter_map(Weak::upgrade).all(|group| group.is_empty()).then_some(spawned.stillness)
     }
 }
 
 impl Spawned {
     fn add(&mut self, group: &Arc<Group>) {
-        self.groups.retain(|(group, _)| group.strong_count() > 0);
-        self.groups.push((Arc::downgrade(group), Timestamp::now()));
+        self.groups.retain(|group| group.strong_count() > 0);
+        self.groups.push(Arc::downgrade(group));
         self.stillness = Stillness::new();
     }
 }
@@ -162,15 +154,6 @@ impl Spawned {
 impl Default for Spawned {
     fn default() -> Self {
         Self { groups: Vec::new(), stillness: Stillness::new() }
-    }
-}
-
-impl Activity {
-    pub fn stillness(self) -> Option<Stillness> {
-        match self {
-            Self::Still(stillness) => Some(stillness),
-            Self::BusySince(_) => None,
-        }
     }
 }
 

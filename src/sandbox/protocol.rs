@@ -171,7 +171,7 @@ pub struct Stat {
 }
 
 /// Identifies one version of a file. No program can set the time in it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub inode: u64,
     pub size: u64,

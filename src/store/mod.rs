@@ -33,7 +33,7 @@ use url::Url;
 pub use self::{
     bucket::Bucket,
     calls::Along,
-    workspaces::{EntryChanges, StagedFile},
+    workspaces::{EntryChanges, StagedInFormat1},
 };
 use crate::model::Error;
 

@@ -27,7 +27,7 @@ pub struct EntryChanges {
 }
 
 /// A file as format 1 listed it, under the path that the agent gave.
-pub struct StagedFile {
+pub struct StagedInFormat1 {
     pub path: String,
     /// See [`FileInfo::own_digest`].
     pub digest: Option<Digest>,
@@ -121,13 +121,13 @@ impl Store {
     }
 
     /// Oldest first.
-    pub async fn staged_files_of_format_1(&self, session: &Id) -> Result<Vec<StagedFile>> {
+    pub async fn staged_files_of_format_1(&self, session: &Id) -> Result<Vec<StagedInFormat1>> {
         let select = query(
             "SELECT COALESCE(long_path, path), digest, staged_at FROM staged_files WHERE session_id = $1 ORDER BY 3, 1",
         );
         let staged = |row: &AnyRow| {
             let digest = row.try_get::<Option<&str>, _>(1)?.map(str::parse).transpose()?;
-            Ok(StagedFile { path: row.try_get(0)?, digest, staged_at: Timestamp(row.try_get(2)?) })
+            Ok(StagedInFormat1 { path: row.try_get(0)?, digest, staged_at: Timestamp(row.try_get(2)?) })
         };
         select.bind(&**session).fetch_all(&self.readers).await?.iter().map(staged).collect()
     }

@@ -1,13 +1,13 @@
 //! Takes over the staged files and the pending reviews that format 1 stored.
 
 use super::{session::Live, survey::Inspector, workspace::Workspace};
-use crate::{model::*, store::StagedFile};
+use crate::{model::*, store::StagedInFormat1};
 
 /// Gives each listed file an entry, under the path that it resolves to. Returns the position of the last command.
 pub fn adopt(
     workspace: &mut Workspace,
     live: &Live,
-    staged: Vec<StagedFile>,
+    staged: Vec<StagedInFormat1>,
     last_command_at: Timestamp,
 ) -> Result<u64> {
     let mut inspector = Inspector::new(live)?;

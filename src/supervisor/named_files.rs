@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{survey::Inspector, workspace::Workspace};
-use crate::{model::*, sandbox::Activity};
+use crate::model::*;
 
 /// Words of a command that are tried as paths.
 const MAX_NAMED: usize = 256;
@@ -48,7 +48,7 @@ impl NamedFiles {
         workspace: &Workspace,
         reviewed: &ReviewedWorkspace,
         call: &ToolCall,
-        activity: Activity,
+        has_processes: bool,
     ) -> Result<Option<Digest>> {
         let mut stdin_content = None;
         for file in &mut self.files {
@@ -59,7 +59,7 @@ impl NamedFiles {
                     file.marks = vec![FileMark::Binding, FileMark::Named];
                     inspector.read_into(file)?;
                     let earlier = call.files.iter().find(|earlier| earlier.path == file.path);
-                    earlier.inspect(|earlier| compare(file, earlier, activity));
+                    earlier.inspect(|earlier| compare(file, earlier, has_processes));
                     stdin_content = Some(Digest::of_value(&file.content()));
                 }
             }
@@ -71,13 +71,13 @@ impl NamedFiles {
 }
 
 /// Marks how the stdin file differs from the call's last review. Once a review has said that a job writes it, it binds no more.
-fn compare(file: &mut FileInfo, earlier: &FileInfo, activity: Activity) {
+fn compare(file: &mut FileInfo, earlier: &FileInfo, has_processes: bool) {
     let has_changed = earlier.content() != file.content();
     if has_changed || earlier.has(FileMark::ChangedSinceReview) {
         file.marks.push(FileMark::ChangedSinceReview);
     }
     let is_same_file = earlier.kind == file.kind && earlier.link_target == file.link_target;
-    if is_same_file && (earlier.has(FileMark::BeingWritten) || has_changed && activity.stillness().is_none()) {
+    if is_same_file && (earlier.has(FileMark::BeingWritten) || has_changed && has_processes) {
         file.sha256 = None;
         file.marks.retain(|mark| *mark != FileMark::Binding);
         file.marks.push(FileMark::BeingWritten);

@@ -1,6 +1,9 @@
 //! Works out what an approver is shown, and the digest that binds it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::{
     Supervisor, format_1,
@@ -56,7 +59,7 @@ impl Supervisor {
         let background = if shows_processes { background(&job.session).await? } else { Vec::new() };
 
         let digest = digest_of(&call, &profile, &shown);
-        let stillness = live.as_ref().and_then(|live| live.sandbox.activity().stillness());
+        let stillness = live.as_ref().and_then(|live| live.sandbox.stillness());
         let is_surveyed = lock.as_ref().is_some_and(|workspace| workspace.surveyed_during == stillness);
         *job.call.drafted.lock() = stillness.filter(|_| is_surveyed).map(|stillness| (digest, stillness));
         Ok(Draft { digest, shown, profile, background })
@@ -68,7 +71,7 @@ impl Supervisor {
         let (Some(review), Some(reviewed), Some(workspace)) = (&call.review, call.reviewed_workspace(), &**lock) else {
             return Ok(false);
         };
-        let stillness = live.as_ref().and_then(|live| live.sandbox.activity().stillness());
+        let stillness = live.as_ref().and_then(|live| live.sandbox.stillness());
         Ok(stillness.is_some_and(|stillness| *job.call.drafted.lock() == Some((review.digest, stillness)))
             && workspace.head().revision == reviewed.revision
             && self.profile_under_review(&job.session, live)? == review.profile)
@@ -98,12 +101,13 @@ impl Supervisor {
         let is_of_format_1 = record.review.as_ref().is_some_and(|it| it.workspace.is_none() && it.profile == *profile);
 
         let examine = move |workspace: &mut Workspace, live: &Live| {
-            let (mut inspector, activity) = (Inspector::new(live)?, live.sandbox.activity());
-            inspector.survey(workspace, activity, last_command_at)?;
+            let mut inspector = Inspector::new(live)?;
+            let stillness = live.sandbox.stillness();
+            inspector.survey(workspace, stillness, last_command_at)?;
             let mut named = NamedFiles::find(&command, &inspector, workspace)?;
             let first_position = record.reviewed_workspace().map(|reviewed| reviewed.first_position);
             let (reviewed, count) = workspace.for_review(named.files(), first_position);
-            let stdin = named.mark(&mut inspector, workspace, &reviewed, &record, activity)?;
+            let stdin = named.mark(&mut inspector, workspace, &reviewed, &record, stillness.is_none())?;
             if is_of_format_1 && format_1::review_holds(&record.files, workspace, named.files()) {
                 return Ok(Shown::only(record.files.to_vec()));
             }
@@ -174,6 +178,7 @@ fn digest_of(call: &ToolCall, profile: &ProfileSummary, shown: &Shown) -> Digest
 
 /// An upload's files, or the two ends of a move, or what is to be removed. Each says where its path really leads.
 async fn files_of_write(live: &Arc<Live>, call: &Arc<ToolCall>) -> Result<Vec<FileInfo>> {
+    check_each_file_can_be_read(&call.files)?;
     let call = call.clone();
     live.with_files_for_review(move |server| {
         let (files, placements): (Vec<_>, Vec<_>) = match &call.request {
@@ -181,11 +186,11 @@ async fn files_of_write(live: &Arc<Live>, call: &Arc<ToolCall>) -> Result<Vec<Fi
             request => {
                 let destination = if let Request::MoveFile(it) = request { Some(&it.destination) } else { None };
                 let paths: Vec<_> = request.path().into_iter().chain(destination).map(ToString::to_string).collect();
-                let named = |(path, stat): (&String, Option<Stat>)| {
+                let described = |(path, stat): (&String, Option<Stat>)| {
                     let found = stat.map(|stat| stat.info).unwrap_or_default();
-                    (FileInfo { path: path.clone(), marks: vec![FileMark::Named], ..found }, Placement::at(path))
+                    (FileInfo { path: path.clone(), ..found }, Placement::at(path))
                 };
-                paths.iter().zip(server.stat(&paths)?).map(named).unzip()
+                paths.iter().zip(server.stat(&paths)?).map(described).unzip()
             }
         };
         let resolved = |(file, place): (FileInfo, Result<String>)| match place {
@@ -195,6 +200,18 @@ async fn files_of_write(live: &Arc<Live>, call: &Arc<ToolCall>) -> Result<Vec<Fi
         Ok(files.into_iter().zip(server.locate(&placements)?).map(resolved).collect())
     })
     .await
+}
+
+/// An approver reads an upload's files by path, and an upload that stops half-way may leave any of them in place.
+fn check_each_file_can_be_read(files: &[FileInfo]) -> Result<()> {
+    let mut digests = HashMap::new();
+    match files.iter().find(|file| *digests.entry(&file.path).or_insert(file.sha256) != file.sha256) {
+        Some(file) => Err(Error::invalid(format_args!(
+            "an upload that needs approval cannot have two contents for {}; send the last one alone",
+            file.path
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// A file that the call itself brings.

@@ -25,8 +25,7 @@ impl Supervisor {
         let (live, mut lock) = (admitted.live()?, admitted.workspace);
         let asked = call.current().files.clone();
         let spool = File::open(self.dir.input(&call.id)).map_err(Error::provider)?;
-        let (limits, is_still) =
-            (self.profile(&session.record())?.limits, live.sandbox.activity().stillness().is_some());
+        let (limits, is_still) = (self.profile(&session.record())?.limits, live.sandbox.stillness().is_some());
 
         let plan = {
             let (asked, session) = (asked.clone(), session.clone());

@@ -1,12 +1,16 @@
 //! Looks at a workspace's files as they are now, whatever their modes. Everything here blocks.
 
-use std::io::{BufRead, BufReader, Read};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{BufRead, BufReader, Read},
+};
 
 use super::{guard, session::Live, workspace::Workspace};
 use crate::{
     model::*,
     policy::credentials::Scanner,
-    sandbox::{Activity, Files, Placement, Stat},
+    sandbox::{Files, Placement, Stamp, Stat, Stillness},
 };
 
 /// Paths whose descriptions are in memory at once.
@@ -16,11 +20,13 @@ pub struct Inspector {
     server: Files,
     /// Bytes left to read. Only sparse files can add up to more than their disk.
     allowance: u64,
+    /// What was read through links, many of which may lead to one file.
+    linked: HashMap<Stamp, (Digest, bool)>,
 }
 
 impl Inspector {
     pub fn new(live: &Live) -> Result<Self> {
-        Ok(Self { server: live.sandbox.files_for_review()?, allowance: live.limits.disk.0 })
+        Ok(Self { server: live.sandbox.files_for_review()?, allowance: live.limits.disk.0, linked: HashMap::new() })
     }
 
     /// Where each path leads, without following a link at its end. One that leads nowhere stays as it is.
@@ -65,42 +71,67 @@ impl Inspector {
             Err(_) => return Ok(()),
         };
         file.size = opened.stat.info.size;
-        self.allowance = self.allowance.checked_sub(file.size).ok_or_else(|| {
-            let message = format_args!("{} has grown too large to review; stage it again", file.path);
+        let (digest, has_credential) = match opened.stat.stamp.and_then(|stamp| self.linked.get(&stamp)) {
+            Some(known) => *known,
+            None => self.read(&opened.file, file)?,
+        };
+        if let Some(stamp) = opened.stat.stamp.filter(|_| file.kind == FileKind::Symlink) {
+            self.linked.insert(stamp, (digest, has_credential));
+        }
+        file.sha256 = Some(digest);
+        if has_credential && !file.has(FileMark::Credential) {
+            file.marks.push(FileMark::Credential);
+        }
+        Ok(())
+    }
+
+    /// Returns the content's digest, and whether it holds a credential.
+    fn read(&mut self, content: &File, FileInfo { path, size, .. }: &FileInfo) -> Result<(Digest, bool)> {
+        self.allowance = self.allowance.checked_sub(*size).ok_or_else(|| {
+            let message = format_args!("{path} has grown too large to review; stage it again, or remove it");
             Error::limit(Reason::DiskLimit, "disk", message)
         })?;
         let (mut hasher, mut scanner) = (Hasher::default(), Scanner::default());
-        let buffer_size = file.size.clamp(1, 256 << 10) as usize;
-        let mut content = BufReader::with_capacity(buffer_size, opened.file.take(file.size));
+        let mut content = BufReader::with_capacity((*size).clamp(1, 256 << 10) as usize, content.take(*size));
         while let data @ [_, ..] = content.fill_buf().map_err(Error::provider)? {
             hasher.update(data);
             scanner.update(data);
             let length = data.len();
             content.consume(length);
         }
-        file.sha256 = Some(hasher.finish());
-        if scanner.finish().is_some() && !file.has(FileMark::Credential) {
-            file.marks.push(FileMark::Credential);
-        }
-        Ok(())
+        Ok((hasher.finish(), scanner.finish().is_some()))
     }
 
     /// Brings the entries in line with the files. It reads none of them if no process has run and there is no link.
-    pub fn survey(&mut self, workspace: &mut Workspace, activity: Activity, last_command_at: Timestamp) -> Result<()> {
-        let (stillness, began_at) = (activity.stillness(), Timestamp::now());
-        for batch in paths_to_survey(workspace, activity).chunks(BATCH) {
+    pub fn survey(
+        &mut self,
+        workspace: &mut Workspace,
+        stillness: Option<Stillness>,
+        last_command_at: Timestamp,
+    ) -> Result<()> {
+        let paths: Vec<_> = match stillness.is_some() && workspace.surveyed_during == stillness {
+            true => workspace.links().iter().filter(|_| workspace.is_written_since_survey).cloned().collect(),
+            false => workspace.files().keys().cloned().collect(),
+        };
+        let jobs =
+            stillness.is_none().then_some(Jobs { alone_since: last_command_at, last_survey_at: workspace.surveyed_at });
+        let began_at = Timestamp::now();
+        for batch in paths.chunks(BATCH) {
             for (path, Stat { mut info, stamp }) in batch.iter().zip(self.stat(batch)?) {
                 let (staged, is_link) = (&workspace.files()[path], info.kind == FileKind::Symlink);
                 if staged.stamp.is_some() && staged.stamp == stamp && !is_link {
                     continue;
                 }
-                if info.kind == FileKind::File || is_link {
+                let mut is_being_written = jobs.is_some_and(|jobs| jobs.may_still_write(staged.unbound_at, &info));
+                if !is_being_written && (info.kind == FileKind::File || is_link) {
                     self.read_into(&mut info)?;
                 }
-                // A change that came after the last command's start or return is the work of a job that is running.
-                let is_recent = info.modified.max(Some(workspace.surveyed_at)) > Some(last_command_at);
-                let may_be_by_job = stillness.is_none() && is_recent && !(is_link && workspace.is_written_since_survey);
-                if may_be_by_job && info.content() != staged.entry.file.content() {
+                // What a link leads to may have been changed through the API.
+                if info.content() != staged.entry.file.content() && !(is_link && workspace.is_written_since_survey) {
+                    is_being_written |=
+                        staged.unbound_at.is_none() && jobs.is_some_and(|jobs| jobs.have_changed(&info));
+                }
+                if is_being_written {
                     info.sha256 = None;
                     info.marks.push(FileMark::BeingWritten);
                 }
@@ -115,16 +146,39 @@ impl Inspector {
     }
 }
 
-fn paths_to_survey(workspace: &Workspace, activity: Activity) -> Vec<String> {
-    match activity {
-        Activity::Still(stillness) if workspace.surveyed_during == Some(stillness) => {
-            workspace.links().iter().filter(|_| workspace.is_written_since_survey).cloned().collect()
-        }
-        Activity::Still(_) => workspace.files().keys().cloned().collect(),
-        // A file that is being written stays unbound for as long as its writer may be running.
-        Activity::BusySince(start) => {
-            let bound = workspace.files().iter().filter(|(_, staged)| staged.unbound_at.is_none_or(|at| at < start));
-            bound.map(|(path, _)| path.clone()).collect()
-        }
+/// Tells the work of processes that are still running from that of commands that have returned.
+#[derive(Clone, Copy)]
+struct Jobs {
+    /// When a command last started or returned. Any later change is theirs.
+    alone_since: Timestamp,
+    last_survey_at: Timestamp,
+}
+
+impl Jobs {
+    /// For a file that differs from its entry. A job can hide a change from the file's time, but not from two surveys.
+    fn have_changed(self, file: &FileInfo) -> bool {
+        file.modified > Some(self.alone_since) || self.last_survey_at > self.alone_since
+    }
+
+    /// A file that was being written binds again once it has stayed the same from one command to the next.
+    fn may_still_write(self, unbound_at: Option<Timestamp>, file: &FileInfo) -> bool {
+        unbound_at.is_some_and(|at| at > self.alone_since || file.modified > Some(at))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_counts_as_being_written_only_while_a_job_may_be_its_writer() {
+        let modified = |at| FileInfo { modified: Some(Timestamp(at)), ..FileInfo::default() };
+        let jobs = Jobs { alone_since: Timestamp(10), last_survey_at: Timestamp(5) };
+        assert_eq!([9, 11].map(|at| jobs.have_changed(&modified(at))), [false, true]);
+        assert!(Jobs { last_survey_at: Timestamp(12), ..jobs }.have_changed(&modified(1)));
+
+        let is_still_written = |(unbound_at, at)| jobs.may_still_write(Some(Timestamp(unbound_at)), &modified(at));
+        assert_eq!([(5, 4), (5, 6), (11, 4)].map(is_still_written), [false, true, true]);
+        assert!(!jobs.may_still_write(None, &modified(11)));
     }
 }

@@ -23,9 +23,10 @@ pub struct Workspace {
     /// No review refers to a later entry.
     reviewed_position: u64,
     approved_position: u64,
-    /// How many of the current entries, and how many removals, come after `approved_position`.
+    /// How many of the files' entries come after `approved_position`.
     new_files: usize,
-    new_removals: usize,
+    /// The number of each removal after `approved_position`, by its path.
+    removals: BTreeMap<String, u64>,
     unsaved: EntryChanges,
     /// When the files were last compared with their entries.
     pub surveyed_at: Timestamp,
@@ -39,7 +40,7 @@ pub struct StagedFile {
     pub entry: Entry,
     /// The file matches its entry for as long as it has this stamp.
     pub stamp: Option<Stamp>,
-    /// When a process was found to be writing it, if that process may still be running.
+    /// When it was last found to be one that a job is writing.
     pub unbound_at: Option<Timestamp>,
 }
 
@@ -55,7 +56,7 @@ impl Workspace {
             head,
             approved_position,
             new_files: files.iter().filter(|entry| entry.number > approved_position).count(),
-            new_removals: removals.len(),
+            removals: removals.into_iter().map(|entry| (entry.file.path, entry.number)).collect(),
             links: links.map(|entry| entry.file.path.clone()).collect(),
             files: files.into_iter().map(staged).collect(),
             unsaved: EntryChanges::default(),
@@ -118,6 +119,12 @@ impl Workspace {
 
     /// Records a file that a write has put in place.
     pub fn add_written(&mut self, Stat { info, stamp }: Stat) {
+        // A new folder does not say that the old one's content is gone, so its removal stays listed.
+        if info.kind != FileKind::Directory
+            && let Some(removal) = self.removals.remove(&info.path)
+        {
+            self.end_entry(removal);
+        }
         let (written_in, written_digest) = (self.head.position + 1, info.own_digest());
         self.add(info, written_in, written_digest, stamp);
     }
@@ -143,16 +150,15 @@ impl Workspace {
         let staged = self.files.remove(path)?;
         self.links.remove(path);
         self.new_files -= usize::from(staged.entry.number > self.approved_position);
-        match staged.entry.number {
-            number if number <= self.reviewed_position => self.unsaved.ended.push(number),
-            number => self.unsaved.deleted.push(number),
-        }
+        self.end_entry(staged.entry.number);
         Some(staged)
     }
 
     pub fn add_removal(&mut self, path: String) {
         self.head.position += 1;
-        self.new_removals += 1;
+        if let Some(earlier) = self.removals.insert(path.clone(), self.head.position) {
+            self.end_entry(earlier);
+        }
         let file = FileInfo { path, marks: vec![FileMark::Removed], ..FileInfo::default() };
         let number = self.head.position;
         self.unsaved.added.push(Entry { number, file, written_in: number, written_digest: None });
@@ -181,7 +187,8 @@ impl Workspace {
 
     /// Notes that an approver has seen all that is there now. Returns the position, for the session's record.
     pub fn approve(&mut self) -> u64 {
-        (self.new_files, self.new_removals) = (0, 0);
+        self.new_files = 0;
+        self.removals.clear();
         self.approved_position = self.head.position;
         self.approved_position
     }
@@ -192,7 +199,7 @@ impl Workspace {
         let named_entries: Vec<_> =
             named.iter().filter_map(|file| Some(self.files.get(&file.path)?.entry.number)).collect();
         let named_and_new = named_entries.iter().filter(|number| **number > self.approved_position).count();
-        let total = named.len() + self.new_removals + self.files.len() - named_entries.len();
+        let total = named.len() + self.removals.len() + self.files.len() - named_entries.len();
         let reviewed = ReviewedWorkspace {
             revision: self.head.revision,
             position: self.head.position,
@@ -200,9 +207,14 @@ impl Workspace {
             first_position: first_position.unwrap_or(self.head.position),
             named_count: named.len(),
             named_entries,
-            leading_count: named.len() + self.new_removals + self.new_files - named_and_new,
+            leading_count: named.len() + self.removals.len() + self.new_files - named_and_new,
         };
         (reviewed, total)
+    }
+
+    fn end_entry(&mut self, number: u64) {
+        let is_reviewed = number <= self.reviewed_position;
+        if is_reviewed { self.unsaved.ended.push(number) } else { self.unsaved.deleted.push(number) }
     }
 
     fn add(
@@ -278,8 +290,9 @@ mod tests {
         workspace.observe(file("/edited", "other"));
         workspace.observe(file("/old", ""));
         workspace.take("/gone");
-        workspace.add_removal("/gone".into());
+        ["/gone", "/gone", "/back"].into_iter().for_each(|path| workspace.add_removal(path.into()));
+        workspace.add_written(file("/back", ""));
         let (reviewed, total) = workspace.for_review(&[file("/named", "").info, file("/new", "").info], None);
-        assert_eq!((reviewed.leading_count, total, workspace.head.changes_by_processes), (4, 5, 1));
+        assert_eq!((reviewed.leading_count, total, workspace.head.changes_by_processes), (5, 6, 1));
     }
 }

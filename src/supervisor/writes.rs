@@ -77,7 +77,7 @@ impl Supervisor {
         let name = temporary_name.clone();
         let begin = move |workspace: &mut Workspace, live: &Live| {
             if workspace.files().is_empty() {
-                workspace.surveyed_during = live.sandbox.activity().stillness();
+                workspace.surveyed_during = live.sandbox.stillness();
             }
             let server = live.sandbox.files()?;
             let (paths, planned) = plan(workspace, &server)?;

@@ -132,6 +132,8 @@ async fn a_write_waits_for_an_approved_command_and_then_needs_approval_itself() 
             assert_eq!((write.state(), &*write.rule), (CallState::Pending, "approvals.edits_while_running"));
             assert!(!write.review.as_ref().unwrap().background.is_empty());
         }
+        let twice = workspace.stage_as("", vec![file("run.sh", "unread"), file("other/x", ""), file("run.sh", "")]);
+        assert_eq!(reason(twice.await), "INVALID_ARGUMENT");
         assert_eq!(writes[0].files[0].resolved_path, "/workspace/run.sh");
         let signal = SignalCommandRequest { id: command.call.id.clone(), signal: Signal::SIGUSR1 as u32 };
         daemon.api.sandbox().signal_command(signal).await.unwrap();

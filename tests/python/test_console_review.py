@@ -79,7 +79,8 @@ def test_sign_in_see_a_call_arrive_read_its_script_approve_and_watch(org, sessio
     button(page, "Approve").click()
     expect(page.locator("#output")).to_have_text("begun")
     expect(page.locator("#status")).to_have_text("running")
-    session.stage({"go": ""})
+    held = hand_back(session.stage, {"go": ""})
+    org.daemon.cli(f"calls approve {held.id} --yes")
     expect(page.locator("#output .stderr")).to_have_text("ended")
     expect(page.locator("#status")).to_have_text("exited 0")
     assert run.result().call.decision.principal == "approver-1"
@@ -212,6 +213,8 @@ def test_markup_stays_text(org, session, page):
     expect(injected).to_have_count(0)
 
     review(page, session.run, "true")
+    expect(page.locator("#files")).to_contain_text("2 that were staged before the last approved command are not shown")
+    page.get_by_role("link", name="Next files").click()
     expect(opened(page, MARKUP).locator(".listing span")).to_have_text(content)
     expect(injected).to_have_count(0)
     page.goto("/calls")
