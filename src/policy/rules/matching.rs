@@ -20,7 +20,7 @@ pub enum Match {
 }
 
 pub fn match_rule(rule: &[String], words: &[Word]) -> Match {
-    let (Some((wanted, rest)), Some((program, mut arguments))) = (rule.split_first(), words.split_first()) else {
+    let (Some((wanted, rest)), Some((program, arguments))) = (rule.split_first(), words.split_first()) else {
         return Match::No;
     };
     let name = wanted.rsplit('/').next().unwrap_or(wanted);
@@ -31,11 +31,24 @@ pub fn match_rule(rule: &[String], words: &[Word]) -> Match {
         _ => return Match::No,
     };
     let (subcommands, others) = rest.split_at(rest.iter().take_while(|word| is_subcommand(word)).count());
-    let mut closeness = others.iter().map(|wanted| find_anywhere(wanted, arguments)).min().unwrap_or(Match::Yes);
+    let closeness = find_subcommands(subcommands, arguments, name == "git" && !is_joined);
+    others.iter().map(|wanted| find_anywhere(wanted, arguments)).fold(closeness, Match::min)
+}
+
+fn find_subcommands(subcommands: &[String], arguments: &[Word], is_of_git: bool) -> Match {
+    let occurrences = |wanted: &String| arguments.iter().filter(|word| word.may_be(wanted)).count();
+    let mut rest = arguments;
     for (at, wanted) in subcommands.iter().enumerate() {
-        closeness = closeness.min(find_subcommand(wanted, &mut arguments, name == "git" && at == 0 && !is_joined));
+        match find_subcommand(wanted, &mut rest, is_of_git && at == 0) {
+            Match::Yes => {}
+            // What was taken for a subcommand may be an option's value, as in `aws --profile s3 s3 rm`.
+            Match::No if occurrences(wanted) > 0 && subcommands[..at].iter().any(|it| occurrences(it) > 1) => {
+                return Match::Maybe;
+            }
+            closeness => return closeness,
+        }
     }
-    closeness
+    Match::Yes
 }
 
 fn is_subcommand(word: &str) -> bool {
@@ -60,7 +73,7 @@ fn find_subcommand(wanted: &str, arguments: &mut &[Word], is_of_git: bool) -> Ma
                 Some(value) if value.is_single() => *arguments = &rest[1..],
                 _ => (closeness, may_be_value) = (Match::Maybe, Match::Maybe),
             },
-            Some(option) if is_of_git && option.starts_with("--config-env=") => return Match::Maybe,
+            _ if is_of_git && (word.may_start_with("--config-env") || word.may_be("-c")) => return Match::Maybe,
             Some(option) if word.may_be_option() => {
                 let takes_none = option.contains('=') || (is_of_git && GIT_FLAGS.contains(&option));
                 may_be_value = if takes_none { Match::No } else { Match::Yes };
@@ -82,20 +95,24 @@ fn may_set_alias(setting: &Word) -> bool {
 }
 
 fn find_anywhere(wanted: &str, arguments: &[Word]) -> Match {
-    let literals = || arguments.iter().filter_map(Word::literal);
     let is_long_option = wanted.starts_with("--");
-    if literals().any(|text| text == wanted || (is_long_option && text.split('=').next() == Some(wanted))) {
+    let has_value = |word: &Word| word.known_start().split_once('=').is_some_and(|(option, _)| option == wanted);
+    if arguments.iter().any(|word| word.literal() == Some(wanted) || (is_long_option && has_value(word))) {
         return Match::Yes;
     }
     // `--forc` may stand for `--force`, and `-f -r` for `-rf`.
-    let is_abbreviated = is_long_option && literals().any(|text| text.len() > 2 && wanted.starts_with(text));
-    let has_letter =
-        |letter| literals().any(|text| short_options(text).is_some_and(|letters| letters.contains(letter)));
+    let is_abbreviated = is_long_option && arguments.iter().any(|word| may_stand_for(word, wanted));
+    let has_letter = |letter| arguments.iter().any(|word| word.may_have_short_option(letter));
     let is_regrouped =
         short_options(wanted).is_some_and(|letters| letters.len() <= 4 && letters.chars().all(has_letter));
     let in_home = wanted.replacen('~', "/", 1);
     let may_expand_to_it = arguments.iter().any(|word| word.may_be(wanted) || word.may_be(&in_home));
     if is_abbreviated || is_regrouped || may_expand_to_it { Match::Maybe } else { Match::No }
+}
+
+fn may_stand_for(word: &Word, long_option: &str) -> bool {
+    let name = word.known_start().split('=').next().unwrap_or_default();
+    (name.len() > 2 && long_option.starts_with(name)) || (word.literal().is_none() && word.may_start_with(long_option))
 }
 
 fn short_options(word: &str) -> Option<&str> {

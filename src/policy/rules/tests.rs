@@ -35,7 +35,8 @@ fn check(rules: &str, otherwise: Mode, wanted: Mode, lines: &[&str]) {
     assert!(wrong.is_empty(), "not {wanted}:\n{}", wrong.join("\n"));
 }
 
-const DENY: &str = "deny = ['touch', 'git push', 'rm -rf', 'npm publish', 'cat /etc/shadow']";
+const DENY: &str =
+    "deny = ['touch', 'git push', 'git log --output', 'rm -rf', 'npm publish', 'aws s3 rm', 'cat /etc/shadow']";
 const ALLOW: &str = "allow = ['git show', 'ls', 'head', 'cd', 'env', 'find', 'timeout 5 wc']\nvariables = ['LC_ALL']";
 
 #[test]
@@ -84,6 +85,8 @@ fn a_deny_rule_refuses_what_matches() {
         "/usr/lib/git-core/git-push",
         "git --shallow-file x push",
         "tou\\\nch m",
+        "git log --output=\"$f\"",
+        "aws --profile x s3 rm y",
     ];
     check(DENY, Mode::Enabled, Mode::Disabled, &lines);
 }
@@ -134,6 +137,25 @@ fn a_deny_rule_pauses_what_might_match() {
         "setarch x86_64 touch m",
         "X=push git --config-env=alias.p=X p",
         "git -c \"Alias.p=$v\" p",
+        "git --config-env=alias.p=\"$v\" p",
+        "git log --outp=f",
+        "git log -\"$x\"f",
+        "rm -f\"$r\" x",
+        "rm \"$e\"-r -f x",
+        "aws --profile s3 s3 rm x",
+        "aws s\"$n\" rm x",
+        "[[ a =~ ( ]] #) ]]; touch m",
+        "[[ a == @(]] #) ]]; touch m",
+        "cat <<A\n$('tou\\\nch' m)\nA",
+        "cat <<-A\n$(cat <<B\n\tB\ntouch m\nB\n)\nA",
+        "cat <<'\u{1}'\n\u{1}\u{1}\ntouch m\n\u{1}",
+        "echo $(cat <<E\nx\nE\ngit; push)",
+        "echo $(cat <<E; git; push\nx\nE\n)",
+        "echo $(cat <<E\nE) $(touch m\nE\n)",
+        r#"echo "$$("'$(touch m)'")""#,
+        r#"echo "$${x:-"'$(touch m)'"}""#,
+        "echo \"$((touch m #))\n))\"",
+        "OSTYPE=1 true; linux='a[$(touch m)]'; echo $((OSTYPE))",
         "cat <<EOF\nno end",
         "ls '",
     ];
@@ -183,6 +205,10 @@ fn a_deny_rule_passes_everyday_lines() {
         "start=$(date +%s); for i in $(seq 10); do echo $((i - start)); done; [ ${PIPESTATUS[0]} -eq 0 ]",
         "pids=(); sleep 1 & pids+=($!); wait \"${pids[@]}\"; export PATH=\"$HOME/bin:$PATH\"",
         "read -p 'Go? [y/N] ' answer; flock /tmp/lock make",
+        "read -rp 'Go? [y/N] ' answer; echo $((10#08)) $$",
+        "cat <<'PY'\nPYPROJECT = Path('x')\nPY",
+        "ls |\\\nhead",
+        "aws --profile x s3 ls; git log --oneline --grep=\"$x\"; rm -f \"$d\"/a.o",
         "",
     ];
     check(DENY, Mode::Enabled, Mode::Enabled, &lines);
@@ -239,6 +265,8 @@ fn a_line_that_is_too_deep_or_too_long_to_read_pauses() {
         "a|".repeat(60_000),
         format!("cat <<E\n{}{}", "\t".repeat(60_000), "a\\\n".repeat(23_000)),
         format!("$X {}={}", "a".repeat(60_000), ":~".repeat(35_000)),
+        "a[;".repeat(40_000) + "]",
+        format!("xargs -I {} ls {}", "b".repeat(60_000), "a ".repeat(30_000)),
         nested("env ", "", 30_000),
         nested("ls;", "", 40_000),
         nested("cat <<E ", "", 10_000),

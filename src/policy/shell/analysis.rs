@@ -147,9 +147,10 @@ impl Analysis {
 
     pub fn conclude(mut self) -> Script {
         let may_hold_text = |name: &String| {
-            // One from the environment, such as USER, may hold the name of a text of this line.
-            let is_inherited = name.contains(|c: char| c.is_ascii_uppercase()) && !self.script.variables.contains(name);
-            let may_name_text = is_inherited && !builtins::is_number_of_the_shell(name) && !self.texts.is_empty();
+            // One from the environment, such as USER, may hold the name of a text of this line. The line may assign to it
+            // too, but not in time or not for good.
+            let may_be_inherited = name.contains(|c: char| c.is_ascii_uppercase());
+            let may_name_text = may_be_inherited && !builtins::is_number_of_the_shell(name) && !self.texts.is_empty();
             self.texts.contains(name) || builtins::is_text_of_the_shell(name) || may_name_text
         };
         let doubts = [

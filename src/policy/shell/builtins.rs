@@ -69,7 +69,7 @@ pub fn examine(name: &str, arguments: &[Word], dialect: Dialect, analysis: &mut 
         "getopts" | "mapfile" | "read" | "readarray" => {
             let is_array = name != "read" || has_flag("a");
             // The prompt of `read -p` is no name.
-            let is_prompt = |at: usize| name == "read" && arguments[..at].iter().map(Word::literal).eq([Some("-p")]);
+            let is_prompt = |at: usize| name == "read" && asks_for_prompt(&arguments[..at]);
             let mut names = arguments.iter().enumerate().filter(|(at, word)| !(is_prompt(*at) && word.is_single()));
             names.try_for_each(|(_, word)| read_into(word, is_array, analysis))?;
         }
@@ -91,6 +91,12 @@ pub fn examine(name: &str, arguments: &[Word], dialect: Dialect, analysis: &mut 
 
 fn literals(words: &[Word]) -> Result<Vec<&str>, Doubt> {
     words.iter().map(|word| word.literal().ok_or(NOT_LITERAL)).collect()
+}
+
+/// Whether the arguments of `read` so far are `-p` or the like of `-r -p` and `-rp`.
+fn asks_for_prompt(arguments: &[Word]) -> bool {
+    let options = arguments.iter().take(3).map(Word::literal).collect::<Option<Vec<_>>>();
+    matches!(options.as_deref(), Some(["-p" | "-rp" | "-sp" | "-rsp"] | ["-r" | "-s" | "-rs", "-p"]))
 }
 
 /// `test -v NAME` evaluates the name's subscript, and either word may come from an expansion.

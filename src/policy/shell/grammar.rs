@@ -2,7 +2,7 @@
 
 use super::{
     Dialect, Doubt, UNREADABLE,
-    parser::Parser,
+    parser::{Parser, Place},
     word::{Count, Word},
 };
 
@@ -22,7 +22,14 @@ impl Parser<'_> {
     /// The rest of `$(...)`, `<(...)` or `>(...)`.
     pub fn substitution(&mut self) -> Result<(), Doubt> {
         let (outer, start) = (std::mem::take(&mut self.here_documents), self.at);
+        let is_outermost = self.place == Place::Outside;
+        if is_outermost {
+            self.place = Place::InSubstitution;
+        }
         self.nested(Self::list)?;
+        if is_outermost {
+            self.place = Place::Outside;
+        }
         // Shells differ on where a here-document begins that is announced on one side of the bracket.
         let is_across =
             !self.here_documents.is_empty() || (!outer.is_empty() && self.text[start..self.at].contains('\n'));
@@ -43,6 +50,8 @@ impl Parser<'_> {
                 self.skip_lines()?;
                 self.pipeline()?;
             }
+            // There bash 5.2 drops a semicolon, and so joins two commands into one.
+            self.doubt_if(self.place == Place::InSubstitutionAfterHereDocument && self.peek() == Some(';'), UNREADABLE);
             if CASE_ENDS.iter().any(|end| self.rest().starts_with(end)) {
                 return Ok(());
             } else if self.eat("&") {
@@ -175,13 +184,17 @@ impl Parser<'_> {
 
     /// The rest of `[[ ... ]]`, which reads both sides of `-eq` as arithmetic, and the subscript of a name after `-v`.
     fn test(&mut self) -> Result<(), Doubt> {
-        let mut words = Vec::new();
+        let (mut words, mut open_brackets) = (Vec::new(), 0usize);
         while !self.eat_keyword("]]") {
             if self.is_at_word() {
                 words.push(self.word()?);
             } else if self.eat_any(&["&&", "||"]).is_some() {
                 self.skip_lines()?;
-            } else if self.eat_any(&["|", "(", ")", "<", ">"]).is_none() {
+            } else if self.eat("(") {
+                open_brackets += 1;
+            } else if self.eat(")") {
+                open_brackets = open_brackets.checked_sub(1).ok_or(UNREADABLE)?;
+            } else if self.eat_any(&["|", "<", ">"]).is_none() {
                 return Err(UNREADABLE);
             }
             // In a regular expression it begins no comment.
@@ -189,6 +202,8 @@ impl Parser<'_> {
                 return Err(UNREADABLE);
             }
         }
+        // Within the brackets of a pattern or a regular expression, `]]` is text.
+        self.doubt_if(open_brackets > 0, UNREADABLE);
         for (at, word) in words.iter().enumerate() {
             match (word.literal(), words.get(at + 1)) {
                 (Some("-v"), Some(name)) => self.analysis.check_name(name),

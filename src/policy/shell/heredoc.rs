@@ -1,6 +1,9 @@
 //! Reads here-documents.
 
-use super::{Doubt, UNREADABLE, parser::Parser};
+use super::{
+    Doubt, UNREADABLE,
+    parser::{Parser, Place},
+};
 
 pub struct HereDocument {
     delimiter: String,
@@ -15,8 +18,12 @@ impl Parser<'_> {
         let start = self.at;
         let word = self.word()?;
         let spelling = &self.text[start..self.at];
-        let delimiter = word.literal().filter(|text| !text.is_empty() && !spelling.contains(['$', '\n', '\t']));
+        let is_plain = !spelling.contains(|c: char| c == '$' || c.is_control());
+        let delimiter = word.literal().filter(|text| !text.is_empty() && is_plain);
         let is_quoted = spelling.contains(['\'', '"', '\\']);
+        if self.place == Place::InSubstitution {
+            self.place = Place::InSubstitutionAfterHereDocument;
+        }
         self.here_documents.push(HereDocument {
             delimiter: delimiter.ok_or(UNREADABLE)?.into(),
             is_quoted,
@@ -28,10 +35,24 @@ impl Parser<'_> {
     /// At the start of a line, reads the bodies that the line before has announced.
     pub fn read_here_documents(&mut self) -> Result<(), Doubt> {
         for document in std::mem::take(&mut self.here_documents) {
-            let (body, length) = document.split(self.rest())?;
+            let (body, length) = document.split(self.rest(), self.place)?;
             self.at += length;
             if !document.is_quoted {
-                self.nested(|parser| Parser::new(body, parser.dialect, parser.analysis).expand_all())?;
+                self.nested(|parser| Parser::new(body, parser.dialect, parser.analysis).expand_body(&document))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a body, in which expansions work as they do in double quotes.
+    fn expand_body(&mut self, document: &HereDocument) -> Result<(), Doubt> {
+        while !self.rest().is_empty() {
+            let start = self.at;
+            if self.quoted_piece()?.is_some() {
+                // Bash joins lines and strips tabs before it reads a substitution, and dash does not.
+                let spelling = &self.text[start..self.at];
+                let is_rewritten = spelling.contains("\\\n") || (document.strips_tabs && spelling.contains("\n\t"));
+                self.doubt_if(is_rewritten, UNREADABLE);
             }
         }
         Ok(())
@@ -40,7 +61,7 @@ impl Parser<'_> {
 
 impl HereDocument {
     /// The body at the start of `text`, and its length together with the line that ends it.
-    fn split<'a>(&self, text: &'a str) -> Result<(&'a str, usize), Doubt> {
+    fn split<'a>(&self, text: &'a str, place: Place) -> Result<(&'a str, usize), Doubt> {
         let (mut start, mut joined, mut was_continued) = (0, String::new(), false);
         for whole in text.split_inclusive('\n') {
             let line = whole.strip_suffix('\n').unwrap_or(whole);
@@ -54,7 +75,8 @@ impl HereDocument {
             if !was_continued {
                 // Shells differ on whether these end it: a delimiter made of continued lines, or one before a `)`.
                 let after_delimiter = joined.strip_prefix(&self.delimiter);
-                if after_delimiter.is_some_and(|after| after.is_empty() || after.contains(')')) {
+                let may_close = |after: &str| place != Place::Outside && after.contains(')');
+                if after_delimiter.is_some_and(|after| after.is_empty() || may_close(after)) {
                     return Err(UNREADABLE);
                 }
                 joined.clear();

@@ -13,6 +13,15 @@ pub struct Parser<'a> {
     pub analysis: &'a mut Analysis,
     /// Those whose bodies begin on the next line.
     pub here_documents: Vec<HereDocument>,
+    pub place: Place,
+}
+
+/// Bash reads a here-document, and what follows one, otherwise within `$(...)`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Outside,
+    InSubstitution,
+    InSubstitutionAfterHereDocument,
 }
 
 pub fn ends_word(c: char) -> bool {
@@ -21,7 +30,7 @@ pub fn ends_word(c: char) -> bool {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, dialect: Dialect, analysis: &'a mut Analysis) -> Self {
-        Self { text, at: 0, dialect, analysis, here_documents: Vec::new() }
+        Self { text, at: 0, dialect, analysis, here_documents: Vec::new(), place: Place::Outside }
     }
 
     pub fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Doubt>) -> Result<T, Doubt> {
@@ -125,6 +134,8 @@ impl<'a> Parser<'a> {
     /// keyword. This takes only one that joins nothing.
     fn eat_continuation(&mut self) -> bool {
         let follows_end = [" ", "\t", "\n", "&&", "||"].iter().any(|end| self.text[..self.at].ends_with(end));
-        (follows_end || self.rest().starts_with("\\\n ")) && self.eat("\\\n")
+        let Some(after) = self.rest().strip_prefix("\\\n") else { return false };
+        let follows_operator = self.text[..self.at].ends_with(['|', ';']) && after.starts_with(char::is_alphanumeric);
+        (follows_end || follows_operator || after.starts_with(' ')) && self.eat("\\\n")
     }
 }

@@ -59,15 +59,8 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// Reads the body of a here-document, in which expansions work as they do in double quotes.
-    pub fn expand_all(&mut self) -> Result<(), Doubt> {
-        while !self.rest().is_empty() {
-            self.quoted_piece()?;
-        }
-        Ok(())
-    }
-
-    fn quoted_piece(&mut self) -> Result<Option<Piece>, Doubt> {
+    /// Reads a character or an expansion within double quotes. `None` stands for a continued line.
+    pub fn quoted_piece(&mut self) -> Result<Option<Piece>, Doubt> {
         Ok(Some(match self.next()? {
             '\\' if self.eat("\n") => return Ok(None),
             '\\' if self.rest().starts_with(['$', '`', '"', '\\']) => Piece::Quoted(self.next()?),
@@ -119,6 +112,8 @@ impl Parser<'_> {
     fn expansion(&mut self, count: Count) -> Result<Option<Piece>, Doubt> {
         // `$[...]` is arithmetic, and a continued line may put any expansion together.
         self.doubt_if(self.rest().starts_with('[') || self.rest().starts_with("\\\n"), UNREADABLE);
+        // When bash looks for the end of a quote, it takes the second sign of `$$(` for the start of a substitution.
+        self.doubt_if(["$(", "${", "$[", "$\\\n"].iter().any(|it| self.rest().starts_with(it)), UNREADABLE);
         Ok(Some(if self.eat("((") {
             self.arithmetic()?;
             Piece::Number(count)

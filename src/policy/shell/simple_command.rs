@@ -59,7 +59,10 @@ impl<'a> Parser<'a> {
             let subscript = self.up_to(']')?;
             self.analysis.evaluate_text(subscript);
             self.analysis.arrays.insert(name.into());
-            self.doubt_if(self.dialect == Dialect::Posix || !self.rest().starts_with(['=', '+']), UNREADABLE);
+            self.doubt_if(self.dialect == Dialect::Posix, UNREADABLE);
+            if !self.rest().starts_with('=') && !self.rest().starts_with("+=") {
+                return Err(UNREADABLE);
+            }
         }
         if !is_name(name) || self.eat_any(&["=", "+="]).is_none() {
             self.at = start;

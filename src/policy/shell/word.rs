@@ -80,6 +80,16 @@ impl Word {
         self.may_start_with("-") || self.may_start_with("+")
     }
 
+    /// Whether it could be a group of short options that has this one, as `-fr` has `r`.
+    pub fn may_have_short_option(&self, letter: char) -> bool {
+        let after_letters = |text: &'_ str| text.trim_start_matches(|c: char| c.is_ascii_alphabetic()).len();
+        let group = self.start.strip_prefix('-');
+        let is_known = group.is_some_and(|group| group[..group.len() - after_letters(group)].contains(letter));
+        let is_open = self.start.is_empty() || group.is_some_and(|group| after_letters(group) == 0);
+        let may_end_group = |end: &String| after_letters(end.trim_start_matches('-')) == 0;
+        is_known || (is_open && self.end.as_ref().is_some_and(may_end_group))
+    }
+
     /// What follows its last slash, if that is known.
     pub fn file_name(&self) -> Option<&str> {
         match &self.end {
@@ -138,7 +148,9 @@ pub(super) fn variables_of_arithmetic(expression: &str) -> Option<Vec<String>> {
                 variables.extend(is_name(name).then(|| name.into()));
                 name.len()
             }
-            _ if " \t+-*/%<>=!&|^~?:,;()#".contains(first) => 1,
+            // It follows a base, as in `10#08`. Elsewhere it may begin a comment.
+            '#' if follows_name => 1,
+            _ if " \t+-*/%<>=!&|^~?:,;()".contains(first) => 1,
             _ => return None,
         };
         follows_name = is_name_character(first);

@@ -6,6 +6,8 @@ use super::{
 };
 
 const UNKNOWN_OPTION: Doubt = "a program that runs another has an argument that cannot be told";
+/// In bytes. That of `xargs -I` is looked for in each word.
+const MAX_PLACEHOLDER: usize = 64;
 const FROM_INPUT: Doubt = "a shell reads its commands from its input";
 
 /// A program whose arguments are options, then `operands` words of its own, then a command.
@@ -103,7 +105,10 @@ impl Wrapper {
                 "--" => break,
                 "--help" | "--version" => return Ok(()),
                 _ => match self.read_option(text, &mut rest)? {
-                    Some(("-I", value)) => placeholder = Some(value.literal().ok_or(UNKNOWN_OPTION)?.to_owned()),
+                    Some(("-I", value)) => {
+                        let text = value.literal().filter(|text| text.len() <= MAX_PLACEHOLDER);
+                        placeholder = Some(text.ok_or(UNKNOWN_OPTION)?.to_owned());
+                    }
                     _ => continue,
                 },
             }
