@@ -3,6 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
+from google.rpc import status_pb2
 from grpc_tools import protoc
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
@@ -19,5 +20,8 @@ class GenerateStubs(BuildHookInterface):
         for stale in root.glob("src/sandboxd/v1/*_pb2*"):
             stale.unlink()
         outputs = [f"--{kind}_out={root / 'src'}" for kind in ("python", "pyi", "grpc_python")]
-        if protoc.main(["protoc", f"-I{protos}", f"-I{files('grpc_tools') / '_proto'}", *outputs, *sources]):
+        # googleapis-common-protos has each .proto beside the module that was made from it.
+        google_rpc = Path(status_pb2.__file__).parent
+        includes = [f"-Igoogle/rpc={google_rpc}", f"-I{files('grpc_tools') / '_proto'}", f"-I{protos}"]
+        if protoc.main(["protoc", *includes, *outputs, *sources]):
             raise RuntimeError("protoc failed")
