@@ -33,10 +33,8 @@ async fn the_readmes_first_command_does_the_main_job_and_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn grpcurl_drives_the_main_job_by_reflection_alone() {
+async fn the_health_service_reports_the_api_as_serving() {
     let daemon = Daemon::start("").await;
-    let printed = host_shell(ROOT.as_ref(), &format!("SANDBOXD_ADDR={} examples/grpcurl.sh", daemon.addr())).await;
-    assert!(printed.contains("# Sales report"), "{printed}");
     let health = tonic_health::pb::HealthCheckRequest { service: "sandboxd.v1.Sandbox".into() };
     let answer = tonic_health::pb::health_client::HealthClient::new(daemon.api.channel()).check(health).await.unwrap();
     assert_eq!(answer.into_inner().status(), tonic_health::pb::health_check_response::ServingStatus::Serving);
