@@ -2,10 +2,20 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
+use protox::{
+    file::{ChainFileResolver, DescriptorSetFileResolver, GoogleFileResolver, IncludeFileResolver},
+    prost_reflect::{prost::Message, prost_types::FileDescriptorSet},
+};
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
 
-    let mut compiler = protox::Compiler::new(["proto"])?;
+    let mut files = ChainFileResolver::new();
+    files.add(IncludeFileResolver::new("proto".into()));
+    files.add(GoogleFileResolver::new());
+    files.add(DescriptorSetFileResolver::new(google_rpc()?));
+
+    let mut compiler = protox::Compiler::with_file_resolver(files);
     compiler.include_imports(true).include_source_info(true).open_files([
         "sandboxd/v1/admin.proto",
         "sandboxd/v1/sandbox.proto",
@@ -24,4 +34,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         .extern_path(".google.rpc", "::tonic_types::pb")
         .compile_fds_with_config(compiler.file_descriptor_set(), messages)?;
     Ok(())
+}
+
+/// The descriptors of the package `google.rpc`. tonic-types has them under bare file names, so they get the paths that
+/// everyone imports them by.
+fn google_rpc() -> Result<FileDescriptorSet, Box<dyn Error>> {
+    let mut descriptors = FileDescriptorSet::decode(tonic_types::pb::FILE_DESCRIPTOR_SET)?;
+    descriptors.file.retain(|file| file.package() == "google.rpc");
+    for file in &mut descriptors.file {
+        file.name = Some(format!("google/rpc/{}", file.name()));
+    }
+    Ok(descriptors)
 }
