@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use cgroups_rs::fs::hierarchies::{is_cgroup2_unified_mode, mountinfo_self};
+use cgroups_rs::hierarchies::is_cgroup2_unified_mode;
 
 use super::{Cgroup, remove_trees, write};
 
@@ -131,16 +131,25 @@ fn own_unified() -> Result<PathBuf> {
 }
 
 fn own_legacy() -> Result<Cgroup> {
-    let mounts = mountinfo_self();
+    let mounts = fs::read_to_string("/proc/self/mountinfo").context("read /proc/self/mountinfo")?;
     let find = |controller: &str| -> Result<PathBuf> {
         let own = PathBuf::from(own_path(controller)?);
-        let mut having = mounts.iter().filter(|mount| mount.super_opts.iter().any(|option| option == controller));
-        having
-            .find_map(|mount| Some(mount.mount_point.join(own.strip_prefix(&mount.mount_root).ok()?)))
+        mounts
+            .lines()
+            .find_map(|mount| directory_under(mount, controller, &own))
             .with_context(|| format!("the {controller} controller is not mounted"))
     };
     let (memory, pids, cpu, cpuacct) = (find("memory")?, find("pids")?, find("cpu")?, find("cpuacct")?);
     Ok(Cgroup { unified: false, memory, pids, cpu, cpuacct, cpuset: find("cpuset").ok() })
+}
+
+/// Where a group lies under the mount that one line of mountinfo describes, if that is a v1 hierarchy with `controller`.
+/// A container may have only part of a hierarchy mounted, and cgroups-rs does not say which part.
+fn directory_under(mount: &str, controller: &str, group: &Path) -> Option<PathBuf> {
+    let fields: Vec<_> = mount.split(' ').collect();
+    let [_, _, _, root, mount_point, .., "-", "cgroup", _, options] = fields[..] else { return None };
+    let directory = Path::new(mount_point).join(group.strip_prefix(root).ok()?);
+    options.split(',').any(|option| option == controller).then_some(directory)
 }
 
 /// This process's path in the hierarchy that has `controller`. The v2 hierarchy lists none.
@@ -149,4 +158,20 @@ fn own_path(controller: &str) -> Result<String> {
     let mut rows = table.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let row = rows.find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
     Ok(row.with_context(|| format!("the kernel has no {controller} cgroup for this process"))?.1.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_is_found_under_the_mount_that_has_its_controller_and_its_part_of_the_hierarchy() {
+        let mount =
+            "35 26 0:30 /docker/a /sys/fs/cgroup/cpu,cpuacct rw,nosuid shared:15 - cgroup cgroup rw,cpu,cpuacct";
+        let find = |mount, controller, group: &str| directory_under(mount, controller, group.as_ref());
+        assert_eq!(find(mount, "cpu", "/docker/a/b"), Some("/sys/fs/cgroup/cpu,cpuacct/b".into()));
+        assert_eq!(find(mount, "cpuset", "/docker/a/b"), None);
+        assert_eq!(find(mount, "cpu", "/docker/other"), None);
+        assert_eq!(find("36 26 0:31 / /mnt rw - tmpfs tmpfs rw,cpu", "cpu", "/"), None);
+    }
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use cgroups_rs::fs::{MaxValue, cpu::CpuController, memory::MemController, pid::PidController};
+use cgroups_rs::{MaxValue, cpu::CpuController, memory::MemController, pid::PidController};
 pub use kill::remove_trees;
 
 use crate::model::{Limits, Load};
@@ -94,7 +94,7 @@ impl Cgroup {
     /// Sets each limit and reads it back.
     pub fn limit(&self, limits: &Limits) -> Result<()> {
         let (v2, bytes) = (self.unified, limits.memory.0 as i64);
-        let memory = MemController::new(self.memory.clone(), self.memory.clone(), v2);
+        let memory = MemController::new(self.memory.clone(), v2);
         memory.set_limit(bytes).context("set the memory limit")?;
         // A kernel that does not account for swap lacks the file. On v1 the figure includes memory.
         if self.memory.join(if v2 { "memory.swap.max" } else { "memory.memsw.limit_in_bytes" }).exists() {
@@ -109,7 +109,7 @@ impl Cgroup {
         pids.set_pid_max(max).context("set the process limit")?;
         ensure!(pids.get_pid_max()? == max, "the process limit did not take effect");
 
-        let cpu = CpuController::new(self.cpu.clone(), self.cpu.clone(), v2);
+        let cpu = CpuController::new(self.cpu.clone(), v2);
         let quota = self.cpu_ceiling().min((limits.cpus * CPU_PERIOD_MICROS as f64) as i64);
         cpu.set_cfs_quota_and_period(Some(quota), Some(CPU_PERIOD_MICROS)).context("set the CPU limit")?;
         ensure!(cpu.cfs_quota()? == quota, "the CPU limit did not take effect");
@@ -127,7 +127,7 @@ impl Cgroup {
     }
 
     fn pid_controller(&self) -> PidController {
-        PidController::new(self.pids.clone(), self.pids.clone(), self.unified)
+        PidController::new(self.pids.clone(), self.unified)
     }
 
     /// One that is gone is empty, and one that cannot be read just now is not.
