@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|line: &str| {
     let (name, command) = (&Name::default(), Command::new(Program::Shell(line.into())));
     let question = Question {
         asker: Asker { org: name, user: name, agent: name, profile: name },
-        function: &Function::RunCommand,
+        function: &FunctionName::RunCommand,
         effect: Effect::Execute,
         command: Some(&command),
         script: Some(&Script::of(&command)),

@@ -14,5 +14,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     assert!(!escape(text).contains(is_hidden));
     assert_eq!(credentials::find(text.as_bytes()).is_none(), masking::mask(text) == text);
-    let _ = (text.parse::<Function>(), text.parse::<Name>(), ToolRequest::new("a.b".parse().unwrap(), text));
+    let _ = (text.parse::<FunctionName>(), text.parse::<Name>(), ToolRequest::new("a.b".parse().unwrap(), text));
 });

@@ -25,7 +25,7 @@ use crate::{
     cluster::{self, Keys, Peers},
     config::{self, Config, Site},
     console, mcp, sandbox,
-    supervisor::{Ground, Seat, Supervisor},
+    supervisor::{NodeIdentity, Storage, Supervisor},
 };
 
 /// For clients to read their last messages, once every call has ended.
@@ -102,14 +102,14 @@ pub async fn privately<T>(mut config: Config, work: impl AsyncFnOnce(&Client) ->
 
 impl Daemon {
     pub async fn start(config: Config, place: &Place) -> Result<Self> {
-        let ground = Ground::open(&config, &place.state_dir).await?;
+        let storage = Storage::open(&config, &place.state_dir).await?;
         let ports = Ports::bind(&config, place).await?;
-        let seat = ports
+        let identity = ports
             .peers
             .as_ref()
-            .map(|(_, address, keys)| Seat { address: address.clone(), certificate: keys.certificate.clone() });
+            .map(|(_, address, keys)| NodeIdentity { address: address.clone(), certificate: keys.certificate.clone() });
         let console_url = ports.console.as_ref().map_or(config.server.console_url.clone(), |(_, site)| site.url());
-        let supervisor = Supervisor::start(config, ground, console_url, seat).await?;
+        let supervisor = Supervisor::start(config, storage, console_url, identity).await?;
         let mut daemon =
             Self { supervisor, socket: PathBuf::new(), closing: CancellationToken::new(), servers: JoinSet::new() };
         match daemon.listen(ports, &place.socket).await {

@@ -13,7 +13,7 @@ use tonic::{
 };
 
 use crate::{
-    model::Function,
+    model::FunctionName,
     proto::{ToolCall, admin_client::AdminClient, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient},
 };
 
@@ -56,7 +56,7 @@ impl Interceptor for Bearer {
 
 /// Whether a call is a write that waits for approval beside a running process.
 pub fn is_write_beside_process(call: &ToolCall) -> bool {
-    let is_write = call.function.parse::<Function>().is_ok_and(|function| function.is_write());
+    let is_write = call.function.parse::<FunctionName>().is_ok_and(|function| function.is_write());
     is_write && call.review.as_ref().is_some_and(|review| !review.background.is_empty())
 }
 

@@ -115,7 +115,7 @@ impl Config {
             )?;
             check_rules(&assignment.commands, &["orgs", name, "agents", agent])?;
         }
-        let has_override = org.overrides.functions.contains_key(&crate::model::Function::RunCommand);
+        let has_override = org.overrides.functions.contains_key(&crate::model::FunctionName::RunCommand);
         let problem = "lifts only the organization's own override of run_command, and there is none";
         require(has_override || org.commands.allow.is_empty(), &["commands", "allow"], problem)?;
         check_rules(&org.commands, &["orgs", name])

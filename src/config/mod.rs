@@ -27,7 +27,7 @@ use url::Url;
 pub use webhook::{Webhook, WebhookFormat};
 
 use crate::{
-    model::{Claim, Counted, Function, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
+    model::{Claim, Counted, FunctionName, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
     policy::{Allowlist, CommandRules, Hidden, HostName, Key, Mode, Org, Policy, Responses, Rule, Secret, key},
 };
 
@@ -46,7 +46,7 @@ pub struct Config {
     pub approvals: Approvals,
     pub lifecycle: Lifecycle,
     pub storage: Storage,
-    pub functions: BTreeMap<Function, Mode>,
+    pub functions: BTreeMap<FunctionName, Mode>,
     pub commands: CommandRules,
     pub credentials: Responses,
     pub orgs: BTreeMap<Name, Org>,
@@ -219,7 +219,7 @@ impl Config {
     }
 
     /// Every function that a setting names, with that setting's key.
-    pub fn named_functions(&self) -> Vec<(Key, &Function)> {
+    pub fn named_functions(&self) -> Vec<(Key, &FunctionName)> {
         let mut tables = vec![(key(&["functions"]), self.functions.keys().collect::<Vec<_>>())];
         for (name, org) in &self.orgs {
             tables.push((key(&["orgs", name, "overrides"]), org.overrides.functions.keys().collect()));

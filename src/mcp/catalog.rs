@@ -13,14 +13,14 @@ use serde::de::DeserializeOwned;
 use super::{Server, Turn, annotations, arguments::*, report::Report};
 use crate::{
     client::Failure,
-    model::{Effect, Function},
+    model::{Effect, FunctionName},
     proto::{ListFunctionsRequest, OfferedFunction, Role, SessionRef},
 };
 
 /// What decides whether a connection has a tool.
 enum Basis {
     /// An agent has it unless the function is disabled.
-    Function(Function),
+    Function(FunctionName),
     Roles(&'static [Role], Effect),
 }
 
@@ -54,20 +54,20 @@ macro_rules! tools {
 }
 
 tools! {
-    run_command(RunCommand), Basis::Function(Function::RunCommand),
+    run_command(RunCommand), Basis::Function(FunctionName::RunCommand),
         "Run a bash command in the workspace, and get its exit code and output. Each command is a fresh process: files \
          last, and `cd` and variables do not. Long output is cut in the middle; get_tool_call pages through it.";
-    write_file(WriteFile), Basis::Function(Function::StageFiles),
+    write_file(WriteFile), Basis::Function(FunctionName::StageFiles),
         "Create or replace one file in the workspace. Prefer it to a here-document: an approver is shown the file.";
-    read_file(ReadFile), Basis::Function(Function::ReadFile),
+    read_file(ReadFile), Basis::Function(FunctionName::ReadFile),
         "Read a workspace file: text a page at a time, or a PNG, JPEG, GIF or WebP of up to 4 MiB as an image.";
-    list_files(ListFiles), Basis::Function(Function::ListFiles), "List a folder of the workspace, a page at a time.";
-    move_file(MoveFile), Basis::Function(Function::MoveFile), "Move or rename a file or folder in the workspace.";
-    remove_file(RemoveFile), Basis::Function(Function::RemoveFile), "Remove a file or folder from the workspace.";
-    publish_files(PublishFiles), Basis::Function(Function::PublishFiles),
+    list_files(ListFiles), Basis::Function(FunctionName::ListFiles), "List a folder of the workspace, a page at a time.";
+    move_file(MoveFile), Basis::Function(FunctionName::MoveFile), "Move or rename a file or folder in the workspace.";
+    remove_file(RemoveFile), Basis::Function(FunctionName::RemoveFile), "Remove a file or folder from the workspace.";
+    publish_files(PublishFiles), Basis::Function(FunctionName::PublishFiles),
         "Hand finished files to the user. Copies of them, as they are now, become artifacts that outlast the workspace.";
-    list_artifacts(Listing), Basis::Function(Function::ListArtifacts), "List what this conversation has published.";
-    reset_workspace(Nothing), Basis::Function(Function::ResetWorkspace),
+    list_artifacts(Listing), Basis::Function(FunctionName::ListArtifacts), "List what this conversation has published.";
+    reset_workspace(Nothing), Basis::Function(FunctionName::ResetWorkspace),
         "Erase every file in the workspace and end every process, to start again. It cannot be undone.";
     get_tool_call(GetToolCall), Basis::Roles(READERS, Effect::Read),
         "Get a call by its id. For an agent it waits a while if the call is pending or running, then gives its result; \
@@ -86,7 +86,7 @@ tools! {
 impl Server {
     /// A disabled function is known, so that calling it is recorded and explained.
     pub fn knows(&self, name: &str) -> bool {
-        let is_foreign = || name.parse::<Function>().is_ok_and(|function| function.tool().is_some());
+        let is_foreign = || name.parse::<FunctionName>().is_ok_and(|function| function.tool().is_some());
         match entries().into_iter().find(|entry| entry.name == name).map(|entry| entry.basis) {
             Some(Basis::Roles(roles, _)) => roles.contains(&self.role),
             Some(Basis::Function(_)) => self.is_agent(),
@@ -106,8 +106,9 @@ impl Server {
                 .into_inner()
                 .functions;
         }
-        let is_offered =
-            |function: &Function| offered.iter().flat_map(|it| &it.ruling).any(|it| it.subject == function.to_string());
+        let is_offered = |function: &FunctionName| {
+            offered.iter().flat_map(|it| &it.ruling).any(|it| it.subject == function.to_string())
+        };
         let own = entries().into_iter().filter_map(|Entry { name, basis, description, schema }| {
             let effect = match basis {
                 Basis::Function(function) => is_offered(&function).then(|| function.effect())?,

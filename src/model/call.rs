@@ -257,7 +257,7 @@ pub struct CallFilter {
     /// The agent must be one of these too, if there are any.
     pub agents: Vec<Name>,
     pub principal: Option<String>,
-    pub function: Option<Function>,
+    pub function: Option<FunctionName>,
     pub state: Option<CallState>,
     pub outcome: Option<Outcome>,
     pub since: Option<Timestamp>,

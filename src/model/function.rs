@@ -13,7 +13,7 @@ pub const SANDBOX: &str = "sandbox";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::EnumIter)]
 #[serde(try_from = "String", into = "String")]
 #[strum(serialize_all = "snake_case")]
-pub enum Function {
+pub enum FunctionName {
     ListFiles,
     ReadFile,
     ListArtifacts,
@@ -47,7 +47,7 @@ pub enum Effect {
     Privileged,
 }
 
-impl Function {
+impl FunctionName {
     pub fn built_in() -> impl Iterator<Item = Self> {
         Self::iter().filter(|function| function.tool().is_none())
     }
@@ -93,7 +93,7 @@ pub fn is_connection_name(name: &str) -> bool {
     (1..=32).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
-impl std::str::FromStr for Function {
+impl std::str::FromStr for FunctionName {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
@@ -111,7 +111,7 @@ impl std::str::FromStr for Function {
     }
 }
 
-impl TryFrom<String> for Function {
+impl TryFrom<String> for FunctionName {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
@@ -119,8 +119,8 @@ impl TryFrom<String> for Function {
     }
 }
 
-impl From<Function> for String {
-    fn from(function: Function) -> Self {
+impl From<FunctionName> for String {
+    fn from(function: FunctionName) -> Self {
         function.to_string()
     }
 }

@@ -31,20 +31,20 @@ impl Request {
         matches!(self, Self::RunCommand(_) | Self::CallTool(_))
     }
 
-    pub fn function(&self) -> Function {
+    pub fn function(&self) -> FunctionName {
         match self {
-            Self::RunCommand(command) if command.is_interactive() => Function::RunInteractive,
-            Self::RunCommand(_) => Function::RunCommand,
-            Self::MoveFile(_) => Function::MoveFile,
-            Self::RemoveFile(_) => Function::RemoveFile,
-            Self::ForwardPort(_) => Function::ForwardPort,
-            Self::StageFiles => Function::StageFiles,
-            Self::ReadFile(_) => Function::ReadFile,
-            Self::ListFiles(_) => Function::ListFiles,
-            Self::ResetWorkspace => Function::ResetWorkspace,
-            Self::PublishFiles(_) => Function::PublishFiles,
-            Self::ListArtifacts(_) => Function::ListArtifacts,
-            Self::ReadArtifact(_) => Function::ReadArtifact,
+            Self::RunCommand(command) if command.is_interactive() => FunctionName::RunInteractive,
+            Self::RunCommand(_) => FunctionName::RunCommand,
+            Self::MoveFile(_) => FunctionName::MoveFile,
+            Self::RemoveFile(_) => FunctionName::RemoveFile,
+            Self::ForwardPort(_) => FunctionName::ForwardPort,
+            Self::StageFiles => FunctionName::StageFiles,
+            Self::ReadFile(_) => FunctionName::ReadFile,
+            Self::ListFiles(_) => FunctionName::ListFiles,
+            Self::ResetWorkspace => FunctionName::ResetWorkspace,
+            Self::PublishFiles(_) => FunctionName::PublishFiles,
+            Self::ListArtifacts(_) => FunctionName::ListArtifacts,
+            Self::ReadArtifact(_) => FunctionName::ReadArtifact,
             Self::CallTool(it) => it.function.clone(),
         }
     }

@@ -20,7 +20,7 @@ pub struct SessionRecord {
     pub generation: u32,
     pub last_reset: Option<Reset>,
     /// Where this generation's files are. Absent until its first start.
-    pub storage: Option<Storage>,
+    pub storage: Option<WorkspaceStorage>,
     pub created_at: Timestamp,
     pub last_used_at: Timestamp,
     /// When a command last started or returned.
@@ -45,7 +45,7 @@ pub enum SessionState {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
-pub enum Storage {
+pub enum WorkspaceStorage {
     Disk,
     /// Lost when the sandbox stops.
     Memory,

@@ -3,14 +3,14 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Digest, Effect, Error, Function, Name, Result, Timestamp};
+use super::{Digest, Effect, Error, FunctionName, Name, Result, Timestamp};
 
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 
 /// A tool as its server describes it. None of it is to be trusted.
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolDefinition {
-    pub function: Function,
+    pub function: FunctionName,
     pub title: String,
     pub description: String,
     pub input_schema: Value,
@@ -28,7 +28,7 @@ pub struct ToolPin {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ToolRequest {
-    pub function: Function,
+    pub function: FunctionName,
     /// A JSON object, with its keys sorted. What is reviewed and what is sent both come from this text.
     pub arguments: String,
 }
@@ -37,7 +37,7 @@ pub struct ToolRequest {
 #[derive(Clone, Debug)]
 pub struct Acceptance {
     pub org: Name,
-    pub function: Function,
+    pub function: FunctionName,
     pub digest: Digest,
     pub effect: Effect,
     pub principal: String,
@@ -55,7 +55,7 @@ impl ToolDefinition {
 
 impl ToolRequest {
     /// Empty arguments are an empty object.
-    pub fn new(function: Function, arguments: &str) -> Result<Self> {
+    pub fn new(function: FunctionName, arguments: &str) -> Result<Self> {
         if function.tool().is_none() {
             return Err(Error::invalid(format_args!("{function} is built in, and has an RPC of its own")));
         }

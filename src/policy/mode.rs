@@ -4,7 +4,7 @@ use super::{
     settings::{EDITS_WHILE_RUNNING, Response},
     *,
 };
-use crate::model::{Command, Effect, Error, Function, Name, Reason, Result, SANDBOX};
+use crate::model::{Command, Effect, Error, FunctionName, Name, Reason, Result, SANDBOX};
 
 /// On whose behalf.
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub struct Asker<'a> {
 
 pub struct Question<'a> {
     pub asker: Asker<'a>,
-    pub function: &'a Function,
+    pub function: &'a FunctionName,
     pub effect: Effect,
     /// It is another server's tool, whose present definition no operator has accepted.
     pub is_unaccepted: bool,
@@ -147,7 +147,7 @@ impl Policy<'_> {
         all.min_by_key(|verdict| std::cmp::Reverse(verdict.mode)).expect("the assignment gives a mode")
     }
 
-    fn for_everyone(&self, function: &Function, effect: Effect) -> Verdict {
+    fn for_everyone(&self, function: &FunctionName, effect: Effect) -> Verdict {
         match function.restriction(self.functions).filter(|(of, mode)| *of == function || **mode == Mode::Disabled) {
             Some((of, &mode)) => Verdict::new(mode, key(&["functions", &of.to_string()])),
             None => Verdict::new(default_mode(effect), key(&["default"])),
@@ -188,16 +188,16 @@ impl Policy<'_> {
         let overridden = |mode, name| Verdict::new(mode, key(&["orgs", org, "overrides", name]));
         let own = overrides.and_then(|it| it.edits_while_running).map(|mode| overridden(mode, EDITS_WHILE_RUNNING));
         // An organization that reviews every command does not mean it to be changed as it runs.
-        let implied = overrides.and_then(|it| it.functions.get(&Function::RunCommand));
+        let implied = overrides.and_then(|it| it.functions.get(&FunctionName::RunCommand));
         let implied = implied.map(|&mode| overridden(mode.min(Mode::Confirm), "run_command"));
         let of_host = Verdict::new(self.edits_while_running, key(&["approvals", EDITS_WHILE_RUNNING]));
         let strictest = own.or(implied).filter(|of_org| of_org.mode > of_host.mode).unwrap_or(of_host);
         strictest.saying("a process of an approved command is running")
     }
 
-    pub fn response(&self, org: &Name, function: &Function) -> Verdict {
+    pub fn response(&self, org: &Name, function: &FunctionName) -> Verdict {
         let (name, pick, default): (_, fn(&Responses) -> _, _) = match function {
-            Function::StageFiles => ("in_staged_files", |set| set.in_staged_files, Response::Confirm),
+            FunctionName::StageFiles => ("in_staged_files", |set| set.in_staged_files, Response::Confirm),
             _ => ("in_requests", |set| set.in_requests, Response::Refuse),
         };
         let (response, key) = match self.orgs.get(org).and_then(|org| pick(&org.credentials)) {
@@ -244,7 +244,7 @@ mod tests {
         let (name, command) = (Name::default(), Command::new(Program::Shell("ls".into())));
         let (asker, mut loosest) = (Asker { org: &name, user: &name, agent: &name, profile: &name }, BTreeMap::new());
         let script = Script::of(&command);
-        let functions: Vec<_> = Function::built_in().chain("other.tool".parse()).collect();
+        let functions: Vec<_> = FunctionName::built_in().chain("other.tool".parse()).collect();
         let connections = Some(["sandbox", "other"].map(|name| name.parse().unwrap()).into());
         for (function, case) in functions.iter().flat_map(|function| (0..1 << 11).map(move |case| (function, case))) {
             let [floor, assigned, general] = [0, 2, 4].map(|at| modes[case >> at & 3]);
@@ -271,7 +271,7 @@ mod tests {
                 edits_while_running: Mode::Enabled,
                 orgs: &[(name.clone(), org)].into(),
             };
-            let command = (*function == Function::RunCommand).then_some(&command);
+            let command = (*function == FunctionName::RunCommand).then_some(&command);
             let question = Question {
                 asker,
                 function,

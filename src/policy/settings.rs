@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::model::{Error, Function, Name};
+use crate::model::{Error, FunctionName, Name};
 
 pub const EDITS_WHILE_RUNNING: &str = "edits_while_running";
 
@@ -28,7 +28,7 @@ pub enum Mode {
 /// The host's own settings, and its organizations'.
 #[derive(Clone, Copy)]
 pub struct Policy<'a> {
-    pub functions: &'a BTreeMap<Function, Mode>,
+    pub functions: &'a BTreeMap<FunctionName, Mode>,
     pub commands: &'a CommandRules,
     pub credentials: &'a Responses,
     pub edits_while_running: Mode,
@@ -55,14 +55,14 @@ pub struct Org {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "BTreeMap<Overridden, Mode>")]
 pub struct Overrides {
-    pub functions: BTreeMap<Function, Mode>,
+    pub functions: BTreeMap<FunctionName, Mode>,
     pub edits_while_running: Option<Mode>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 enum Overridden {
-    Function(Function),
+    Function(FunctionName),
     EditsWhileRunning,
 }
 
@@ -80,7 +80,7 @@ pub struct OrgConcurrency {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Restrictions {
-    pub functions: BTreeMap<Function, Vec<Name>>,
+    pub functions: BTreeMap<FunctionName, Vec<Name>>,
     pub profiles: BTreeMap<Name, Vec<Name>>,
     pub connections: BTreeMap<Name, Vec<Name>>,
 }
@@ -90,7 +90,7 @@ pub struct Restrictions {
 pub struct Assignment {
     pub profile: Name,
     /// If there is one, the agent has only these.
-    pub functions: Option<BTreeMap<Function, Mode>>,
+    pub functions: Option<BTreeMap<FunctionName, Mode>>,
     pub commands: CommandRules,
 }
 

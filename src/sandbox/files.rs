@@ -51,8 +51,8 @@ impl Sandbox {
 
     fn serve_files(&self, rights: Rights) -> Result<Files> {
         let (channel, theirs) = Channel::pair(PATIENCE).map_err(Error::provider)?;
-        let (group, doors) = self.vacancy()?;
-        self.order(&Order::ServeFiles(rights), &[theirs.as_fd()], &doors)?;
+        let (group, cgroup_fds) = self.empty_group()?;
+        self.order(&Order::ServeFiles(rights), &[theirs.as_fd()], &cgroup_fds)?;
         Ok(Files { channel, group })
     }
 }

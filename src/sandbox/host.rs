@@ -22,7 +22,7 @@ use super::{
     overlay::Layers,
     protocol::{DISK_MOUNT, ROOT_MOUNT, Ready, Root, Setup, USER},
 };
-use crate::model::{Layer, Limits, Storage};
+use crate::model::{Layer, Limits, WorkspaceStorage};
 
 /// Sessions take their host uids from here up, one range for each loop device, so no two on a machine share one.
 /// systemd leaves 0x7000_0000 to 0x7FFD_FFFF unassigned, and some programs take ids above 2^31 for negative.
@@ -111,8 +111,8 @@ impl Host {
         &self.layers
     }
 
-    pub fn storage(&self) -> Storage {
-        if self.rootless { Storage::Memory } else { Storage::Disk }
+    pub fn storage(&self) -> WorkspaceStorage {
+        if self.rootless { WorkspaceStorage::Memory } else { WorkspaceStorage::Disk }
     }
 
     /// Blocks for some milliseconds. `disk` is the disk's image, which a rootless host does not use.
@@ -120,7 +120,7 @@ impl Host {
         use Mechanism::*;
         let name = self.launched.fetch_add(1, Ordering::Relaxed).to_string();
         let mut footprint = Footprint::new(self.cgroups.top.child(&name));
-        let (work, doors) = footprint.make_cgroups(&spec.limits).blame(Cgroups)?;
+        let (work, cgroup_fds) = footprint.make_cgroups(&spec.limits).blame(Cgroups)?;
         let disk = (!self.rootless).then(|| self.attach_disk(spec, disk, is_new)).transpose()?;
 
         let (channel, theirs) = Channel::pair(Duration::from_secs(60)).blame(Namespaces)?;
@@ -142,7 +142,7 @@ impl Host {
             shm_size: memory / 4,
             cgroup_views: work.views(),
         };
-        let fds: Vec<_> = mounts.iter().flatten().chain(&doors).map(AsFd::as_fd).collect();
+        let fds: Vec<_> = mounts.iter().flatten().chain(&cgroup_fds).map(AsFd::as_fd).collect();
         let answer = channel.send(&setup, &fds).and_then(|()| channel.receive::<Ready>());
         let (ready, mut fds) = answer.context("set init up").blame(Namespaces)?;
         let confinement = ready?;

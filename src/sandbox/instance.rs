@@ -81,15 +81,15 @@ impl Sandbox {
         Some((disk.f_blocks - disk.f_bfree) * disk.f_frsize)
     }
 
-    /// An empty cgroup for one child, and the doors into it.
-    pub(super) fn vacancy(&self) -> Result<(Group, Vec<OwnedFd>)> {
+    /// An empty cgroup for one child, and the descriptors through which the child joins it.
+    pub(super) fn empty_group(&self) -> Result<(Group, Vec<OwnedFd>)> {
         let group = self.groups.take()?;
-        group.cgroup().doors().map(|doors| (group, doors))
+        group.cgroup().entry_fds().map(|cgroup_fds| (group, cgroup_fds))
     }
 
-    /// Has init start a child, which enters its cgroup through `doors`.
-    pub(super) fn order(&self, order: &Order, fds: &[BorrowedFd], doors: &[OwnedFd]) -> Result<()> {
-        let fds: Vec<_> = fds.iter().copied().chain(doors.iter().map(AsFd::as_fd)).collect();
+    /// Has init start a child, which enters its cgroup through `cgroup_fds`.
+    pub(super) fn order(&self, order: &Order, fds: &[BorrowedFd], cgroup_fds: &[OwnedFd]) -> Result<()> {
+        let fds: Vec<_> = fds.iter().copied().chain(cgroup_fds.iter().map(AsFd::as_fd)).collect();
         self.channel.send(order, &fds).context("reach the sandbox's init")
     }
 }
@@ -99,7 +99,7 @@ impl Footprint {
         Self { cgroup, init: None, flush: None }
     }
 
-    /// Returns `work`, and the doors through which init enters that and then its own group.
+    /// Returns `work`, and the descriptors through which init joins that and then its own group.
     pub fn make_cgroups(&self, limits: &Limits) -> Result<(Cgroup, Vec<OwnedFd>)> {
         let (init, work) = (self.cgroup.child("init"), self.cgroup.child("work"));
         self.cgroup.create()?;
@@ -107,9 +107,9 @@ impl Footprint {
         init.create()?;
         work.create()?;
         work.limit(limits)?;
-        let mut doors = work.doors_with_cpuset()?;
-        doors.extend(init.doors_with_cpuset()?);
-        Ok((work, doors))
+        let mut cgroup_fds = work.entry_fds_with_cpuset()?;
+        cgroup_fds.extend(init.entry_fds_with_cpuset()?);
+        Ok((work, cgroup_fds))
     }
 
     pub fn adopt_init(&mut self, pid: i32, pidfd: OwnedFd) {

@@ -24,6 +24,6 @@ pub use host::{Host, LaunchError, NetworkSockets, Spec};
 pub use inside::launcher::main as launcher_main;
 pub use instance::Sandbox;
 pub use launcher::LAUNCHER_ARGUMENT;
-pub use process::{Berth, Ended, Group, Input, Process, Status, Stillness, Usage};
+pub use process::{Ended, Group, Input, PreparedSpawn, Process, Status, Stillness, Usage};
 pub use protocol::{Exec, GATEWAY, Placement, Root, Stamp, Stat, TRUST_BUNDLE};
 pub use skeleton::{is_mounted_over, prepare_root};

@@ -39,9 +39,9 @@ use crate::{
 };
 
 /// What a command needs that can be made before it may start.
-pub struct Berth {
+pub struct PreparedSpawn {
     group: Group,
-    doors: Vec<OwnedFd>,
+    cgroup_fds: Vec<OwnedFd>,
     /// For a failure to start, the end, stdout and stderr.
     pipes: [(Receiver, OwnedFd); 4],
 }
@@ -103,12 +103,17 @@ pub struct Stillness(u64);
 pub type Usage = Counters;
 
 impl Sandbox {
-    pub fn berth(&self) -> anyhow::Result<Berth> {
-        let (group, doors) = self.vacancy()?;
-        Ok(Berth { group, doors, pipes: [pipe()?, pipe()?, pipe()?, pipe()?] })
+    pub fn prepare_spawn(&self) -> anyhow::Result<PreparedSpawn> {
+        let (group, cgroup_fds) = self.empty_group()?;
+        Ok(PreparedSpawn { group, cgroup_fds, pipes: [pipe()?, pipe()?, pipe()?, pipe()?] })
     }
 
-    pub fn spawn(&self, Berth { group, doors, pipes }: Berth, exec: &Exec, input: Input) -> anyhow::Result<Process> {
+    pub fn spawn(
+        &self,
+        PreparedSpawn { group, cgroup_fds, pipes }: PreparedSpawn,
+        exec: &Exec,
+        input: Input,
+    ) -> anyhow::Result<Process> {
         let request = sealed_file(&postcard::to_stdvec(exec)?)?;
         let [(failure, failure_end), (ended, ended_end), (mut stdout, stdout_end), (stderr, stderr_end)] = pipes;
         // Only a pipe's owner can reopen it as /dev/stdout.
@@ -129,7 +134,7 @@ impl Sandbox {
             }
         };
         let ends = [&failure_end, &ended_end, &stdin_end].into_iter().chain(&output_ends).map(AsFd::as_fd);
-        self.order(&Order::Run, &[request.as_fd()].into_iter().chain(ends).collect::<Vec<_>>(), &doors)?;
+        self.order(&Order::Run, &[request.as_fd()].into_iter().chain(ends).collect::<Vec<_>>(), &cgroup_fds)?;
         let group = Arc::new(group);
         self.spawned.lock().add(&group);
         Ok(Process { group, stdin, stdout, stderr, status: Status { failure, ended } })

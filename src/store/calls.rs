@@ -20,7 +20,7 @@ const PAGE_BYTES: usize = 1 << 20;
 
 /// What is stored in the same transaction as a call's record.
 #[derive(Default)]
-pub struct Along {
+pub struct SideEffects {
     /// The call's files have changed.
     pub files: bool,
     pub artifacts: Vec<Artifact>,
@@ -30,10 +30,10 @@ pub struct Along {
     /// What the call takes by this change. It is not stored unless the cluster has room.
     pub claim: Option<Claim>,
     /// The call is or was pending, which other nodes' watchers should know.
-    pub is_of_inbox: bool,
+    pub changes_inbox: bool,
 }
 
-impl Along {
+impl SideEffects {
     fn is_empty(&self) -> bool {
         let Self { files, artifacts, changes, denials, notices, .. } = self;
         !files && artifacts.is_empty() && changes.is_empty() && denials.is_empty() && notices.is_empty()
@@ -42,21 +42,21 @@ impl Along {
 
 impl Store {
     /// Inserts or replaces the record.
-    pub async fn save_call(&self, call: &ToolCall, along: &Along) -> Result<()> {
-        self.save_call_as(call, along, Some(&self.node)).await
+    pub async fn save_call(&self, call: &ToolCall, effects: &SideEffects) -> Result<()> {
+        self.save_call_as(call, effects, Some(&self.node)).await
     }
 
     /// Ends a lost node's call, unless someone else has just done so. That node can no longer write it.
-    pub async fn abandon_call(&self, call: &ToolCall, along: &Along) -> Result<()> {
-        self.save_call_as(call, along, None)
+    pub async fn abandon_call(&self, call: &ToolCall, effects: &SideEffects) -> Result<()> {
+        self.save_call_as(call, effects, None)
             .await
             .or_else(|error| if error == Error::moved() { Ok(()) } else { Err(error) })
     }
 
-    async fn save_call_as(&self, call: &ToolCall, along: &Along, node: Option<&str>) -> Result<()> {
-        let claim = along.claim.as_ref().filter(|_| self.shared.is_some());
-        let is_signalled = along.is_of_inbox && self.shared.is_some();
-        if along.is_empty() && claim.is_none() && !is_signalled {
+    async fn save_call_as(&self, call: &ToolCall, effects: &SideEffects, node: Option<&str>) -> Result<()> {
+        let claim = effects.claim.as_ref().filter(|_| self.shared.is_some());
+        let is_signalled = effects.changes_inbox && self.shared.is_some();
+        if effects.is_empty() && claim.is_none() && !is_signalled {
             return was_saved(match &self.batcher {
                 Some(batcher) => batcher.execute(save(call, node)?).await?,
                 None => save(call, node)?.query().execute(&self.writer).await?.rows_affected(),
@@ -68,21 +68,21 @@ impl Store {
         if is_signalled {
             self.signal(&mut tx, Signal::Pending(call.id.clone())).await?;
         }
-        if along.files {
+        if effects.files {
             let replace = query("INSERT INTO call_files VALUES ($1, $2) ON CONFLICT (call_id) DO UPDATE SET body = $2");
             let own = call.reviewed_workspace().map_or(call.files.len(), |reviewed| reviewed.named_count);
             replace.bind(&*call.id).bind(encode_list(&call.files[..own])).execute(&mut *tx).await?;
         }
-        for artifact in &along.artifacts {
+        for artifact in &effects.artifacts {
             artifacts::insert(&mut tx, artifact, &call.provenance()).await?;
         }
-        for denial in &along.denials {
+        for denial in &effects.denials {
             denials::insert(&mut tx, call, denial).await?;
         }
-        for notice in &along.notices {
+        for notice in &effects.notices {
             outbox::insert(&mut tx, notice).await?;
         }
-        for change in &along.changes {
+        for change in &effects.changes {
             audit::append(&mut tx, change.clone()).await?;
         }
         Ok(tx.commit().await?)

@@ -9,7 +9,7 @@ mod claims;
 mod denials;
 pub mod format;
 mod governance;
-mod moving;
+mod migrate;
 mod nodes;
 mod outbox;
 mod query;
@@ -32,7 +32,7 @@ use url::Url;
 
 pub use self::{
     bucket::Bucket,
-    calls::Along,
+    calls::SideEffects,
     workspaces::{EntryChanges, StagedInFormat1},
 };
 use crate::model::Error;

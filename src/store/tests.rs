@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
-use super::{Along, EntryChanges, MIGRATIONS, Store, moving::TABLES};
+use super::{EntryChanges, MIGRATIONS, SideEffects, Store, migrate::TABLES};
 use crate::model::*;
 
 const LATER: Timestamp = Timestamp(i64::MAX);
@@ -44,7 +44,7 @@ async fn a_session_is_made_once_saved_found_and_buried() {
     store.create_session(&record, change("opened")).await.unwrap();
     assert!(store.create_session(&session("a \0 b"), change("opened")).await.unwrap_err().recoverable());
     assert_eq!(store.sessions_to_forget(LATER).await.unwrap().len(), 1);
-    (record.state, record.storage) = (SessionState::Live, Some(Storage::Disk));
+    (record.state, record.storage) = (SessionState::Live, Some(WorkspaceStorage::Disk));
     store.save_session(&record, None, None).await.unwrap();
     assert_eq!(store.session(&record.key).await.unwrap().unwrap().state, SessionState::Live);
     let filter = SessionFilter { agents: vec![Name::default()], state: Some(SessionState::Live), ..Default::default() };
@@ -118,19 +118,19 @@ async fn a_review_finds_the_entries_of_its_own_moment_until_they_expire() {
 async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
     let ((store, _dir), record) = (store().await, session("c"));
     let (mut first, second) = (call(&record), call(&record));
-    store.save_call(&second, &Along::default()).await.unwrap();
+    store.save_call(&second, &SideEffects::default()).await.unwrap();
     first.set_files(vec![FileInfo::default()]);
     first.finish(Outcome::Succeeded);
     let (id, sha256, call_id) = (Id::generate(), Digest::of(b""), first.id.clone());
     let (path, media_type, created_at) = Default::default();
-    let along = Along {
+    let effects = SideEffects {
         files: true,
         artifacts: vec![Artifact { id: id.clone(), path, size: 0, sha256, media_type, call_id, created_at }],
         denials: vec![Denial { host: "a\0".into(), port: 1, reason: DenialReason::Denied, count: 2 }; 2],
         notices: vec![Notice { id: Id::generate(), webhook: "w".into(), body: "b".into(), attempts: 0 }],
-        ..Along::default()
+        ..SideEffects::default()
     };
-    store.save_call(&first, &along).await.unwrap();
+    store.save_call(&first, &effects).await.unwrap();
 
     assert_eq!(store.call_for_request(&record.id, &first.request_id).await.unwrap().unwrap().files.len(), 1);
     assert_eq!(store.unfinished_calls("").await.unwrap()[0].id, second.id);
@@ -138,7 +138,7 @@ async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
         let filter = CallFilter {
             oldest_first,
             since: Some(Timestamp(1)),
-            function: Some(Function::ResetWorkspace),
+            function: Some(FunctionName::ResetWorkspace),
             ..Default::default()
         };
         let (calls, more) = store.list_calls(&filter, &page(1)).await.unwrap();
@@ -169,11 +169,11 @@ async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
 #[tokio::test]
 async fn a_call_that_was_given_up_cannot_be_written_by_its_old_node() {
     let ((store, _dir), mut record) = (store().await, call(&session("c")));
-    store.save_call(&record, &Along::default()).await.unwrap();
+    store.save_call(&record, &SideEffects::default()).await.unwrap();
     record.finish(Outcome::Interrupted);
-    store.abandon_call(&record, &Along::default()).await.unwrap();
+    store.abandon_call(&record, &SideEffects::default()).await.unwrap();
     record.finish(Outcome::Succeeded);
-    assert!(store.save_call(&record, &Along::default()).await.is_err());
+    assert!(store.save_call(&record, &SideEffects::default()).await.is_err());
     assert_eq!(store.call(&record.id).await.unwrap().unwrap().outcome, Some(Outcome::Interrupted));
 }
 

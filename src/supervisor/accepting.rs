@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::Connection,
-    connections::within,
+    mcp_client::within,
     model::*,
     policy::{Mode, claims},
 };
@@ -56,7 +56,7 @@ impl Supervisor {
         self: &Arc<Self>,
         caller: Caller,
         org: Name,
-        function: Function,
+        function: FunctionName,
         digest: Digest,
         effect: Effect,
     ) -> Result<ToolView> {
@@ -96,7 +96,7 @@ impl Supervisor {
         .await
     }
 
-    pub(super) fn acceptance(&self, org: &Name, function: &Function) -> Option<Acceptance> {
+    pub(super) fn acceptance(&self, org: &Name, function: &FunctionName) -> Option<Acceptance> {
         function.tool().and_then(|_| self.acceptances.lock().get(&(org.clone(), function.clone())).cloned())
     }
 
@@ -170,7 +170,7 @@ impl Supervisor {
     }
 }
 
-pub(super) fn pick(tools: Vec<ToolDefinition>, function: &Function) -> Result<ToolDefinition> {
+pub(super) fn pick(tools: Vec<ToolDefinition>, function: &FunctionName) -> Result<ToolDefinition> {
     let found = tools.into_iter().find(|tool| tool.function == *function);
     found.ok_or_else(|| Reason::NotFound.because(format_args!("the server has no tool {function}")))
 }

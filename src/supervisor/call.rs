@@ -14,7 +14,7 @@ use crate::{
     model::*,
     policy::Script,
     sandbox::{Group, Stillness},
-    store::Along,
+    store::SideEffects,
 };
 
 pub struct Call {
@@ -127,8 +127,8 @@ impl Supervisor {
         }
         let mut after = next_revision(&before);
         change(&mut after)?;
-        let along = self.seal(&before, &mut after);
-        self.store.save_call(&after, &along).await?;
+        let effects = self.seal(&before, &mut after);
+        self.store.save_call(&after, &effects).await?;
         Ok(self.show(call, &before, after))
     }
 
@@ -142,45 +142,45 @@ impl Supervisor {
         }
         let mut after = next_revision(&before);
         end(&mut after);
-        let along = self.seal(&before, &mut after);
-        let stored = self.store.save_call(&after, &along).await;
-        if along.artifacts.is_empty() {
+        let effects = self.seal(&before, &mut after);
+        let stored = self.store.save_call(&after, &effects).await;
+        if effects.artifacts.is_empty() {
             let after = self.show(call, &before, after);
             drop(writing);
-            self.keep_saving(&after, &along, stored).await;
-        } else if self.keep_saving(&after, &along, stored).await {
+            self.keep_saving(&after, &effects, stored).await;
+        } else if self.keep_saving(&after, &effects, stored).await {
             self.show(call, &before, after);
         }
     }
 
     /// Returns false if the daemon stops first, or this node has been given up for lost.
-    async fn keep_saving(&self, call: &ToolCall, along: &Along, mut stored: Result<()>) -> bool {
+    async fn keep_saving(&self, call: &ToolCall, effects: &SideEffects, mut stored: Result<()>) -> bool {
         while let Err(error) = stored {
             tracing::error!(call = %call.id, %error, "the end of a call is not stored yet");
             let pause = self.stopping.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1)));
             if error == Error::moved() || pause.await.is_none() {
                 return false;
             }
-            stored = self.store.save_call(call, along).await;
+            stored = self.store.save_call(call, effects).await;
         }
         true
     }
 
     /// Masks a new version of a record, and works out what is stored along with it.
-    pub(super) fn seal(&self, before: &ToolCall, after: &mut ToolCall) -> Along {
+    pub(super) fn seal(&self, before: &ToolCall, after: &mut ToolCall) -> SideEffects {
         let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
         guard::mask_record(after, files);
-        let mut along = Along { files, ..Along::default() };
+        let mut effects = SideEffects { files, ..SideEffects::default() };
         if let (None, Some(decision), Some(review)) = (&before.decision, &after.decision, &after.review) {
             let action = if decision.approved { "call.approved" } else { "call.rejected" };
             let change = Change::new(Some(&after.key.org), &decision.principal, action, &after.id);
             let change = change.with("function", after.request.function()).with("rule", &after.rule);
-            along.changes.push(change.with("digest", review.digest).with("reason", &decision.reason));
+            effects.changes.push(change.with("digest", review.digest).with("reason", &decision.reason));
         }
-        publishing::released(before, after, &mut along);
-        along.denials = after.result.iter().flat_map(|result| result.denials.clone()).collect();
-        along.notices = self.notices(before, after);
-        along.is_of_inbox = before.state == CallState::Pending || after.state == CallState::Pending;
+        publishing::released(before, after, &mut effects);
+        effects.denials = after.result.iter().flat_map(|result| result.denials.clone()).collect();
+        effects.notices = self.notices(before, after);
+        effects.changes_inbox = before.state == CallState::Pending || after.state == CallState::Pending;
         let taken = match after.state {
             CallState::Pending if before.review.is_none() => Some(Counted::Pending),
             CallState::Running if before.state != CallState::Running && after.request.is_work() => {
@@ -188,8 +188,8 @@ impl Supervisor {
             }
             _ => None,
         };
-        along.claim = taken.map(|kind| self.config().claim(kind, &after.key.org, &after.user));
-        along
+        effects.claim = taken.map(|kind| self.config().claim(kind, &after.key.org, &after.user));
+        effects
     }
 
     fn show(&self, call: &Call, before: &ToolCall, after: ToolCall) -> Arc<ToolCall> {

@@ -84,7 +84,7 @@ impl Supervisor {
         let input = self.input_of(job, &live, command, &limits).await?;
         let before = if command.list_changes { live.with_files(|files| files.snapshot()).await.ok() } else { None };
 
-        let (denials, berth) = (live.egress.log_denials(), berth.map_or_else(|| live.sandbox.berth(), Ok)?);
+        let (denials, berth) = (live.egress.log_denials(), berth.map_or_else(|| live.sandbox.prepare_spawn(), Ok)?);
         let Process { group, stdin, mut stdout, mut stderr, mut status } = live.sandbox.spawn(berth, &exec, input)?;
         let (began, allowed) = (Instant::now(), command.timeout.unwrap_or(limits.command_timeout));
         let deadline = Timestamp::now() + allowed;

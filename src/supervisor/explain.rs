@@ -15,7 +15,7 @@ pub struct Inquiry {
     pub user: Name,
     pub agent: Name,
     pub profile: Option<Name>,
-    pub function: Option<Function>,
+    pub function: Option<FunctionName>,
     pub command: Option<Command>,
     pub host: Option<(Host, u16)>,
 }
@@ -52,12 +52,12 @@ impl Supervisor {
 
         let functions: Vec<_> = match (&function, &command, &host) {
             (None, None, None) => self.known_functions(&session.key.org).into_iter().collect(),
-            _ => function.or(command.as_ref().map(|_| Function::RunCommand)).into_iter().collect(),
+            _ => function.or(command.as_ref().map(|_| FunctionName::RunCommand)).into_iter().collect(),
         };
         let has_credential = command.as_ref().is_some_and(|command| !guard::in_command(command).is_empty());
         let script = self.parse(&session, command.as_ref()).await?;
         let on_functions = functions.into_iter().map(|function| {
-            let command = command.as_ref().filter(|_| function == Function::RunCommand);
+            let command = command.as_ref().filter(|_| function == FunctionName::RunCommand);
             self.ruling(
                 &session,
                 &Subject {
@@ -86,14 +86,14 @@ impl Supervisor {
     }
 
     /// Asks no server, so of its connections' tools only those that a setting names or that it has accepted.
-    fn known_functions(&self, org: &Name) -> BTreeSet<Function> {
+    fn known_functions(&self, org: &Name) -> BTreeSet<FunctionName> {
         let (config, accepted) = (self.config(), self.acceptances.lock());
         let accepted = accepted.keys().filter(|(own, _)| own == org).map(|(_, function)| function);
         let named = config.named_functions().into_iter().map(|(_, function)| function);
-        let is_its = |it: &&Function| {
+        let is_its = |it: &&FunctionName| {
             config.connection(it.connection()).is_some() && config.policy().allows(org, it.connection())
         };
-        Function::built_in().chain(accepted.chain(named).filter(is_its).cloned()).collect()
+        FunctionName::built_in().chain(accepted.chain(named).filter(is_its).cloned()).collect()
     }
 
     /// Asks no DNS server, so only a fixed address is held against the private-address guard.

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     model::*,
     policy::{Mode, Verdict},
-    sandbox::Berth,
+    sandbox::PreparedSpawn,
     store::format,
 };
 
@@ -62,7 +62,7 @@ pub(super) struct Admitted {
     pub workspace: WorkspaceLock,
     pub slot: Option<Permit>,
     /// For a command, unless it could not be made.
-    pub berth: Option<Berth>,
+    pub berth: Option<PreparedSpawn>,
     /// For a tool: the link on which its definition was checked.
     pub link: Option<Arc<Link>>,
 }
@@ -269,7 +269,7 @@ impl Supervisor {
             let berth = async {
                 let live = live.as_ref().filter(|_| call.current().request.command().is_some())?;
                 tokio::task::yield_now().await;
-                live.sandbox.berth().ok()
+                live.sandbox.prepare_spawn().ok()
             };
             let (started, berth) = tokio::join!(biased; started, berth);
             match started {
@@ -288,7 +288,8 @@ impl Supervisor {
         let record = call.current();
         let function = record.request.function();
         // A reset must work even when no sandbox can start.
-        let needs_one = function.uses_workspace() && function.tool().is_none() && function != Function::ResetWorkspace;
+        let needs_one =
+            function.uses_workspace() && function.tool().is_none() && function != FunctionName::ResetWorkspace;
         match needs_one && record.published.is_empty() {
             true => self.resume(session).await.map(Some),
             false => Ok(None),

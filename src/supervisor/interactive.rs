@@ -120,7 +120,7 @@ impl Supervisor {
     /// Nobody can be asked in the middle of a stream, so only a response of `allow` lets a credential through.
     fn screen_input(&self, session: &Session, tail: &[u8], fresh: &[u8]) -> Result<()> {
         let is_guarded =
-            self.config().policy().response(&session.key.org, &Function::RunInteractive).mode != Mode::Enabled;
+            self.config().policy().response(&session.key.org, &FunctionName::RunInteractive).mode != Mode::Enabled;
         // By itself too, since what came before may hide where one begins.
         if let Some(found) = is_guarded.then(|| find(&[tail, fresh].concat()).or_else(|| find(fresh))).flatten() {
             return Err(guard::refusal(&Credential { kind: found.kind.into(), place: "stdin".into() }));

@@ -117,7 +117,7 @@ impl Supervisor {
             let woken = |record: &mut SessionRecord| (record.state, record.storage) = (SessionState::Live, storage);
             if let Err(error) = self.save(session, &mut life, None, woken).await {
                 // Files that are in memory last only while their sandbox does.
-                if session.record().storage != Some(Storage::Memory) {
+                if session.record().storage != Some(WorkspaceStorage::Memory) {
                     halt(&mut life).await;
                 }
                 return Err(error);
@@ -133,7 +133,7 @@ impl Supervisor {
 
     async fn start_sandbox(&self, session: &Arc<Session>, life: &mut Life) -> Result<Arc<Live>> {
         match session.record().storage {
-            Some(Storage::Memory) => self.erase(session, life, ResetCause::Restarted).await?,
+            Some(WorkspaceStorage::Memory) => self.erase(session, life, ResetCause::Restarted).await?,
             Some(stored) if stored != self.host.storage() => self.erase(session, life, ResetCause::Damaged).await?,
             _ => {}
         }
@@ -203,7 +203,7 @@ impl Supervisor {
         change: Option<Change>,
     ) -> Result<()> {
         session.links.clear();
-        if self.host.storage() == Storage::Disk {
+        if self.host.storage() == WorkspaceStorage::Disk {
             halt(life).await;
         }
         life.permit = None;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::Connection,
-    connections::{Server, failure, within},
+    mcp_client::{Server, failure, within},
     model::*,
     policy::masking::mask,
     sandbox::{Input, Process},
@@ -106,7 +106,7 @@ impl Supervisor {
         // Until the server has started, nobody could tell that a process is on its way.
         let workspace = session.workspace.lock().await;
         let Process { group, stdin, stdout, mut stderr, mut status } =
-            live.sandbox.spawn(live.sandbox.berth()?, &exec, Input::Pipe)?;
+            live.sandbox.spawn(live.sandbox.prepare_spawn()?, &exec, Input::Pipe)?;
 
         let (ended, words): (CancellationToken, Arc<Mutex<Vec<u8>>>) = (live.stopped.child_token(), Arc::default());
         let (processes, heard) = (ended.clone().drop_guard(), words.clone());

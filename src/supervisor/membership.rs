@@ -14,13 +14,13 @@ use super::Supervisor;
 use crate::model::*;
 
 /// How other nodes reach and know this one.
-pub struct Seat {
+pub struct NodeIdentity {
     pub address: String,
     pub certificate: String,
 }
 
 pub struct Membership {
-    seat: Seat,
+    seat: NodeIdentity,
     nodes: RwLock<Arc<[Node]>>,
     /// What the others were last told. Locked while they are being told.
     told: tokio::sync::Mutex<Option<Node>>,
@@ -32,7 +32,7 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub fn new(seat: Seat) -> Self {
+    pub fn new(seat: NodeIdentity) -> Self {
         let (nodes, told, leaving, lapsed) = Default::default();
         Self { seat, nodes, told, steady_since: Mutex::new(Instant::now()), leaving, lapsed }
     }

@@ -112,6 +112,6 @@ impl Supervisor {
 }
 
 /// A caller can name any tool.
-fn label(function: &Function) -> String {
+fn label(function: &FunctionName) -> String {
     if function.tool().is_some() { "tool".into() } else { function.to_string() }
 }

@@ -14,7 +14,6 @@ mod format_1;
 mod forwarding;
 mod freezing;
 mod gate;
-mod ground;
 mod guard;
 mod images;
 mod importing;
@@ -46,6 +45,7 @@ mod slots;
 mod spares;
 mod staging;
 mod state_dir;
+mod storage;
 mod succession;
 mod survey;
 mod tokens;
@@ -65,16 +65,16 @@ pub use accepting::{ConnectionView, ToolView};
 pub use caller::Caller;
 pub use explain::{Explanation, Inquiry, Ruling};
 pub use gate::Target;
-pub use ground::{Ground, migrate};
 pub use images::ImageView;
 pub use importing::{ImageHeader, LayerPart};
-pub use membership::Seat;
+pub use membership::NodeIdentity;
 pub use output::Chunk;
 use parking_lot::{Mutex, RwLock};
 pub use reading::Piece;
 pub use reconcile::Reconciliation;
 pub use records::Event;
 pub use sessions::{Opening, SessionView};
+pub use storage::{Storage, migrate};
 pub use tokens::Grant;
 use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -114,7 +114,7 @@ pub struct Supervisor {
     /// As stored, by organization and name.
     agents: Mutex<BTreeMap<(Name, Name), Agent>>,
     /// As stored, by organization and function.
-    acceptances: Mutex<BTreeMap<(Name, Function), Acceptance>>,
+    acceptances: Mutex<BTreeMap<(Name, FunctionName), Acceptance>>,
     /// Held to change an agent, a tool, a token or the configuration.
     governing: tokio::sync::Mutex<()>,
     revocations: watch::Sender<()>,
@@ -149,9 +149,9 @@ impl Supervisor {
     /// Proves that this host can isolate, then picks up what the last daemon left.
     pub async fn start(
         config: Config,
-        Ground { dir, store, bucket }: Ground,
+        Storage { dir, store, bucket }: Storage,
         console_url: Option<Url>,
-        seat: Option<Seat>,
+        seat: Option<NodeIdentity>,
     ) -> anyhow::Result<Arc<Self>> {
         let library = Library::open(dir.path())?;
         let host = Arc::new(Host::start(dir.path(), &dir.spool(), library.host_root())?);

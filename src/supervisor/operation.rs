@@ -44,7 +44,7 @@ impl Supervisor {
     /// Puts a configuration in force, once the audit log says how it differs from the last.
     pub(super) async fn adopt(&self, config: Arc<Config>, principal: &str) -> Result<BTreeMap<String, String>> {
         let writable = config.profiles.iter().find(|(_, profile)| profile.root == RootMode::Writable);
-        if let Some((name, _)) = writable.filter(|_| self.host.storage() != Storage::Disk) {
+        if let Some((name, _)) = writable.filter(|_| self.host.storage() != WorkspaceStorage::Disk) {
             return Err(Error::invalid(format_args!("profiles.{name}.root can be writable only under a root daemon")));
         }
         let old = self.store.settings().await?;

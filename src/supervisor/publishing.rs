@@ -12,7 +12,7 @@ use super::{
     session::Session,
     state_dir::remove,
 };
-use crate::{model::*, store::Along};
+use crate::{model::*, store::SideEffects};
 
 impl Supervisor {
     pub async fn publish_files(self: &Arc<Self>, target: Target, paths: Vec<WorkspacePath>) -> Result<Arc<ToolCall>> {
@@ -84,12 +84,12 @@ impl Supervisor {
 }
 
 /// The artifacts that a new version of a record brings, and the audit entries for them.
-pub fn released(before: &ToolCall, after: &ToolCall, along: &mut Along) {
+pub fn released(before: &ToolCall, after: &ToolCall, effects: &mut SideEffects) {
     for (old, new) in before.published.iter().zip(&after.published) {
         if let (None, Some(artifact)) = (&old.artifact, &new.artifact) {
             let change = Change::new(Some(&after.key.org), &after.principal, "artifact.published", &artifact.id);
-            along.changes.push(change.with("call", &after.id).with("sha256", artifact.sha256));
-            along.artifacts.push(artifact.clone());
+            effects.changes.push(change.with("call", &after.id).with("sha256", artifact.sha256));
+            effects.artifacts.push(artifact.clone());
         }
     }
 }

@@ -15,7 +15,7 @@ impl Supervisor {
                 session.touch();
                 self.rest(&session, life, SessionState::Suspended, None).await?;
             }
-            if record.storage == Some(Storage::Memory) {
+            if record.storage == Some(WorkspaceStorage::Memory) {
                 self.erase(&session, life, ResetCause::Restarted).await?;
             }
         }

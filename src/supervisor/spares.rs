@@ -39,7 +39,7 @@ impl Supervisor {
             let at = ready.iter().position(|spare| spare.spec == *spec && spare.built.0.is_alive())?;
             ready.remove(at)?
         };
-        (self.host.storage() == Storage::Memory || own.persist(disk).is_ok()).then_some(built)
+        (self.host.storage() == WorkspaceStorage::Memory || own.persist(disk).is_ok()).then_some(built)
     }
 
     /// At the start, and after a reload. Until a workspace is made, the guess is the default profile.
@@ -85,7 +85,7 @@ impl Supervisor {
                 let disk = TempPath::try_from_path(path).ok()?;
                 let built = host.launch(&spec, &disk, true).ok()?;
                 // Leaves a cgroup ready for the first command.
-                drop(built.0.berth());
+                drop(built.0.prepare_spawn());
                 Some(Spare { built, spec, disk })
             };
             let spare = spawn_blocking(build).await.ok().flatten();

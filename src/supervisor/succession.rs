@@ -49,9 +49,9 @@ impl Supervisor {
                     Reason::WorkspaceReset.because("the node was lost, with the workspace, before the call started")
                 }
             });
-            let along = self.seal(&before, &mut after);
-            self.store.abandon_call(&after, &along).await?;
-            if along.is_of_inbox {
+            let effects = self.seal(&before, &mut after);
+            self.store.abandon_call(&after, &effects).await?;
+            if effects.changes_inbox {
                 let _ = self.pending_feed.send(Some(Arc::new(after)));
             }
         }

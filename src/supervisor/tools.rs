@@ -37,7 +37,7 @@ impl Supervisor {
             let allowed =
                 config.connections.keys().filter(|name| config.policy().exclusion(asker(&record), name).is_none());
             let (mut all, mut failures, mut bytes): (Vec<_>, _, _) =
-                (Function::built_in().map(|it| (it, None)).collect(), Vec::new(), 0);
+                (FunctionName::built_in().map(|it| (it, None)).collect(), Vec::new(), 0);
             for listed in join_all(allowed.map(|name| this.link(&session, name))).await {
                 let fitting = listed.and_then(|(_, tools)| {
                     bytes += serde_json::to_vec(&tools).map_or(0, |json| json.len());

@@ -9,7 +9,7 @@ use crate::{
 
 /// What policy is asked about.
 pub struct Subject<'a> {
-    pub function: Function,
+    pub function: FunctionName,
     pub command: Option<&'a Command>,
     pub script: Option<&'a Script>,
     pub has_credential: bool,
@@ -20,7 +20,7 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn of(function: Function) -> Self {
+    pub fn of(function: FunctionName) -> Self {
         Self {
             function,
             command: None,
@@ -137,7 +137,7 @@ impl Supervisor {
 }
 
 /// The error for a verdict of `disabled`. `credential` is the first that the call holds.
-pub fn refusal_of(verdict: &Verdict, function: &Function, credential: Option<&Credential>) -> Option<Error> {
+pub fn refusal_of(verdict: &Verdict, function: &FunctionName, credential: Option<&Credential>) -> Option<Error> {
     (verdict.mode == Mode::Disabled).then(|| match credential.filter(|_| verdict.is_about_credentials()) {
         Some(credential) => guard::refusal(credential).with("rule", verdict.rule()),
         None => verdict.refusal(Reason::FunctionDisabled, function),

@@ -9,7 +9,7 @@ use crate::{
         failure::Failure,
         json::word,
     },
-    model::Function,
+    model::FunctionName,
     proto::*,
 };
 
@@ -20,7 +20,7 @@ pub async fn policy(trial: &Trial) -> Result<Finding> {
     let mut by_mode = [Mode::Enabled, Mode::Confirm, Mode::Disabled].map(|mode| (mode, Vec::new()));
     let mut untried = Vec::new();
     for Ruling { subject, mode, rule, .. } in &trial.policy.rulings {
-        let function: Function = subject.parse()?;
+        let function: FunctionName = subject.parse()?;
         if function.tool().is_some() {
             untried.push(subject.as_str());
             continue;
@@ -56,40 +56,40 @@ pub async fn policy(trial: &Trial) -> Result<Finding> {
 }
 
 /// The call's first state.
-async fn call(trial: &Trial, workspace: &Workspace, function: Function) -> Result<Option<ToolCall>> {
+async fn call(trial: &Trial, workspace: &Workspace, function: FunctionName) -> Result<Option<ToolCall>> {
     let (mut sandbox, session, path) = (trial.client.sandbox(), workspace.session.clone(), SOME_FILE.to_owned());
     Ok(match function {
-        Function::ListFiles => {
+        FunctionName::ListFiles => {
             sandbox.list_files(ListFilesRequest { session, ..Default::default() }).await?.into_inner().call
         }
-        Function::ReadFile => {
+        FunctionName::ReadFile => {
             let mut messages =
                 sandbox.read_file(ReadFileRequest { session, path, ..Default::default() }).await?.into_inner();
             messages.message().await?.and_then(|first| first.call)
         }
-        Function::ListArtifacts => {
+        FunctionName::ListArtifacts => {
             sandbox.list_artifacts(ListArtifactsRequest { session, ..Default::default() }).await?.into_inner().call
         }
-        Function::ReadArtifact => {
+        FunctionName::ReadArtifact => {
             let request = ReadArtifactRequest { session, id: new_request_id(), ..Default::default() };
             sandbox.read_artifact(request).await?.into_inner().message().await?.and_then(|first| first.call)
         }
-        Function::MoveFile => {
+        FunctionName::MoveFile => {
             let request =
                 MoveFileRequest { session, path: "absent".into(), destination: "moved".into(), ..Default::default() };
             sandbox.move_file(request).await?.into_inner().call
         }
-        Function::RemoveFile => {
+        FunctionName::RemoveFile => {
             sandbox
                 .remove_file(RemoveFileRequest { session, path: "absent".into(), ..Default::default() })
                 .await?
                 .into_inner()
                 .call
         }
-        Function::RunInteractive => Some(
+        FunctionName::RunInteractive => Some(
             trial.send(workspace, Command { shell: "true".into(), open_stdin: true, ..Default::default() }).await?.call,
         ),
-        Function::ForwardPort => {
+        FunctionName::ForwardPort => {
             let request = ForwardPortRequest { session, port: 80, open_only: true, ..Default::default() };
             sandbox
                 .forward_port(futures::stream::iter([request]))
@@ -99,14 +99,14 @@ async fn call(trial: &Trial, workspace: &Workspace, function: Function) -> Resul
                 .await?
                 .and_then(|first| first.call)
         }
-        Function::Tool(name) => anyhow::bail!("{name} would act on another server"),
-        Function::StageFiles => trial.upload(workspace, vec![1]).await?,
-        Function::ResetWorkspace => {
+        FunctionName::Tool(name) => anyhow::bail!("{name} would act on another server"),
+        FunctionName::StageFiles => trial.upload(workspace, vec![1]).await?,
+        FunctionName::ResetWorkspace => {
             sandbox.reset_workspace(ResetWorkspaceRequest { session, ..Default::default() }).await?.into_inner().call
         }
         // No rule allows a redirection.
-        Function::RunCommand => Some(trial.ask(workspace, ": >probe", None).await?.call),
-        Function::PublishFiles => {
+        FunctionName::RunCommand => Some(trial.ask(workspace, ": >probe", None).await?.call),
+        FunctionName::PublishFiles => {
             sandbox
                 .publish_files(PublishFilesRequest { session, paths: vec![path], ..Default::default() })
                 .await?

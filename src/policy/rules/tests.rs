@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::model::{Effect, Function, Name, Program};
+use crate::model::{Effect, FunctionName, Name, Program};
 
 /// The verdict on a line where commands otherwise have the mode `otherwise`.
 fn judge(rules: &str, otherwise: Mode, line: &str) -> Verdict {
     let (name, command) = (&Name::default(), &Command::new(Program::Shell(line.into())));
     let policy = Policy {
-        functions: &[(Function::RunCommand, otherwise)].into(),
+        functions: &[(FunctionName::RunCommand, otherwise)].into(),
         commands: &toml::from_str(rules).unwrap(),
         credentials: &Responses::default(),
         edits_while_running: Mode::Confirm,
@@ -15,7 +15,7 @@ fn judge(rules: &str, otherwise: Mode, line: &str) -> Verdict {
     };
     policy.verdict(&Question {
         asker: Asker { org: name, user: name, agent: name, profile: name },
-        function: &Function::RunCommand,
+        function: &FunctionName::RunCommand,
         effect: Effect::Execute,
         is_unaccepted: false,
         command: Some(command),

@@ -68,16 +68,16 @@ impl Cgroup {
     }
 
     /// Files to which a single-threaded process writes `0` to join. On v1 that avoids a lock that costs milliseconds.
-    pub fn doors(&self) -> Result<Vec<OwnedFd>> {
-        self.dirs().iter().map(|dir| self.door(dir)).collect()
+    pub fn entry_fds(&self) -> Result<Vec<OwnedFd>> {
+        self.dirs().iter().map(|dir| self.entry_fd(dir)).collect()
     }
 
-    /// The doors for a session's first process, whose children inherit its cpuset.
-    pub fn doors_with_cpuset(&self) -> Result<Vec<OwnedFd>> {
-        self.dirs().iter().chain(&self.cpuset).map(|dir| self.door(dir)).collect()
+    /// The same for a session's first process, which also joins the cpuset. Its children inherit that.
+    pub fn entry_fds_with_cpuset(&self) -> Result<Vec<OwnedFd>> {
+        self.dirs().iter().chain(&self.cpuset).map(|dir| self.entry_fd(dir)).collect()
     }
 
-    fn door(&self, dir: &Path) -> Result<OwnedFd> {
+    fn entry_fd(&self, dir: &Path) -> Result<OwnedFd> {
         let path = dir.join(if self.unified { "cgroup.procs" } else { "tasks" });
         Ok(File::options().write(true).open(&path).with_context(|| format!("open {}", path.display()))?.into())
     }

@@ -18,14 +18,14 @@ use crate::{
 };
 
 /// Returns only if the command could not be started.
-pub fn exec(request: File, stdio: [OwnedFd; 3], doors: &[OwnedFd]) -> StartFailure {
-    let Err(failure) = try_exec(request, stdio, doors);
+pub fn exec(request: File, stdio: [OwnedFd; 3], cgroup_fds: &[OwnedFd]) -> StartFailure {
+    let Err(failure) = try_exec(request, stdio, cgroup_fds);
     failure
 }
 
-fn try_exec(request: File, stdio: [OwnedFd; 3], doors: &[OwnedFd]) -> Result<Infallible, StartFailure> {
+fn try_exec(request: File, stdio: [OwnedFd; 3], cgroup_fds: &[OwnedFd]) -> Result<Infallible, StartFailure> {
     let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
-    let exec = enter(request, doors).map_err(errno).map_err(StartFailure::Enter)?;
+    let exec = enter(request, cgroup_fds).map_err(errno).map_err(StartFailure::Enter)?;
     std::env::set_current_dir(&exec.cwd).map_err(errno).map_err(StartFailure::Cwd)?;
     let [mut stdin, stdout, stderr] = stdio;
     if let Some(path) = &exec.stdin_path {
@@ -47,8 +47,8 @@ fn try_exec(request: File, stdio: [OwnedFd; 3], doors: &[OwnedFd]) -> Result<Inf
     Err(StartFailure::Exec(errno(command.exec())))
 }
 
-fn enter(mut request: File, doors: &[OwnedFd]) -> io::Result<Exec> {
-    enter_cgroup(doors)?;
+fn enter(mut request: File, cgroup_fds: &[OwnedFd]) -> io::Result<Exec> {
+    enter_cgroup(cgroup_fds)?;
     rustix::process::setsid()?;
     SigSet::empty().thread_set_mask()?;
     let mut bytes = Vec::new();

@@ -18,7 +18,7 @@ use rustix::{
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
 };
 
-use super::{changes, confine, enter_cgroup, listing, locate::Locator, moving};
+use super::{changes, confine, enter_cgroup, listing, locate::Locator, move_remove};
 use crate::{
     model::{FileInfo, FileKind, Timestamp},
     sandbox::{
@@ -30,8 +30,8 @@ use crate::{
 pub type Result<T> = std::result::Result<T, FileError>;
 
 /// Returns when the daemon closes the channel.
-pub fn serve(daemon: &Channel, rights: Rights, doors: &[OwnedFd]) -> io::Result<()> {
-    enter_cgroup(doors)?;
+pub fn serve(daemon: &Channel, rights: Rights, cgroup_fds: &[OwnedFd]) -> io::Result<()> {
+    enter_cgroup(cgroup_fds)?;
     confine::act_as_user()?;
     if rights == Rights::Review {
         confine::override_read_permissions()?;
@@ -56,9 +56,9 @@ pub fn serve(daemon: &Channel, rights: Rights, doors: &[OwnedFd]) -> io::Result<
                 daemon.send(&Result::Ok(places), &[])
             }
             FileRequest::Move { request, temporary_name } => {
-                daemon.send(&moving::rename(&request, &temporary_name), &[])
+                daemon.send(&move_remove::rename(&request, &temporary_name), &[])
             }
-            FileRequest::Remove(request) => daemon.send(&moving::remove(&request), &[]),
+            FileRequest::Remove(request) => daemon.send(&move_remove::remove(&request), &[]),
             FileRequest::Snapshot => daemon.send(&take(&mut fds).map(|[file]| changes::snapshot(file.into()))?, &[]),
             FileRequest::Compare => daemon.send(&take(&mut fds).map(|[file]| changes::compare(file.into()))?, &[]),
             FileRequest::Terminal => hand_over(daemon, terminal()),

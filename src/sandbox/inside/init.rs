@@ -79,8 +79,8 @@ fn leave_the_launcher() -> anyhow::Result<()> {
 }
 
 /// Commands should see `work` as the root of the cgroup tree, and init should be outside its limits.
-fn root_cgroup_namespace(doors: &[OwnedFd]) -> anyhow::Result<()> {
-    let (work, init) = doors.split_at(doors.len() / 2);
+fn root_cgroup_namespace(cgroup_fds: &[OwnedFd]) -> anyhow::Result<()> {
+    let (work, init) = cgroup_fds.split_at(cgroup_fds.len() / 2);
     enter_cgroup(work).context("enter the session's cgroup")?;
     unshare(CloneFlags::CLONE_NEWCGROUP).context("make a cgroup namespace")?;
     enter_cgroup(init).context("enter init's cgroup")

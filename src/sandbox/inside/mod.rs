@@ -9,7 +9,7 @@ mod init;
 pub mod launcher;
 mod listing;
 mod locate;
-mod moving;
+mod move_remove;
 mod netlink;
 mod network;
 mod rootfs;
@@ -18,10 +18,10 @@ mod syscalls;
 
 use std::{io, os::fd::OwnedFd};
 
-/// Moves this process into the cgroup whose doors these are.
-fn enter_cgroup(doors: &[OwnedFd]) -> io::Result<()> {
-    if doors.is_empty() {
+/// Moves this process into a cgroup, by writing to its `cgroup.procs` or `tasks` files.
+fn enter_cgroup(cgroup_fds: &[OwnedFd]) -> io::Result<()> {
+    if cgroup_fds.is_empty() {
         return Err(io::ErrorKind::InvalidInput.into());
     }
-    Ok(doors.iter().try_for_each(|door| rustix::io::write(door, b"0").map(drop))?)
+    Ok(cgroup_fds.iter().try_for_each(|fd| rustix::io::write(fd, b"0").map(drop))?)
 }

@@ -122,7 +122,7 @@ stored_struct!(ForwardRequest {
     duration: Option<std::time::Duration>,
 });
 
-stored_struct!(ToolRequest { function: Function, arguments: String });
+stored_struct!(ToolRequest { function: FunctionName, arguments: String });
 
 stored_struct!(Page {
     size: usize,

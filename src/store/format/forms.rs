@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 use super::Stored;
-use crate::model::{ConversationId, Digest, Function, Id, Name, RequestId, Size, Timestamp, WorkspacePath};
+use crate::model::{ConversationId, Digest, FunctionName, Id, Name, RequestId, Size, Timestamp, WorkspacePath};
 
 /// Declares the form of a struct. `format N` makes it a record of its own, with a version. The fields after `without`
 /// are not stored, and come back as their defaults.
@@ -89,7 +89,7 @@ macro_rules! stored_as_they_are {
 
 stored_as_they_are!(bool, u8, u16, u32, u64, usize, i32, f64, Duration, String, BTreeMap<String, String>);
 // Each of these is one string or one number.
-stored_as_they_are!(ConversationId, Digest, Function, Id, Name, RequestId, Size, Timestamp, WorkspacePath);
+stored_as_they_are!(ConversationId, Digest, FunctionName, Id, Name, RequestId, Size, Timestamp, WorkspacePath);
 
 impl<T: Stored> Stored for Option<T> {
     type Form = Option<T::Form>;

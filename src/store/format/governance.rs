@@ -35,7 +35,7 @@ stored_struct!(AgentReport { owner: String, purpose: String, prompt_digest: Stri
 
 stored_struct!(Acceptance, format 1 {
     org: Name,
-    function: Function,
+    function: FunctionName,
     digest: Digest,
     effect: Effect,
     principal: String,

@@ -16,7 +16,7 @@ stored_struct!(SessionRecord, format 1, without node {
     state: SessionState,
     generation: u32,
     last_reset: Option<Reset>,
-    storage: Option<Storage>,
+    storage: Option<WorkspaceStorage>,
     created_at: Timestamp,
     last_used_at: Timestamp,
     last_command_at: Timestamp,
@@ -31,7 +31,7 @@ stored_struct!(SessionKey { org: Name, conversation: ConversationId });
 
 stored_enum!(SessionState in "snake_case" { Live, Suspended, Retired });
 
-stored_enum!(Storage in "snake_case" { Disk, Memory });
+stored_enum!(WorkspaceStorage in "snake_case" { Disk, Memory });
 
 stored_struct!(Reset {
     cause: ResetCause,

@@ -11,13 +11,13 @@ use crate::{
     store::{Bucket, Store},
 };
 
-pub struct Ground {
+pub struct Storage {
     pub(super) dir: StateDir,
     pub(super) store: Store,
     pub(super) bucket: Option<Bucket>,
 }
 
-impl Ground {
+impl Storage {
     /// A node that has run before waits for its database and its bucket. Any other daemon fails at once.
     pub async fn open(config: &Config, state_dir: &Path) -> Result<Self> {
         let dir = StateDir::claim(state_dir)?;
