@@ -18,7 +18,6 @@ mod sandbox;
 mod store;
 mod supervisor;
 mod sys;
-mod webhook;
 
 pub use cli::main;
 

@@ -3,11 +3,15 @@
 use async_stream::try_stream;
 use tonic::{Request, Streaming};
 
-use super::{Api, Reply, auth::enter, decode, encode, encode_tools, reply, sandbox::next};
+use super::{
+    auth::enter,
+    decode, encode, encode_tools,
+    handler::{Api, Reply, next, reply},
+};
 use crate::{
-    model::{self, Error, Program, Reason},
+    model::{self, Error, Program},
     proto::*,
-    supervisor::{Grant, ImageHeader, Inquiry, LayerPart},
+    supervisor::{ImageHeader, Inquiry, LayerPart, NewToken, rights},
 };
 
 #[tonic::async_trait]
@@ -27,44 +31,47 @@ impl admin_server::Admin for Api {
                 message = next(&mut messages).await?;
             }
         };
-        reply(self.0.import_image(caller, ImageHeader { name, source, manifest, config }, parts).await?)
+        reply(self.supervisor.images.import(caller, ImageHeader { name, source, manifest, config }, parts).await?)
     }
 
     async fn get_image(&self, request: Request<GetImageRequest>) -> Reply<Image> {
-        reply(self.0.get_image(&request.get_ref().image).await?)
+        let (caller, request) = enter(request)?;
+        reply(self.supervisor.images.get(&caller, &request.image).await?)
     }
 
-    async fn list_images(&self, _: Request<ListImagesRequest>) -> Reply<ListImagesResponse> {
-        reply(ListImagesResponse { images: self.0.list_images().await?.into_iter().map(Into::into).collect() })
+    async fn list_images(&self, request: Request<ListImagesRequest>) -> Reply<ListImagesResponse> {
+        let (caller, _) = enter(request)?;
+        let images = self.supervisor.images.list(&caller).await?;
+        reply(ListImagesResponse { images: images.into_iter().map(Into::into).collect() })
     }
 
     async fn approve_image(&self, request: Request<ApproveImageRequest>) -> Reply<Image> {
         let (caller, request) = enter(request)?;
-        reply(self.0.approve_image(caller, request.digest).await?)
+        reply(self.supervisor.images.approve(caller, request.digest).await?)
     }
 
     async fn retire_image(&self, request: Request<RetireImageRequest>) -> Reply<Image> {
         let (caller, request) = enter(request)?;
-        reply(self.0.retire_image(caller, request.image).await?)
+        reply(self.supervisor.images.retire(caller, request.image).await?)
     }
 
     async fn create_token(&self, request: Request<CreateTokenRequest>) -> Reply<CreateTokenResponse> {
         let (caller, request) = enter(request)?;
-        let grant = Grant {
+        let asked = NewToken {
             principal: request.principal.parse()?,
             role: decode::variant::<_, Role>(request.role)?.ok_or_else(|| Error::invalid("a token needs a role"))?,
             org: decode::optional(&request.org)?,
             agents: request.agents.iter().map(|agent| agent.parse()).collect::<Result<_, _>>()?,
             ttl: decode::span(request.ttl)?,
         };
-        let (token, secret) = self.0.create_token(&caller, grant).await?;
+        let (token, secret) = self.supervisor.tokens.create(&caller, asked).await?;
         reply(CreateTokenResponse { token: Some((&token).into()), secret })
     }
 
     async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Reply<ListTokensResponse> {
         let (caller, request) = enter(request)?;
         let page = decode::page(request.page_size, &request.page_token)?;
-        let tokens = self.0.list_tokens(&caller, decode::optional(&request.org)?, &page).await?;
+        let tokens = self.supervisor.tokens.list(&caller, decode::optional(&request.org)?, &page).await?;
         reply(ListTokensResponse {
             next_page_token: encode::text((tokens.len() > page.size).then(|| &tokens[page.size - 1].id)),
             tokens: encode::all(tokens.iter().take(page.size)),
@@ -73,12 +80,12 @@ impl admin_server::Admin for Api {
 
     async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Reply<Token> {
         let (caller, request) = enter(request)?;
-        reply(&self.0.revoke_token(caller, request.id.parse()?).await?)
+        reply(&self.supervisor.tokens.revoke(caller, request.id.parse()?).await?)
     }
 
     async fn list_agents(&self, request: Request<ListAgentsRequest>) -> Reply<ListAgentsResponse> {
         let (caller, request) = enter(request)?;
-        let agents = self.0.list_agents(&caller, decode::optional(&request.org)?)?;
+        let agents = self.supervisor.agents.list(&caller, decode::optional(&request.org)?)?;
         let first: usize = decode::position(&request.page_token)?.unwrap_or(0);
         let size = decode::page_size(request.page_size.min(250));
         reply(ListAgentsResponse {
@@ -89,8 +96,8 @@ impl admin_server::Admin for Api {
 
     async fn review_agent(&self, request: Request<ReviewAgentRequest>) -> Reply<Agent> {
         let (caller, request) = enter(request)?;
-        let org = caller.org(decode::optional(&request.org)?)?;
-        reply(&self.0.review_agent(caller, org, decode::name(&request.name)?, request.digest.parse()?).await?)
+        let org = decode::optional(&request.org)?;
+        reply(&self.supervisor.agents.review(caller, org, decode::name(&request.name)?, request.digest.parse()?).await?)
     }
 
     async fn explain_policy(&self, request: Request<ExplainPolicyRequest>) -> Reply<Explanation> {
@@ -109,39 +116,43 @@ impl admin_server::Admin for Api {
             command,
             host: (!request.host.is_empty()).then(|| decode::host(&request.host)).transpose()?,
         };
-        if !caller.reaches(&inquiry.org, &inquiry.agent) {
-            return Err(Reason::PermissionDenied.because("this token is not for that agent").into());
-        }
-        reply(self.0.explain(inquiry).await?)
+        reply(self.supervisor.gate.verdicts().explain(&caller, inquiry).await?)
     }
 
     async fn list_connections(&self, request: Request<ListConnectionsRequest>) -> Reply<ListConnectionsResponse> {
         let (caller, ListConnectionsRequest { org, name }) = enter(request)?;
-        let views = self.0.list_connections(caller.org(decode::optional(&org)?)?, decode::optional(&name)?).await?;
+        let views =
+            self.supervisor.gate.connections().list(&caller, decode::optional(&org)?, decode::optional(&name)?).await?;
         let connections = views.into_iter().map(|view| encode_tools::connection(view, !name.is_empty())).collect();
         reply(ListConnectionsResponse { connections })
     }
 
     async fn accept_tool(&self, request: Request<AcceptToolRequest>) -> Reply<Tool> {
         let (caller, AcceptToolRequest { org, function, digest, effect }) = enter(request)?;
-        let org = caller.org(decode::optional(&org)?)?;
-        reply(self.0.accept_tool(caller, org, function.parse()?, digest.parse()?, effect.parse()?).await?)
+        let org = decode::optional(&org)?;
+        reply(
+            self.supervisor
+                .gate
+                .connections()
+                .accept_tool(caller, org, function.parse()?, digest.parse()?, effect.parse()?)
+                .await?,
+        )
     }
 
     async fn test_tool(&self, request: Request<TestToolRequest>) -> Reply<TestToolResponse> {
         let (caller, TestToolRequest { org, function, arguments_json }) = enter(request)?;
-        let org = caller.org(decode::optional(&org)?)?;
+        let org = decode::optional(&org)?;
         let asked = model::ToolRequest::new(function.parse()?, &arguments_json)?;
-        reply(TestToolResponse { result_json: self.0.test_tool(caller, org, asked).await? })
+        reply(TestToolResponse { result_json: self.supervisor.gate.connections().test_tool(caller, org, asked).await? })
     }
 
     async fn get_identity(&self, request: Request<GetIdentityRequest>) -> Reply<Identity> {
-        let (caller, _) = enter(request)?;
+        let (caller, _) = enter::<rights::GetIdentity, _>(request)?;
         reply(Identity {
             role: caller.role().map_or(0, Into::into),
             org: encode::text(caller.own_org()),
             agents: caller.agents().iter().map(ToString::to_string).collect(),
-            principal: caller.principal,
+            principal: caller.principal(),
         })
     }
 
@@ -149,7 +160,7 @@ impl admin_server::Admin for Api {
         let (caller, request) = enter(request)?;
         let (org, beyond) = (decode::optional(&request.org)?, decode::position(&request.page_token)?);
         let size = decode::page_size(request.page_size);
-        let (entries, more) = self.0.list_audit(&caller, org, request.oldest_first, beyond, size).await?;
+        let (entries, more) = self.supervisor.audit.list(&caller, org, request.oldest_first, beyond, size).await?;
         reply(ListAuditEntriesResponse {
             next_page_token: encode::text(entries.last().filter(|_| more).map(|last| last.sequence)),
             entries: entries.into_iter().map(Into::into).collect(),
@@ -157,20 +168,26 @@ impl admin_server::Admin for Api {
     }
 
     async fn verify_audit(&self, request: Request<VerifyAuditRequest>) -> Reply<VerifyAuditResponse> {
-        let saved = Some(request.get_ref().head.as_str()).filter(|head| !head.is_empty());
-        let (entry_count, head) = self.0.verify_audit(saved).await?;
+        let (caller, request) = enter(request)?;
+        let saved = Some(request.head.as_str()).filter(|head| !head.is_empty());
+        let (entry_count, head) = self.supervisor.audit.verify(&caller, saved).await?;
         reply(VerifyAuditResponse { entry_count, head })
     }
 
     async fn reload_config(&self, request: Request<ReloadConfigRequest>) -> Reply<ReloadConfigResponse> {
         let (caller, _) = enter(request)?;
-        reply(ReloadConfigResponse { changes: self.0.reload(caller.principal).await?.into_iter().collect() })
+        reply(ReloadConfigResponse {
+            changes: self.supervisor.configuration.reload(caller).await?.into_iter().collect(),
+        })
     }
 
-    async fn list_nodes(&self, _: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
-        let (nodes, own) = (self.0.read_nodes().await?, self.0.config().shared_digest());
+    async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
+        let (caller, _) = enter(request)?;
+        let cluster = &self.supervisor.cluster;
+        let nodes = cluster.list_nodes(&caller).await?;
+        let own = cluster.config_digest();
         let nodes = nodes.iter().cloned().map(|node| Node {
-            answering: node.id == self.0.node_id(),
+            answering: node.id == cluster.node_id(),
             config_differs: node.config != own,
             config_digest: node.config.to_string(),
             state: node.state.into(),
@@ -185,18 +202,18 @@ impl admin_server::Admin for Api {
     }
 
     async fn create_sign_in_link(&self, request: Request<CreateSignInLinkRequest>) -> Reply<SignInLink> {
-        let (url, ends_at) = self.0.create_sign_in_link(&enter(request)?.0).await?;
+        let (url, ends_at) = self.supervisor.sign_ins.create_link(&enter(request)?.0).await?;
         reply(SignInLink { url, expire_time: encode::time(ends_at) })
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<DrainResponse> {
         let (caller, DrainRequest { undo, observe }) = enter(request)?;
         match (observe, undo) {
-            (false, _) => self.0.drain(&caller, !undo).await?,
+            (false, _) => self.supervisor.configuration.set_draining(&caller, !undo).await?,
             (true, false) => {}
             (true, true) => return Err(Error::invalid("`observe` changes nothing, so leave it or `undo` out").into()),
         }
-        let draining = *self.0.watch_draining().borrow();
-        reply(DrainResponse { draining, active_commands: self.0.commands_at_work() as u32 })
+        let draining = self.supervisor.configuration.is_draining();
+        reply(DrainResponse { draining, active_commands: self.supervisor.gate.calls().commands_at_work() as u32 })
     }
 }

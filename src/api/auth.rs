@@ -1,4 +1,4 @@
-//! Tells who is calling, and whether their role has the RPC. No request reaches a handler any other way.
+//! Tells who is calling, and refuses an RPC that their role lacks before any of its messages is read.
 
 use std::{pin::pin, sync::Arc};
 
@@ -15,7 +15,10 @@ use tonic::{Status, transport::server::UdsConnectInfo};
 use crate::{
     cluster::Forwarded,
     model::{Error, Reason, Result},
-    supervisor::{Caller, Supervisor},
+    supervisor::{
+        Authorized, Caller, Supervisor,
+        rights::{Right, rule_for},
+    },
 };
 
 pub async fn guard(State(supervisor): State<Arc<Supervisor>>, request: Request, next: Next) -> Response {
@@ -30,10 +33,11 @@ pub fn is_health(uri: &http::Uri) -> bool {
     uri.path().starts_with("/grpc.health.v1.Health/")
 }
 
-/// The caller that [`guard`] let in, and its message.
-pub fn enter<T>(request: tonic::Request<T>) -> Result<(Caller, T)> {
-    let (_, mut extensions, message) = request.into_parts();
-    Ok((extensions.remove().ok_or_else(|| Reason::Unauthenticated.because("the caller is unknown"))?, message))
+/// The caller that [`guard`] let in, with proof of the right that the handler's use case takes, and its message.
+pub fn enter<R: Right, T>(request: tonic::Request<T>) -> Result<(Authorized<R>, T)> {
+    let caller =
+        request.extensions().get::<Caller>().ok_or_else(|| Reason::Unauthenticated.because("the caller is unknown"))?;
+    Ok((caller.authorize()?, request.into_inner()))
 }
 
 async fn serve(supervisor: &Arc<Supervisor>, request: Request, next: Next) -> Result<Response> {
@@ -42,10 +46,10 @@ async fn serve(supervisor: &Arc<Supervisor>, request: Request, next: Next) -> Re
     authorize(&caller, head.uri.path())?;
     head.extensions.insert(caller.clone());
     let answer = next.run(Request::from_parts(head, body));
-    let Some(token) = caller.token else { return Ok(answer.await) };
+    let Some(token) = caller.token().cloned() else { return Ok(answer.await) };
 
-    // In a task of its own, so that a client which stops reading holds no connection to the database.
-    let mut ended = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(supervisor.token_ends(token)));
+    // The token is watched in a task of its own, so that a client which stops reading holds no connection to the database.
+    let mut ended = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(supervisor.tokens.until_invalid(token)));
     let response = tokio::select! {
         biased;
         response = answer => response,
@@ -56,20 +60,20 @@ async fn serve(supervisor: &Arc<Supervisor>, request: Request, next: Next) -> Re
 
 async fn identify(supervisor: &Supervisor, head: &http::request::Parts) -> Result<Caller> {
     if let Some(Forwarded(vouched)) = head.extensions.get() {
-        return supervisor.caller_behind(vouched.clone()).await;
+        return supervisor.tokens.caller_behind(vouched.clone()).await;
     }
     if let Some(value) = head.headers.get(http::header::AUTHORIZATION) {
         let credentials = value.to_str().ok().and_then(|value| value.split_once(' '));
         return match credentials {
             Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => {
-                supervisor.authenticate(secret.trim()).await
+                supervisor.tokens.authenticate(secret.trim()).await
             }
             _ => Err(Reason::Unauthenticated.because("the authorization header must be `Bearer TOKEN`")),
         };
     }
     let peer = head.extensions.get::<UdsConnectInfo>().and_then(|connection| connection.peer_cred);
     match peer.map(|peer| peer.uid()) {
-        Some(uid) if uid == 0 || uid == rustix::process::geteuid().as_raw() => Ok(Caller::local(uid)),
+        Some(uid) if uid == 0 || uid == rustix::process::geteuid().as_raw() => Ok(Caller::HostUser { uid }),
         _ => Err(Reason::Unauthenticated.because("this caller needs a token")),
     }
 }
@@ -77,7 +81,7 @@ async fn identify(supervisor: &Supervisor, head: &http::request::Parts) -> Resul
 fn authorize(caller: &Caller, path: &str) -> Result<()> {
     match path.strip_prefix("/sandboxd.v1.") {
         None if path.starts_with("/grpc.reflection.") => Ok(()),
-        rpc => caller.check_role(rpc.unwrap_or(path)),
+        rpc => caller.check(rule_for(rpc.unwrap_or(path))?),
     }
 }
 

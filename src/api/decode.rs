@@ -6,7 +6,7 @@ use crate::{
     model::*,
     policy::Host,
     proto,
-    supervisor::{Caller, Part, Target},
+    supervisor::{Authorized, Caller, Target, functions::Part},
 };
 
 const MAX_PAGE: usize = 1000;
@@ -24,7 +24,7 @@ pub fn key(caller: &Caller, org: &str, conversation: &str) -> Result<SessionKey>
     Ok(SessionKey { org: caller.org(optional(org)?)?, conversation: conversation.parse()? })
 }
 
-pub fn target(caller: Caller, session: Option<proto::SessionRef>, request_id: &str) -> Result<Target> {
+pub fn target<R>(caller: Authorized<R>, session: Option<proto::SessionRef>, request_id: &str) -> Result<Target<R>> {
     let session = session.ok_or_else(|| Error::invalid("the request needs a session"))?;
     Ok(Target {
         key: key(&caller, &session.org, &session.conversation)?,

@@ -9,7 +9,7 @@ use crate::{
     model::*,
     policy::Mode,
     proto::{self, call_event},
-    supervisor::{Event, SessionView},
+    supervisor::{DescribeCall, Event, SessionView},
 };
 
 /// One page of a call's files. With the largest command it fits in a 4 MiB message.
@@ -152,10 +152,7 @@ pub fn call_from(call: &ToolCall, first: usize, files: &[FileInfo]) -> proto::To
         error: call.error.as_ref().map(status::in_record),
         rule: call.rule.clone(),
         command: call.request.command().map(Into::into),
-        path: match &call.request {
-            Request::ReadArtifact(id) => id.to_string(),
-            other => text(other.path()),
-        },
+        path: text(call.subject()),
         review: call.review.as_ref().map(|review| proto::Review {
             digest: review.digest.to_string(),
             expire_time: time(review.expires_at),
@@ -190,7 +187,7 @@ pub fn call_from(call: &ToolCall, first: usize, files: &[FileInfo]) -> proto::To
         arguments_json: if let Request::CallTool(it) = &call.request { it.arguments.clone() } else { String::new() },
         tool_description: text(call.tool.as_ref().map(|tool| &tool.description)),
         tool_digest: text(call.tool.as_ref().map(|tool| tool.digest)),
-        arguments: call.request.arguments().into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        arguments: call.arguments().into_iter().map(|(name, value)| (name.into(), value)).collect(),
     }
 }
 

@@ -6,6 +6,7 @@ mod decode;
 mod encode;
 mod encode_admin;
 mod encode_tools;
+mod handler;
 mod intake;
 mod metrics;
 mod routing;
@@ -13,35 +14,28 @@ mod sandbox;
 mod status;
 mod tool_calls;
 
-use std::{pin::Pin, sync::Arc};
+use std::sync::Arc;
 
-use futures::{Stream, TryStreamExt};
+use handler::Api;
 pub use metrics::router as metrics_router;
 use tokio::sync::Semaphore;
-use tonic::{Response, Status, service::Routes};
+use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
 use crate::{
     cluster::Peers,
-    model,
     proto::{self, admin_server::AdminServer, sandbox_server::SandboxServer, tool_calls_server::ToolCallsServer},
     supervisor::Supervisor,
 };
 
-type Reply<T> = Result<Response<T>, Status>;
-type Items<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
-
-#[derive(Clone)]
-struct Api(Arc<Supervisor>, Option<Arc<Peers>>);
-
 /// Every service, with health and reflection.
 pub async fn routes(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> anyhow::Result<Routes> {
-    let api = Api(supervisor.clone(), peers.clone());
+    let api = Api { supervisor: supervisor.clone(), peers: peers.clone() };
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<SandboxServer<Api>>().await;
     health.set_serving::<AdminServer<Api>>().await;
     health.set_serving::<ToolCallsServer<Api>>().await;
-    let mut draining = supervisor.watch_draining();
+    let mut draining = supervisor.configuration.watch_draining();
     tokio::spawn(async move {
         while draining.changed().await.is_ok() {
             let status = if *draining.borrow() { ServingStatus::NotServing } else { ServingStatus::Serving };
@@ -66,12 +60,4 @@ pub async fn routes(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> a
     }
     router = router.layer(axum::middleware::from_fn_with_state(Arc::new(Semaphore::new(intake::ROOM)), intake::bound));
     Ok(router.layer(axum::middleware::from_fn_with_state(supervisor, auth::guard)).into())
-}
-
-fn reply<T>(message: impl Into<T>) -> Reply<T> {
-    Ok(Response::new(message.into()))
-}
-
-fn stream<T: 'static>(items: impl Stream<Item = model::Result<T>> + Send + 'static) -> Reply<Items<T>> {
-    Ok(Response::new(Box::pin(items.map_err(Status::from))))
 }

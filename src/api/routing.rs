@@ -12,7 +12,7 @@ use futures::{StreamExt, stream::iter};
 use prost_reflect::DynamicMessage;
 use tonic::Status;
 
-use super::{decode, intake::PREFIX, sandbox::PATIENCE};
+use super::{decode, handler::MESSAGE_TIMEOUT, intake::PREFIX};
 use crate::{
     client::json::POOL,
     cluster::{CALLER, Peers, vouch_for},
@@ -30,7 +30,7 @@ pub async fn route(State(peers): State<Arc<Peers>>, request: Request, next: Next
         let (mut messages, silent) = (body.into_data_stream(), |_| {
             Error::invalid("the stream was silent for five minutes, so nothing was changed")
         });
-        let first = tokio::time::timeout(PATIENCE, messages.next()).await.map_err(silent)?;
+        let first = tokio::time::timeout(MESSAGE_TIMEOUT, messages.next()).await.map_err(silent)?;
         // What is wrong with a message is for its handler to say.
         let message =
             first.iter().flatten().find_map(|bytes| DynamicMessage::decode(kind.clone(), &bytes[PREFIX..]).ok());

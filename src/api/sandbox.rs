@@ -6,7 +6,12 @@ use async_stream::try_stream;
 use futures::{Stream, StreamExt, TryStreamExt, stream::iter};
 use tonic::{Request, Streaming};
 
-use super::{Api, Items, Reply, auth::enter, decode, encode, reply, routing, stream};
+use super::{
+    auth::enter,
+    decode, encode,
+    handler::{Api, Items, Reply, broken_off, next, reply, stream},
+    routing,
+};
 use crate::{
     cluster::Forwarded,
     model::{
@@ -14,13 +19,11 @@ use crate::{
         SessionState, Timestamp,
     },
     proto::{self, *},
-    supervisor::{Event, Opening, Piece, Reconciliation},
+    supervisor::{Event, Opening, Piece, Reconciliation, functions},
 };
 
-/// For the next message of a stream.
-pub(super) const PATIENCE: std::time::Duration = std::time::Duration::from_mins(5);
 const MAX_LIVE_CONVERSATIONS: usize = 1_000_000;
-/// Ids of each kind in Reconcile's answer.
+/// How many ids of each kind Reconcile's answer lists.
 const MAX_REPORTED: usize = 5000;
 
 #[tonic::async_trait]
@@ -45,12 +48,12 @@ impl sandbox_server::Sandbox for Api {
             }),
             caller,
         };
-        reply(self.0.open_session(opening).await?)
+        reply(self.supervisor.sessions.open(opening).await?)
     }
 
     async fn get_session(&self, request: Request<GetSessionRequest>) -> Reply<Session> {
         let (caller, request) = enter(request)?;
-        reply(self.0.get_session(&caller, &decode::key(&caller, &request.org, &request.conversation)?).await?)
+        reply(self.supervisor.sessions.get(&caller, &decode::key(&caller, &request.org, &request.conversation)?).await?)
     }
 
     async fn list_sessions(&self, request: Request<ListSessionsRequest>) -> Reply<ListSessionsResponse> {
@@ -62,7 +65,7 @@ impl sandbox_server::Sandbox for Api {
             ..SessionFilter::default()
         };
         let page = decode::page(request.page_size.min(250), &request.page_token)?;
-        let (sessions, more) = self.0.list_sessions(&caller, filter, &page).await?;
+        let (sessions, more) = self.supervisor.sessions.list(&caller, filter, &page).await?;
         reply(ListSessionsResponse {
             next_page_token: encode::text(sessions.last().filter(|_| more).map(|last| &last.record.id)),
             sessions: sessions.into_iter().map(Into::into).collect(),
@@ -83,20 +86,27 @@ impl sandbox_server::Sandbox for Api {
                 message = next(&mut messages).await?;
             }
         };
-        reply(StageFilesResponse { call: Some((&*self.0.stage_files(target, parts).await?).into()) })
+        reply(StageFilesResponse {
+            call: Some((&*functions::stage_files(&self.supervisor.gate, target, parts).await?).into()),
+        })
     }
 
     async fn read_file(&self, request: Request<ReadFileRequest>) -> Reply<Self::ReadFileStream> {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
         let asked = ReadRequest { path: request.path.parse()?, offset: request.offset, length: request.length };
-        download(self.0.read_file(target, asked).await?)
+        download(functions::read_file(&self.supervisor.gate, target, asked).await?)
     }
 
     async fn list_files(&self, request: Request<ListFilesRequest>) -> Reply<ListFilesResponse> {
         let (caller, request) = enter(request)?;
         let listing = decode::listing(&request)?;
-        let call = self.0.list_files(decode::target(caller, request.session, &request.request_id)?, listing).await?;
+        let call = functions::list_files(
+            &self.supervisor.gate,
+            decode::target(caller, request.session, &request.request_id)?,
+            listing,
+        )
+        .await?;
         reply(ListFilesResponse {
             call: Some(encode::call_from(&call, call.file_count, &[])),
             files: encode::all(call.files.iter()),
@@ -108,14 +118,18 @@ impl sandbox_server::Sandbox for Api {
         let (caller, MoveFileRequest { session, request_id, path, destination, overwrite }) = enter(request)?;
         let target = decode::target(caller, session, &request_id)?;
         let asked = MoveRequest { path: decode::path(&path)?, destination: decode::path(&destination)?, overwrite };
-        reply(MoveFileResponse { call: Some((&*self.0.move_file(target, asked).await?).into()) })
+        reply(MoveFileResponse {
+            call: Some((&*functions::move_file(&self.supervisor.gate, target, asked).await?).into()),
+        })
     }
 
     async fn remove_file(&self, request: Request<RemoveFileRequest>) -> Reply<RemoveFileResponse> {
         let (caller, RemoveFileRequest { session, request_id, path, recursive }) = enter(request)?;
         let target = decode::target(caller, session, &request_id)?;
         let asked = RemoveRequest { path: decode::path(&path)?, recursive };
-        reply(RemoveFileResponse { call: Some((&*self.0.remove_file(target, asked).await?).into()) })
+        reply(RemoveFileResponse {
+            call: Some((&*functions::remove_file(&self.supervisor.gate, target, asked).await?).into()),
+        })
     }
 
     async fn run_command(&self, request: Request<RunCommandRequest>) -> Reply<Self::RunCommandStream> {
@@ -123,7 +137,7 @@ impl sandbox_server::Sandbox for Api {
         let target = decode::target(caller, request.session, &request.request_id)?;
         let command = decode::command(request.command, request.stdin.is_some())?;
         let offsets = [request.stdout_offset, request.stderr_offset];
-        let events = self.0.run_command(target, command, request.stdin, offsets).await?;
+        let events = functions::run_command(&self.supervisor.gate, target, command, request.stdin, offsets).await?;
         stream(events.flat_map(|event| {
             let failure = match &event {
                 Ok(Event::Call(call)) if call.outcome == Some(Outcome::Failed) => call.error.clone(),
@@ -135,20 +149,26 @@ impl sandbox_server::Sandbox for Api {
 
     async fn write_stdin(&self, request: Request<WriteStdinRequest>) -> Reply<WriteStdinResponse> {
         let (caller, WriteStdinRequest { id, offset, data, eof }) = enter(request)?;
-        reply(WriteStdinResponse { offset: self.0.write_stdin(&caller, &id.parse()?, offset, &data, eof).await? })
+        reply(WriteStdinResponse {
+            offset: functions::write_stdin(&self.supervisor.gate, &caller, &id.parse()?, offset, &data, eof).await?,
+        })
     }
 
     async fn signal_command(&self, request: Request<SignalCommandRequest>) -> Reply<SignalCommandResponse> {
         let (caller, request) = enter(request)?;
-        self.0.signal_command(&caller, &request.id.parse()?, request.signal).await?;
+        functions::signal_command(&self.supervisor.gate, &caller, &request.id.parse()?, request.signal).await?;
         reply(SignalCommandResponse {})
     }
 
     async fn resize_terminal(&self, request: Request<ResizeTerminalRequest>) -> Reply<ResizeTerminalResponse> {
         let (caller, request) = enter(request)?;
-        self.0
-            .resize_terminal(&caller, &request.id.parse()?, decode::terminal_size(request.size.unwrap_or_default())?)
-            .await?;
+        functions::resize_terminal(
+            &self.supervisor.gate,
+            &caller,
+            &request.id.parse()?,
+            decode::terminal_size(request.size.unwrap_or_default())?,
+        )
+        .await?;
         reply(ResizeTerminalResponse {})
     }
 
@@ -158,8 +178,13 @@ impl sandbox_server::Sandbox for Api {
         let target = decode::target(caller, session, &request_id)?;
         let asked = ForwardRequest { port: decode::positive(port, "a port")?, duration: decode::span(duration)? };
         let rest = messages.map_ok(|message| message.data).map_err(broken_off);
-        let (call, answers) =
-            self.0.forward_port(target, asked, (!open_only).then(|| iter([Ok(data)]).chain(rest))).await?;
+        let (call, answers) = functions::forward_port(
+            &self.supervisor.gate,
+            target,
+            asked,
+            (!open_only).then(|| iter([Ok(data)]).chain(rest)),
+        )
+        .await?;
         let first = ForwardPortResponse { call: Some((&*call).into()), ..Default::default() };
         stream(iter([Ok(first)]).chain(iter(answers).flatten().map_ok(|data| ForwardPortResponse { call: None, data })))
     }
@@ -168,14 +193,20 @@ impl sandbox_server::Sandbox for Api {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
         let paths = request.paths.iter().map(|path| decode::path(path)).collect::<Result<_, _>>()?;
-        reply(PublishFilesResponse { call: Some((&*self.0.publish_files(target, paths).await?).into()) })
+        reply(PublishFilesResponse {
+            call: Some((&*functions::publish_files(&self.supervisor.gate, target, paths).await?).into()),
+        })
     }
 
     async fn list_artifacts(&self, request: Request<ListArtifactsRequest>) -> Reply<ListArtifactsResponse> {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
-        let call =
-            self.0.list_artifacts(target, decode::page(request.page_size.min(100), &request.page_token)?).await?;
+        let call = functions::list_artifacts(
+            &self.supervisor.gate,
+            target,
+            decode::page(request.page_size.min(100), &request.page_token)?,
+        )
+        .await?;
         reply(ListArtifactsResponse {
             call: Some((&*call).into()),
             artifacts: encode::all(&call.artifacts),
@@ -186,26 +217,35 @@ impl sandbox_server::Sandbox for Api {
     async fn read_artifact(&self, request: Request<ReadArtifactRequest>) -> Reply<Self::ReadArtifactStream> {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
-        download(self.0.read_artifact(target, request.id.parse()?).await?)
+        download(functions::read_artifact(&self.supervisor.gate, target, request.id.parse()?).await?)
     }
 
     async fn list_functions(&self, request: Request<ListFunctionsRequest>) -> Reply<ListFunctionsResponse> {
         let (caller, request) = enter(request)?;
-        reply(self.0.list_functions(&caller, &decode::key(&caller, &request.org, &request.conversation)?).await?)
+        reply(
+            self.supervisor
+                .gate
+                .connections()
+                .list_functions(&caller, &decode::key(&caller, &request.org, &request.conversation)?)
+                .await?,
+        )
     }
 
     async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
         let asked = model::ToolRequest::new(request.function.parse()?, &request.arguments_json)?;
-        let (call, result) = self.0.call_tool(target, asked, !request.no_wait).await?;
+        let (call, result) = functions::call_tool(&self.supervisor.gate, target, asked, !request.no_wait).await?;
         reply(CallToolResponse { call: Some((&*call).into()), result_json: result.unwrap_or_default() })
     }
 
     async fn reset_workspace(&self, request: Request<ResetWorkspaceRequest>) -> Reply<ResetWorkspaceResponse> {
         let (caller, request) = enter(request)?;
-        let (call, session) =
-            self.0.reset_workspace(decode::target(caller, request.session, &request.request_id)?).await?;
+        let (call, session) = functions::reset_workspace(
+            &self.supervisor.gate,
+            decode::target(caller, request.session, &request.request_id)?,
+        )
+        .await?;
         reply(ResetWorkspaceResponse { call: Some((&*call).into()), session: Some(session.into()) })
     }
 
@@ -215,7 +255,9 @@ impl sandbox_server::Sandbox for Api {
     ) -> Reply<DeleteConversationResponse> {
         let (caller, request) = enter(request)?;
         let key = decode::key(&caller, &request.org, &request.conversation)?;
-        reply(DeleteConversationResponse { existed: self.0.delete_conversation(caller, key, request.purge).await? })
+        reply(DeleteConversationResponse {
+            existed: self.supervisor.sessions.delete_conversation(caller, key, request.purge).await?,
+        })
     }
 
     async fn reconcile(&self, request: Request<Streaming<ReconcileRequest>>) -> Reply<ReconcileResponse> {
@@ -246,7 +288,7 @@ impl sandbox_server::Sandbox for Api {
             }
             message = next(&mut messages).await?;
         }
-        let changed = self.0.reconcile(asked).await?;
+        let changed = self.supervisor.sessions.reconcile(asked).await?;
         let texts = |ids: &[model::ConversationId]| ids.iter().take(MAX_REPORTED).map(ToString::to_string).collect();
         let mut all = ReconcileResponse {
             retired: texts(&changed.retired),
@@ -254,7 +296,7 @@ impl sandbox_server::Sandbox for Api {
             retired_count: changed.retired.len() as u32,
             restored_count: changed.restored.len() as u32,
         };
-        for (peers, part) in self.1.iter().cycle().zip(changed.elsewhere) {
+        for (peers, part) in self.peers.iter().cycle().zip(changed.elsewhere) {
             let theirs = routing::reconcile_on(peers, &caller, part, &heading).await?;
             all.retired.extend(theirs.retired.into_iter().take(MAX_REPORTED - all.retired.len()));
             all.restored.extend(theirs.restored.into_iter().take(MAX_REPORTED - all.restored.len()));
@@ -274,22 +316,4 @@ fn download(
         Piece::End(digest) => ReadFileResponse { sha256: digest.to_string(), ..Default::default() },
     });
     stream(iter([Ok(first)]).chain(rest))
-}
-
-/// The next message of a stream that has not yet said that it is complete.
-pub(super) async fn next<T>(messages: &mut Streaming<T>) -> model::Result<T> {
-    match tokio::time::timeout(PATIENCE, messages.message()).await {
-        Ok(Ok(Some(message))) => Ok(message),
-        Ok(Ok(None)) => {
-            Err(Error::invalid("the stream ended before a message with `complete`, so nothing was changed"))
-        }
-        Ok(Err(status)) => Err(broken_off(status)),
-        Err(_) => Err(Error::invalid("the stream was silent for five minutes, so nothing was changed")),
-    }
-}
-
-/// Only a lack of room, or a lost connection, is worth a retry.
-fn broken_off(status: tonic::Status) -> Error {
-    let message = format!("the stream broke off: {}", status.message());
-    if status.code() == tonic::Code::Unavailable { Error::provider(message) } else { Error::invalid(message) }
 }

@@ -3,13 +3,17 @@
 use futures::TryStreamExt;
 use tonic::Request;
 
-use super::{Api, Items, Reply, auth::enter, decode, encode, reply, stream};
+use super::{
+    auth::enter,
+    decode, encode,
+    handler::{Api, Items, Reply, reply, stream},
+};
 use crate::{
     model::{self, CallFilter},
     proto::*,
 };
 
-/// On a page after the first.
+/// How many files a page after the first holds.
 const FILES_PER_PAGE: usize = 5000;
 
 #[tonic::async_trait]
@@ -21,12 +25,14 @@ impl tool_calls_server::ToolCalls for Api {
     async fn get_tool_call(&self, request: Request<GetToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
         let first = decode::position(&request.file_page_token)?;
-        let call = self.0.get_call(&caller, &request.id.parse()?).await?;
+        let call = self.supervisor.gate.calls().get(&caller, &request.id.parse()?).await?;
         match first {
             None => reply(&*call),
-            Some(first) => {
-                reply(encode::call_from(&call, first, &self.0.files_of(&call, first, FILES_PER_PAGE).await?))
-            }
+            Some(first) => reply(encode::call_from(
+                &call,
+                first,
+                &self.supervisor.gate.reviews().page_of_files(&caller, &call, first, FILES_PER_PAGE).await?,
+            )),
         }
     }
 
@@ -44,8 +50,12 @@ impl tool_calls_server::ToolCalls for Api {
             until: request.until.map(decode::time),
             ..CallFilter::default()
         };
-        let (calls, more) =
-            self.0.list_calls(&caller, filter, &decode::page(request.page_size, &request.page_token)?).await?;
+        let (calls, more) = self
+            .supervisor
+            .gate
+            .calls()
+            .list(&caller, filter, &decode::page(request.page_size, &request.page_token)?)
+            .await?;
         reply(ListToolCallsResponse {
             next_page_token: encode::text(calls.last().filter(|_| more).map(|last| &last.id)),
             calls: encode::all(&calls),
@@ -54,35 +64,44 @@ impl tool_calls_server::ToolCalls for Api {
 
     async fn watch_tool_call(&self, request: Request<WatchToolCallRequest>) -> Reply<Self::WatchToolCallStream> {
         let (caller, request) = enter(request)?;
-        let events =
-            self.0.watch_call(&caller, &request.id.parse()?, [request.stdout_offset, request.stderr_offset]).await?;
+        let events = self
+            .supervisor
+            .gate
+            .calls()
+            .watch(&caller, &request.id.parse()?, [request.stdout_offset, request.stderr_offset])
+            .await?;
         stream(events.map_ok(Into::into))
     }
 
     async fn watch_pending(&self, request: Request<WatchPendingRequest>) -> Reply<Self::WatchPendingStream> {
         let (caller, request) = enter(request)?;
         let org = caller.org_filter(decode::optional(&request.org)?)?;
-        stream(self.0.watch_pending(caller, org).map_ok(|call| (&*call).into()))
+        stream(self.supervisor.gate.calls().watch_pending(caller, org).map_ok(|call| (&*call).into()))
     }
 
     async fn read_review_file(&self, request: Request<ReadReviewFileRequest>) -> Reply<Self::ReadReviewFileStream> {
         let (caller, request) = enter(request)?;
-        let content = self.0.read_review_file(&caller, &request.id.parse()?, decode::optional(&request.path)?).await?;
+        let content = self
+            .supervisor
+            .gate
+            .reviews()
+            .read_file(&caller, &request.id.parse()?, decode::optional(&request.path)?)
+            .await?;
         stream(content.map_ok(|data| ReadReviewFileResponse { data }))
     }
 
     async fn approve_tool_call(&self, request: Request<ApproveToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
-        reply(&*self.0.approve(&caller, request.id.parse()?, request.digest.parse()?).await?)
+        reply(&*self.supervisor.gate.approvals().approve(&caller, &request.id.parse()?, request.digest.parse()?).await?)
     }
 
     async fn reject_tool_call(&self, request: Request<RejectToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
-        reply(&*self.0.reject(&caller, request.id.parse()?, None, request.reason).await?)
+        reply(&*self.supervisor.gate.approvals().reject(&caller, &request.id.parse()?, None, request.reason).await?)
     }
 
     async fn cancel_tool_call(&self, request: Request<CancelToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
-        reply(&*self.0.cancel(&caller, &request.id.parse()?).await?)
+        reply(&*self.supervisor.gate.calls().cancel(&caller, &request.id.parse()?).await?)
     }
 }

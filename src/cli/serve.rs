@@ -12,7 +12,7 @@ use super::{
     daemon::{Daemon, Place, start_logging},
     locations,
 };
-use crate::{config::Config, sandbox};
+use crate::{config::Config, sandbox, supervisor::Caller};
 
 /// Which daemon's files.
 #[derive(Args)]
@@ -79,13 +79,13 @@ impl Serve {
                 error = daemon.failed() => break Err(error),
                 _ = hangups.recv() => reload(&daemon).await,
                 // As after a crash, since all that is in memory may be another node's by now.
-                () = supervisor.lease_lapsed() => return Err(sandbox::execute_again()).context("start afresh"),
+                () = supervisor.cluster.lease_lapsed() => return Err(sandbox::execute_again()).context("start afresh"),
             }
         };
         tell_systemd(&[NotifyState::Stopping]);
         tokio::select! {
             () = daemon.stop() => tracing::info!("stopped"),
-            () = supervisor.lease_lapsed() => bail!("the database could not be reached, so the stop was not clean"),
+            () = supervisor.cluster.lease_lapsed() => bail!("the database could not be reached, so the stop was not clean"),
         }
         outcome
     }
@@ -95,7 +95,8 @@ async fn reload(daemon: &Daemon) {
     if let Ok(now) = NotifyState::monotonic_usec_now() {
         tell_systemd(&[NotifyState::Reloading, now]);
     }
-    if let Err(error) = daemon.supervisor.reload("signal:HUP".into()).await {
+    let reloaded = async { daemon.supervisor.configuration.reload(Caller::Hangup.authorize()?).await };
+    if let Err(error) = reloaded.await {
         tracing::error!(error = error.message, "the configuration was not reloaded");
     }
     tell_systemd(&[NotifyState::Ready]);

@@ -26,7 +26,7 @@ use crate::{
 
 /// Who the node that took a request found its caller to be. It counts only on the port for nodes.
 pub const CALLER: &str = "sandboxd-caller";
-const PATIENCE: Duration = Duration::from_secs(5);
+const PEER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Peers {
     supervisor: Arc<Supervisor>,
@@ -53,7 +53,10 @@ impl Peers {
         here: Next,
     ) -> Result<Response> {
         let owner = match about.filter(|_| request.extensions().get::<Forwarded>().is_none()) {
-            Some(about) => self.supervisor.owner(about).await?,
+            Some(About::Call(id)) => self.supervisor.gate.calls().node_of(&id).await?,
+            Some(About::Conversation { key, agent, profile }) => {
+                self.supervisor.sessions.node_of(&key, &agent, profile).await?
+            }
             None => None,
         };
         let Some(node) = owner else { return Ok(here.run(request).await) };
@@ -71,19 +74,21 @@ impl Peers {
         if let Some(channel) = channels.get(&node.certificate) {
             return Ok(channel.clone());
         }
-        let nodes = self.supervisor.nodes();
+        let nodes = self.supervisor.cluster.nodes();
         channels.retain(|certificate, _| nodes.iter().any(|node| node.certificate == *certificate));
         let endpoint = Endpoint::from_shared(format!("https://{}", node.address))
-            .and_then(|endpoint| endpoint.tls_config(self.keys.for_calling(node).timeout(PATIENCE)))
+            .and_then(|endpoint| endpoint.tls_config(self.keys.for_calling(node).timeout(PEER_TIMEOUT)))
             .map_err(|error| unreachable(node, error))?;
-        let endpoint =
-            endpoint.connect_timeout(PATIENCE).http2_keep_alive_interval(PATIENCE).keep_alive_timeout(2 * PATIENCE);
+        let endpoint = endpoint
+            .connect_timeout(PEER_TIMEOUT)
+            .http2_keep_alive_interval(PEER_TIMEOUT)
+            .keep_alive_timeout(2 * PEER_TIMEOUT);
         Ok(channels.entry(node.certificate.clone()).or_insert(endpoint.connect_lazy()).clone())
     }
 
     /// For the next connection from another node.
     pub fn tls(&self) -> Arc<rustls::ServerConfig> {
-        self.keys.for_answering(&self.supervisor.nodes())
+        self.keys.for_answering(&self.supervisor.cluster.nodes())
     }
 }
 

@@ -12,15 +12,21 @@ use axum::{
 use serde::Deserialize;
 
 use super::{
-    Shared,
     calls::Describe,
     highlight::highlight,
     page::{Answer, about, link},
-    preview::{self, Preview},
-    sign_in::{Nothing, Posted, Viewer, Viewing},
+    preview::Preview,
+    sign_in::{Nothing, Posted},
     text::{Amount, Show, Text, When, span},
+    viewer::{Shared, Viewer, Viewing},
 };
-use crate::{model::*, supervisor::Supervisor};
+use crate::{
+    model::*,
+    supervisor::{
+        DescribeCall, Supervisor,
+        rights::{self, Right},
+    },
+};
 
 const FILES_PER_PAGE: usize = 100;
 /// The most previews that are open from the start.
@@ -76,7 +82,7 @@ pub async fn approve(
     Path(id): Path<Id>,
     Posted(Verdict { digest, .. }): Posted<Verdict>,
 ) -> Answer {
-    let outcome = supervisor.approve(viewer.to("ToolCalls/ApproveToolCall")?, id.clone(), digest).await;
+    let outcome = supervisor.gate.approvals().approve(&viewer.authorize()?, &id, digest).await;
     conclude(&supervisor, &viewer, &id, outcome).await
 }
 
@@ -86,7 +92,7 @@ pub async fn reject(
     Path(id): Path<Id>,
     Posted(Verdict { digest, reason }): Posted<Verdict>,
 ) -> Answer {
-    let outcome = supervisor.reject(viewer.to("ToolCalls/RejectToolCall")?, id.clone(), Some(digest), reason).await;
+    let outcome = supervisor.gate.approvals().reject(&viewer.authorize()?, &id, Some(digest), reason).await;
     conclude(&supervisor, &viewer, &id, outcome).await
 }
 
@@ -96,13 +102,13 @@ pub async fn cancel(
     Path(id): Path<Id>,
     _: Posted<Nothing>,
 ) -> Answer {
-    let outcome = supervisor.cancel(viewer.to("ToolCalls/CancelToolCall")?, &id).await;
+    let outcome = supervisor.gate.calls().cancel(&viewer.authorize()?, &id).await;
     conclude(&supervisor, &viewer, &id, outcome).await
 }
 
 async fn conclude(supervisor: &Arc<Supervisor>, viewer: &Viewer, id: &Id, outcome: Result<Arc<ToolCall>>) -> Answer {
     let Err(error) = outcome else { return Ok(Redirect::to(&format!("/calls/{id}")).into_response()) };
-    let call = supervisor.get_call(&viewer.caller, id).await?;
+    let call = supervisor.gate.calls().get(&viewer.authorize()?, id).await?;
     let notice = match (error.reason, &call.decision, call.outcome) {
         (Reason::ReviewChanged, ..) => {
             "The review changed while you were reading it. This is how it stands now.".into()
@@ -124,9 +130,10 @@ async fn show(
     asked_file: Option<usize>,
     notice: Option<String>,
 ) -> Answer {
-    let caller = viewer.to("ToolCalls/GetToolCall")?;
-    let call = &*supervisor.get_call(caller, id).await?;
-    let is_readable = call.state == CallState::Pending && viewer.may(preview::RPC);
+    let caller = &viewer.authorize()?;
+    let call = &*supervisor.gate.calls().get(caller, id).await?;
+    // Present if the viewer can read the files now.
+    let reader = viewer.authorize().ok().filter(|_| call.state == CallState::Pending);
     let command = call.request.command();
 
     // The files that an earlier approval has covered begin a page of their own.
@@ -134,27 +141,31 @@ async fn show(
     let leading_left =
         call.leading_file_count().checked_sub(first_file).filter(|&left| left > 0 || asked_file.is_none());
     let page_size = leading_left.map_or(FILES_PER_PAGE, |left| left.min(FILES_PER_PAGE));
-    let page = supervisor.files_of(call, first_file, page_size).await?;
+    let page = supervisor.gate.reviews().page_of_files(caller, call, first_file, page_size).await?;
     let (mut files, mut opened) = (Vec::new(), 0);
     for file in &page {
-        let has_content = is_readable && (file.kind == FileKind::File || file.sha256.is_some());
+        let has_content = reader.is_some() && (file.kind == FileKind::File || file.sha256.is_some());
         let source = has_content.then(|| link(&format!("/calls/{id}/preview"), &[("path", &file.path)]));
         let is_wanted = command.is_none() || file.has(FileMark::Named) || file.has(FileMark::ChangedSinceReview);
         let mut row = FileRow { file, source, open: None };
-        if has_content && is_wanted && opened < OPEN_FILES {
-            (row.open, opened) = (Some(Preview::of(supervisor, caller, call, Some(file)).await), opened + 1);
+        if let Some(reader) = reader.as_ref().filter(|_| has_content && is_wanted && opened < OPEN_FILES) {
+            row.open = Some(Preview::of(supervisor, reader, call, Some(file)).await);
+            opened += 1;
         }
         files.push(row);
     }
-    let stdin = match command.map(|command| &command.stdin) {
-        Some(Stdin::Bytes { .. }) if is_readable => Some(Preview::of(supervisor, caller, call, None).await),
+    let stdin = match (command.map(|command| &command.stdin), &reader) {
+        (Some(Stdin::Bytes { .. }), Some(reader)) => Some(Preview::of(supervisor, reader, call, None).await),
         _ => None,
     };
 
     let SessionKey { org, conversation } = call.key.clone();
     let filter = CallFilter { org: Some(org), conversation: Some(conversation), ..CallFilter::default() };
-    let (recent, _) =
-        supervisor.list_calls(caller, filter, &Page { size: RECENT_CALLS, before: Some(id.clone()) }).await?;
+    let (recent, _) = supervisor
+        .gate
+        .calls()
+        .list(&viewer.authorize()?, filter, &Page { size: RECENT_CALLS, before: Some(id.clone()) })
+        .await?;
     let line = command.map(|command| highlight(&command.program.line()));
     let section = if call.state == CallState::Pending { "/" } else { "/calls" };
     let title = call.request.function().to_string();

@@ -9,15 +9,14 @@ use serde::Deserialize;
 use strum::IntoEnumIterator;
 
 use super::{
-    Shared,
     highlight::highlight,
     page::{Answer, about, filled, link, rows_before},
-    sign_in::Viewing,
     text::{Show, Text, When},
+    viewer::{Shared, Viewing},
 };
-use crate::model::*;
+use crate::{model::*, supervisor::DescribeCall};
 
-const GIST_BYTES: usize = 160;
+const SUMMARY_BYTES: usize = 160;
 const PERIODS: [(&str, &str); 4] = [("", "Any time"), ("1h", "Last hour"), ("24h", "Last day"), ("7d", "Last week")];
 
 #[derive(Default, Deserialize)]
@@ -66,8 +65,7 @@ pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing, Query(f
     if !status.is_empty() && filter.state.is_none() && filter.outcome.is_none() {
         return Err(Error::invalid(format_args!("{status:?} is no state or outcome")).into());
     }
-    let (calls, more) =
-        supervisor.list_calls(viewer.to("ToolCalls/ListToolCalls")?, filter, &rows_before(before)?).await?;
+    let (calls, more) = supervisor.gate.calls().list(&viewer.authorize()?, filter, &rows_before(before)?).await?;
     let older = calls.last().filter(|_| more).map(|last| {
         let whose = [("org", &**org), ("conversation", conversation), ("user", user), ("agent", agent)];
         let which = [("function", &**function), ("status", status), ("period", period), ("before", &last.id)];
@@ -79,8 +77,8 @@ pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing, Query(f
 
 impl Describe for ToolCall {
     fn what(&self) -> Text {
-        let gist = self.gist(GIST_BYTES);
-        if self.request.command().is_some() { highlight(&gist.replace('\n', " ↵\n")) } else { gist.shown() }
+        let summary = self.summary(SUMMARY_BYTES);
+        if self.request.command().is_some() { highlight(&summary.replace('\n', " ↵\n")) } else { summary.shown() }
     }
 
     fn tone(&self) -> &'static str {

@@ -14,16 +14,17 @@ use axum::{
 use futures::{StreamExt, stream::iter};
 
 use super::{
-    Shared,
     calls::Describe,
     page::{Answer, SECTIONS, part},
-    sign_in::{Viewer, Viewing},
     text::{Show, When},
+    viewer::{Shared, Viewer, Viewing},
 };
-use crate::{model::*, supervisor::Supervisor};
+use crate::{
+    model::*,
+    supervisor::{Supervisor, rights},
+};
 
 const SHOWN: usize = 200;
-const RPC: &str = "ToolCalls/WatchPending";
 
 #[derive(Template)]
 #[template(path = "inbox_list.html")]
@@ -37,7 +38,7 @@ struct Waiting {
 struct Inbox(Waiting);
 
 pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
-    match SECTIONS.iter().find(|(.., rpc)| viewer.may(rpc)) {
+    match SECTIONS.iter().find(|(.., rule)| viewer.may(*rule)) {
         Some((path, ..)) if *path != "/" => Ok(Redirect::to(path).into_response()),
         _ => viewer.page("/", "Inbox", &Inbox(waiting(&supervisor, &viewer).await?)),
     }
@@ -49,13 +50,15 @@ pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing) -> Answ
 
 /// Says only that the list has changed, first of all because it may have since the page was made.
 pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
-    let changes = supervisor.watch_pending(viewer.to(RPC)?.clone(), None).ready_chunks(SHOWN).map(drop);
+    let changes = supervisor.gate.calls().watch_pending(viewer.authorize()?, None).ready_chunks(SHOWN).map(drop);
     let events = iter([()]).chain(changes).map(|()| Ok::<_, Infallible>(Event::default().data("changed")));
     Ok(Sse::new(viewer.while_signed_in(&supervisor, events)).keep_alive(KeepAlive::default()).into_response())
 }
 
 async fn waiting(supervisor: &Supervisor, viewer: &Viewer) -> Result<Waiting> {
+    viewer.authorize::<rights::WatchPending>()?;
     let filter = CallFilter { state: Some(CallState::Pending), oldest_first: true, ..CallFilter::default() };
-    let (calls, more) = supervisor.list_calls(viewer.to(RPC)?, filter, &Page { size: SHOWN, before: None }).await?;
+    let (calls, more) =
+        supervisor.gate.calls().list(&viewer.authorize()?, filter, &Page { size: SHOWN, before: None }).await?;
     Ok(Waiting { calls, more })
 }

@@ -13,6 +13,7 @@ mod routing;
 mod sessions;
 mod sign_in;
 mod text;
+mod viewer;
 
 use std::sync::Arc;
 
@@ -29,8 +30,6 @@ use crate::{cluster::Peers, model::Reason, supervisor::Supervisor};
 
 /// Above a reason of 2000 bytes, however it is encoded.
 const MAX_FORM_BYTES: usize = 16 << 10;
-
-type Shared = axum::extract::State<Arc<Supervisor>>;
 
 /// Every page. It is fit for a browser once it is [`guarded`].
 pub fn router(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> Router {

@@ -14,13 +14,17 @@ use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Shared, page::Answer, preview::inert, sign_in::Viewing, text::Show};
+use super::{
+    page::Answer,
+    preview::inert,
+    text::Show,
+    viewer::{Shared, Viewing},
+};
 use crate::{
     model::*,
     supervisor::{Chunk, Event},
 };
 
-const RPC: &str = "ToolCalls/WatchToolCall";
 /// Of each stream, in a page.
 const SHOWN_BYTES: u64 = 256 << 10;
 
@@ -31,7 +35,7 @@ pub struct Which {
 }
 
 pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing, Path(id): Path<Id>) -> Answer {
-    let events = supervisor.watch_call(viewer.to(RPC)?, &id, [0, 0]).await?;
+    let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, [0, 0]).await?;
     let send = |name, data: serde_json::Value| sse::Event::default().event(name).data(data.to_string());
     let messages = async_stream::stream! {
         let (mut events, mut unfinished, mut is_cut) = (pin!(events), [Vec::new(), Vec::new()], [false; 2]);
@@ -63,7 +67,7 @@ pub async fn download(
     Query(Which { stderr }): Query<Which>,
 ) -> Answer {
     let wanted = if stderr { Stream::Stderr } else { Stream::Stdout };
-    let events = supervisor.watch_call(viewer.to(RPC)?, &id, [0, 0]).await?;
+    let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, [0, 0]).await?;
     let content = events.try_filter_map(move |event| {
         std::future::ready(Ok(match event {
             Event::Output(Chunk { stream, data, skipped, .. }) if stream == wanted => {

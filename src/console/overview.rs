@@ -11,15 +11,18 @@ use axum::{
 use serde::Deserialize;
 
 use super::{
-    Shared,
     page::{Answer, ROWS, filled, link},
-    sign_in::{Posted, Viewer, Viewing},
+    sign_in::Posted,
     text::{Amount, Show, When},
+    viewer::{Shared, Viewer, Viewing},
 };
 use crate::{
     model::*,
     policy::Mode,
-    supervisor::{ImageView, Inquiry, Ruling},
+    supervisor::{
+        ImageView, Inquiry, Ruling,
+        rights::{self, Right},
+    },
 };
 
 const DENIAL_PERIOD: Duration = Duration::from_hours(7 * 24);
@@ -78,17 +81,16 @@ pub struct Accepted {
 
 pub async fn denials(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
     let since = Timestamp::now() - DENIAL_PERIOD;
-    let hosts = supervisor.denied_hosts(viewer.to("Sandbox/ListSessions")?, since, DENIED_HOSTS).await?;
+    let hosts = supervisor.gate.calls().denied_hosts(&viewer.authorize()?, since, DENIED_HOSTS).await?;
     viewer.page("/network", "Network", &Denials(hosts))
 }
 
 pub async fn images(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
-    viewer.to("Admin/ListImages")?;
-    viewer.page("/images", "Images", &Images(supervisor.list_images().await?))
+    viewer.page("/images", "Images", &Images(supervisor.images.list(&viewer.authorize()?).await?))
 }
 
 pub async fn agents(State(supervisor): Shared, Extension(viewer): Viewing, Query(asked): Query<Asked>) -> Answer {
-    let mut all = supervisor.list_agents(viewer.to("Admin/ListAgents")?, None)?;
+    let mut all = supervisor.agents.list(&viewer.authorize()?, None)?;
     all.sort_by_key(|agent| !agent.drifted);
     let (page, next) = asked.page_of(all, "/agents");
     let (drifted, others) = page.into_iter().partition(|agent| agent.drifted);
@@ -100,19 +102,18 @@ pub async fn review_agent(
     Extension(viewer): Viewing,
     Posted(Accepted { org, name, digest }): Posted<Accepted>,
 ) -> Answer {
-    let caller = viewer.to("Admin/ReviewAgent")?;
-    supervisor.review_agent(caller.clone(), caller.org(Some(org))?, name, digest).await?;
+    supervisor.agents.review(viewer.authorize()?, Some(org), name, digest).await?;
     Ok(Redirect::to("/agents").into_response())
 }
 
 pub async fn policy(State(supervisor): Shared, Extension(viewer): Viewing, Query(asked): Query<Asked>) -> Answer {
-    let (agents, next) = asked.page_of(supervisor.possible_agents(viewer.to("Admin/ListAgents")?)?, "/policy");
+    let (agents, next) = asked.page_of(supervisor.agents.list_possible(&viewer.authorize()?)?, "/policy");
     let user: Name = filled(&asked.user)?.unwrap_or_default();
     let mut rows = Vec::new();
     for agent in agents {
         let inquiry =
             Inquiry { org: agent.org.clone(), agent: agent.name.clone(), user: user.clone(), ..Inquiry::default() };
-        rows.push((agent, supervisor.explain(inquiry).await?.rulings));
+        rows.push((agent, supervisor.gate.verdicts().explain(&viewer.authorize()?, inquiry).await?.rulings));
     }
     let mut functions = Vec::new();
     for Ruling { subject, .. } in rows.iter().flat_map(|(_, rulings)| rulings) {
@@ -122,10 +123,10 @@ pub async fn policy(State(supervisor): Shared, Extension(viewer): Viewing, Query
 }
 
 pub async fn audit(State(supervisor): Shared, Extension(viewer): Viewing, Query(asked): Query<Asked>) -> Answer {
-    let caller = viewer.to("Admin/ListAuditEntries")?;
-    let (entries, more) = supervisor.list_audit(caller, None, false, asked.before, ROWS).await?;
+    let caller = &viewer.authorize()?;
+    let (entries, more) = supervisor.audit.list(caller, None, false, asked.before, ROWS).await?;
     let check = match asked.verify {
-        true => Some(viewer.to("Admin/VerifyAudit").map(|_| supervisor.verify_audit(None))?.await),
+        true => Some(supervisor.audit.verify(&viewer.authorize()?, None).await),
         false => None,
     };
     let older = entries.last().filter(|_| more).map(|last| last.sequence);

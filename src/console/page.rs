@@ -8,22 +8,25 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 
-use super::{sign_in::Viewer, text::Show};
-use crate::model::{Error, Page, Reason, Result, SessionKey};
+use super::{text::Show, viewer::Viewer};
+use crate::{
+    model::{Error, Page, Reason, Result, SessionKey},
+    supervisor::rights::{self, Right, Rule},
+};
 
 /// Rows in a listing.
 pub const ROWS: usize = 50;
 
-/// Each section's path, its name, and the RPC whose roles see it.
-pub const SECTIONS: [(&str, &str, &str); 8] = [
-    ("/", "Inbox", "ToolCalls/WatchPending"),
-    ("/calls", "Calls", "ToolCalls/ListToolCalls"),
-    ("/sessions", "Sessions", "Sandbox/ListSessions"),
-    ("/network", "Network", "Sandbox/ListSessions"),
-    ("/agents", "Agents", "Admin/ListAgents"),
-    ("/policy", "Policy", "Admin/ListAgents"),
-    ("/images", "Images", "Admin/ListImages"),
-    ("/audit", "Audit", "Admin/ListAuditEntries"),
+/// Each section's path, its name, and the right that it takes to see it.
+pub const SECTIONS: [(&str, &str, Rule); 8] = [
+    ("/", "Inbox", rights::WatchPending::RULE),
+    ("/calls", "Calls", rights::ListToolCalls::RULE),
+    ("/sessions", "Sessions", rights::ListSessions::RULE),
+    ("/network", "Network", rights::ListSessions::RULE),
+    ("/agents", "Agents", rights::ListAgents::RULE),
+    ("/policy", "Policy", rights::ListAgents::RULE),
+    ("/images", "Images", rights::ListImages::RULE),
+    ("/audit", "Audit", rights::ListAuditEntries::RULE),
 ];
 
 pub type Answer = Result<Response, Failed>;

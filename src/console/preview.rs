@@ -16,17 +16,14 @@ use serde::Deserialize;
 use similar::{ChangeTag, TextDiff};
 
 use super::{
-    Shared,
     page::{Answer, link, part},
-    sign_in::Viewing,
     text::{Show, Text},
+    viewer::{Shared, Viewing},
 };
 use crate::{
     model::*,
-    supervisor::{Caller, Supervisor},
+    supervisor::{Authorized, Supervisor, rights::ReadReviewFile},
 };
-
-pub const RPC: &str = "ToolCalls/ReadReviewFile";
 
 const MAX_TEXT_BYTES: usize = 128 << 10;
 const MAX_LINES: usize = 4000;
@@ -69,9 +66,10 @@ pub async fn fragment(
     Path(id): Path<Id>,
     Query(Wanted { path }): Query<Wanted>,
 ) -> Answer {
-    let call = supervisor.get_call(viewer.to(RPC)?, &id).await?;
-    let file = supervisor.review_file(&call, &path.unwrap_or_default()).await?;
-    part(&Preview::of(&supervisor, &viewer.caller, &call, Some(&file)).await)
+    let reader = viewer.authorize()?;
+    let call = supervisor.gate.calls().get(&viewer.authorize()?, &id).await?;
+    let file = supervisor.gate.reviews().file(&reader, &call, &path.unwrap_or_default()).await?;
+    part(&Preview::of(&supervisor, &reader, &call, Some(&file)).await)
 }
 
 pub async fn file(
@@ -80,12 +78,13 @@ pub async fn file(
     Path(id): Path<Id>,
     Query(Wanted { path }): Query<Wanted>,
 ) -> Answer {
-    let call = supervisor.get_call(viewer.to(RPC)?, &id).await?;
+    let reader = viewer.authorize()?;
+    let call = supervisor.gate.calls().get(&viewer.authorize()?, &id).await?;
     let kind = match &path {
-        Some(path) => image_type(&supervisor.review_file(&call, path).await?),
+        Some(path) => image_type(&supervisor.gate.reviews().file(&reader, &call, path).await?),
         None => None,
     };
-    let content = supervisor.read_review_file(&viewer.caller, &id, path).await?;
+    let content = supervisor.gate.reviews().read_file(&reader, &id, path).await?;
     Ok(inert(kind, viewer.while_signed_in(&supervisor, content)))
 }
 
@@ -108,7 +107,12 @@ fn image_type(file: &FileInfo) -> Option<&'static str> {
 
 impl Preview {
     /// Of one of the call's files, or of its stdin. A failure to read is a note.
-    pub async fn of(supervisor: &Arc<Supervisor>, caller: &Caller, call: &ToolCall, file: Option<&FileInfo>) -> Self {
+    pub async fn of(
+        supervisor: &Arc<Supervisor>,
+        caller: &Authorized<ReadReviewFile>,
+        call: &ToolCall,
+        file: Option<&FileInfo>,
+    ) -> Self {
         let path = file.map_or("", |file| &file.path);
         let mut preview =
             Self { source: link(&format!("/calls/{}/file", call.id), &[("path", path)]), ..Self::default() };
@@ -132,7 +136,7 @@ impl Preview {
         if bytes.len() > MAX_TEXT_BYTES {
             preview.notes.push(format!("Only the first {} are shown.", Size(MAX_TEXT_BYTES as u64)));
         } else if let Some(file) = file {
-            let approved = supervisor.approved_version(call, file).await;
+            let approved = supervisor.gate.reviews().approved_version(caller, call, file).await;
             approved.inspect(|old| preview.add_diff(&String::from_utf8_lossy(old), &text, is_flagged));
         }
         preview
@@ -191,9 +195,14 @@ impl Preview {
 }
 
 /// One byte more than can be shown, if there are that many.
-async fn start_of(supervisor: &Arc<Supervisor>, caller: &Caller, id: &Id, path: &str) -> Result<Vec<u8>> {
+async fn start_of(
+    supervisor: &Arc<Supervisor>,
+    caller: &Authorized<ReadReviewFile>,
+    id: &Id,
+    path: &str,
+) -> Result<Vec<u8>> {
     let path = (!path.is_empty()).then(|| path.parse()).transpose()?;
-    let (mut content, mut bytes) = (pin!(supervisor.read_review_file(caller, id, path).await?), Vec::new());
+    let (mut content, mut bytes) = (pin!(supervisor.gate.reviews().read_file(caller, id, path).await?), Vec::new());
     while bytes.len() <= MAX_TEXT_BYTES
         && let Some(data) = content.try_next().await?
     {

@@ -8,7 +8,7 @@ use axum::{
     middleware::Next,
 };
 
-use super::{page::Answer, sign_in::Viewing};
+use super::{page::Answer, viewer::Viewing};
 use crate::{cluster::Peers, model::About};
 
 pub async fn route(

@@ -10,15 +10,15 @@ use serde::Deserialize;
 use strum::IntoEnumIterator;
 
 use super::{
-    Shared,
     calls::Describe,
     page::{Answer, about, filled, link, rows_before},
-    sign_in::{Nothing, Posted, Viewer, Viewing},
+    sign_in::{Nothing, Posted},
     text::{Show, When, span},
+    viewer::{Shared, Viewer, Viewing},
 };
 use crate::{
     model::*,
-    supervisor::{SessionView, Supervisor, Target},
+    supervisor::{SessionView, Supervisor, Target, functions},
 };
 
 const RECENT_CALLS: usize = 15;
@@ -68,8 +68,7 @@ struct Gauge {
 pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing, Query(filters): Query<Filters>) -> Answer {
     let Filters { org, user, state, before } = &filters;
     let filter = SessionFilter { org: filled(org)?, user: filled(user)?, state: filled(state)?, agents: Vec::new() };
-    let (views, more) =
-        supervisor.list_sessions(viewer.to("Sandbox/ListSessions")?, filter, &rows_before(before)?).await?;
+    let (views, more) = supervisor.sessions.list(&viewer.authorize()?, filter, &rows_before(before)?).await?;
     let older = views
         .last()
         .filter(|_| more)
@@ -79,10 +78,10 @@ pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing, Query(f
 }
 
 pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing, Query(key): Query<SessionKey>) -> Answer {
-    let row = Row::new(&supervisor, supervisor.get_session(viewer.to("Sandbox/GetSession")?, &key).await?);
+    let row = Row::new(&supervisor, supervisor.sessions.get(&viewer.authorize()?, &key).await?);
     let filter = CallFilter { org: Some(key.org), conversation: Some(key.conversation), ..CallFilter::default() };
     let page = Page { size: RECENT_CALLS, before: None };
-    let (recent, _) = supervisor.list_calls(viewer.to("ToolCalls/ListToolCalls")?, filter, &page).await?;
+    let (recent, _) = supervisor.gate.calls().list(&viewer.authorize()?, filter, &page).await?;
     viewer.page("/sessions", "Session", &SessionPage { viewer: &viewer, row, recent })
 }
 
@@ -93,8 +92,10 @@ pub async fn reset(
     Query(key): Query<SessionKey>,
     _: Posted<Nothing>,
 ) -> Answer {
-    let caller = viewer.to("Sandbox/ResetWorkspace")?.clone();
-    let (call, _) = supervisor.reset_workspace(Target { caller, key, generation: None, request_id: None }).await?;
+    let caller = viewer.authorize()?;
+    let (call, _) =
+        functions::reset_workspace(&supervisor.gate, Target { caller, key, generation: None, request_id: None })
+            .await?;
     Ok(Redirect::to(&format!("/calls/{}", call.id)).into_response())
 }
 
@@ -104,15 +105,15 @@ pub async fn delete(
     Query(key): Query<SessionKey>,
     _: Posted<Nothing>,
 ) -> Answer {
-    let caller = viewer.to("Sandbox/DeleteConversation")?.clone();
+    let caller = viewer.authorize()?;
     let key = SessionKey { org: caller.org(Some(key.org))?, ..key };
-    supervisor.delete_conversation(caller, key, false).await?;
+    supervisor.sessions.delete_conversation(caller, key, false).await?;
     Ok(Redirect::to("/sessions").into_response())
 }
 
 impl Row {
     fn new(supervisor: &Supervisor, view: SessionView) -> Self {
-        let (record, (load, disk)) = (&view.record, supervisor.use_of(&view.record));
+        let (record, (load, disk)) = (&view.record, supervisor.sessions.usage(&view));
         let limits = view.profile.as_ref().map(|profile| profile.limits.clone()).unwrap_or_default();
         let bytes = |name, used, Size(limit)| Gauge { name, used, limit, is_bytes: true };
         let processes = load.map(|load| load.processes);

@@ -1,6 +1,6 @@
 //! Who is at the browser: signing in and out, and telling their forms from forged ones.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use askama::Template;
 use axum::{
@@ -11,35 +11,21 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
-use futures::{Stream, StreamExt};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    Shared,
     page::{Answer, Failed, alone, link},
+    viewer::{Shared, Viewer, Viewing},
 };
 use crate::{
     cluster::Forwarded,
     model::{Digest, Error, Reason, Result},
-    supervisor::{Caller, Supervisor},
+    supervisor::Supervisor,
 };
 
-/// With TLS, and without.
+/// The cookie's name with TLS, and without.
 const COOKIE_NAMES: [&str; 2] = ["__Host-sandboxd", "sandboxd"];
 const FORM_TIMEOUT: Duration = Duration::from_secs(10);
-/// How soon a page that streams notices that its reader has signed out.
-const RECHECK: Duration = Duration::from_secs(15);
-
-/// Someone who has signed in.
-#[derive(Clone)]
-pub struct Viewer {
-    pub caller: Caller,
-    /// What each of their forms carries.
-    pub csrf: Digest,
-    secret: String,
-}
-
-pub type Viewing = Extension<Viewer>;
 
 /// A form from one of the viewer's own pages.
 pub struct Posted<T>(pub T);
@@ -73,7 +59,7 @@ pub async fn identify(State(supervisor): Shared, jar: CookieJar, mut request: Re
     let own = cookie(&supervisor, String::new());
     let mut names = COOKIE_NAMES.into_iter().filter(|name| is_forwarded || *name == own.name());
     let secret = names.find_map(|name| jar.get(name)).map_or("", Cookie::value);
-    match supervisor.signed_in(secret).await {
+    match supervisor.sign_ins.identify(secret).await {
         Ok(caller) => {
             let viewer = Viewer { caller, csrf: Digest::of_value(&("csrf", secret)), secret: secret.into() };
             request.extensions_mut().insert(viewer);
@@ -95,8 +81,8 @@ pub async fn page(Query(form): Query<SignIn>) -> Answer {
 pub async fn enter(State(supervisor): Shared, jar: CookieJar, request: Request) -> Answer {
     let form: SignIn = read_form(request).await?;
     let entered = match form.code.as_str() {
-        "" => supervisor.sign_in_with_token(form.token.trim()).await,
-        code => supervisor.sign_in_with_link(code).await,
+        "" => supervisor.sign_ins.with_token(form.token.trim()).await,
+        code => supervisor.sign_ins.with_link(code).await,
     };
     let is_ours = form.next.starts_with('/')
         && !form.next.starts_with("//")
@@ -119,48 +105,22 @@ pub async fn leave(
     jar: CookieJar,
     _: Posted<Nothing>,
 ) -> Answer {
-    supervisor.sign_out(&viewer.secret).await?;
+    supervisor.sign_ins.sign_out(&viewer.secret).await?;
     Ok((jar.remove(cookie(&supervisor, String::new())), Redirect::to("/sign-in")).into_response())
 }
 
 /// `Lax`, so that the link in a notification opens the review.
 fn cookie(supervisor: &Supervisor, secret: String) -> Cookie<'static> {
-    let is_secure = supervisor.console_url().is_some_and(|url| url.scheme() == "https");
+    let is_secure = supervisor.sign_ins.console_url().is_some_and(|url| url.scheme() == "https");
     let name = COOKIE_NAMES[usize::from(!is_secure)];
     Cookie::build((name, secret)).path("/").http_only(true).same_site(SameSite::Lax).secure(is_secure).build()
-}
-
-impl Viewer {
-    /// The caller, if its role has the RPC that does the same.
-    pub fn to(&self, rpc: &str) -> Result<&Caller> {
-        self.caller.check_role(rpc).map(|()| &self.caller)
-    }
-
-    pub fn may(&self, rpc: &str) -> bool {
-        self.to(rpc).is_ok()
-    }
-
-    /// The items, until the viewer's sign-in or token ends.
-    pub fn while_signed_in<S: Stream>(
-        &self,
-        supervisor: &Arc<Supervisor>,
-        items: S,
-    ) -> impl Stream<Item = S::Item> + use<S> {
-        let (supervisor, secret) = (supervisor.clone(), self.secret.clone());
-        let mut revocations = supervisor.watch_revocations();
-        items.take_until(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-            while supervisor.signed_in(&secret).await.is_ok() {
-                let _ = tokio::time::timeout(RECHECK, revocations.changed()).await;
-            }
-        })))
-    }
 }
 
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Posted<T> {
     type Rejection = Failed;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failed> {
-        // Digests of them, so that the time which a comparison takes tells nothing.
+        // Their digests are compared, so that the time which the comparison takes tells nothing.
         let expected = request.extensions().get::<Viewer>().map(|viewer| Digest::of_value(&viewer.csrf));
         match read_form(request).await? {
             Signed { csrf, fields } if Some(Digest::of_value(&csrf)) == expected => Ok(Self(fields)),

@@ -175,23 +175,6 @@ impl ToolCall {
         }
     }
 
-    /// What was asked, in about `max` bytes at most.
-    pub fn gist(&self, max: usize) -> String {
-        let whole = match &self.request {
-            Request::RunCommand(command) => command.program.line(),
-            Request::StageFiles if self.file_count == 1 => "1 file".into(),
-            Request::StageFiles => format!("{} files", self.file_count),
-            Request::PublishFiles(paths) => paths.iter().map(|path| &**path).collect::<Vec<_>>().join(", "),
-            Request::MoveFile(it) => format!("{} to {}", it.path, it.destination),
-            Request::ForwardPort(it) => format!("port {}", it.port),
-            Request::ReadArtifact(id) => id.to_string(),
-            Request::ListArtifacts(_) => "the artifacts".into(),
-            Request::CallTool(it) => it.arguments.clone(),
-            other => other.path().map_or("the workspace", |path| path).into(),
-        };
-        shorten(&whole, max).into_owned()
-    }
-
     pub fn provenance(&self) -> Provenance {
         let (user, agent) = (self.user.clone(), self.agent.clone());
         Provenance { session_id: self.session_id.clone(), key: self.key.clone(), user, agent }
@@ -228,6 +211,23 @@ impl ToolCall {
             _ => Outcome::Failed,
         });
         self.error = Some(error.with("call_id", &self.id));
+    }
+
+    /// Fails a call that could not go on. A publish that had started keeps its request id, and can be continued if the
+    /// cause may pass.
+    pub fn abandon(&mut self, error: Error) {
+        if self.published.is_empty() || self.started_at.is_none() {
+            return self.fail(error);
+        } else if !error.recoverable() {
+            return self.fail(error.after_start());
+        }
+        self.published.iter_mut().filter(|it| it.awaits_release()).for_each(|it| it.error = Some(error.clone()));
+        self.fail(Error::partial_publish(&self.published));
+    }
+
+    /// A copy to make the next change to.
+    pub fn next_revision(&self) -> Self {
+        Self { revision: self.revision + 1, ..self.clone() }
     }
 }
 

@@ -75,6 +75,10 @@ pub struct RemoveRequest {
     pub recursive: bool,
 }
 
+/// The files of an upload are in its call's record, so it has no arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StageRequest;
+
 impl ReadRequest {
     /// What it covers of a file of this size.
     pub fn range(&self, size: u64) -> std::ops::Range<u64> {

@@ -5,30 +5,102 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-use super::{Error, Result};
+use super::*;
 
 /// The connection that the built-in functions come from.
 pub const SANDBOX: &str = "sandbox";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::EnumIter)]
-#[serde(try_from = "String", into = "String")]
-#[strum(serialize_all = "snake_case")]
-pub enum FunctionName {
-    ListFiles,
-    ReadFile,
-    ListArtifacts,
-    ReadArtifact,
-    StageFiles,
-    MoveFile,
-    RemoveFile,
-    ResetWorkspace,
-    RunCommand,
-    RunInteractive,
-    ForwardPort,
-    PublishFiles,
-    /// Another server's, as `CONNECTION.tool`.
-    #[strum(to_string = "{0}")]
-    Tool(Arc<str>),
+/// The one list of the built-in functions. It passes its rows to the macro `$then`.
+///
+/// A row has the function's name, the type of its arguments, its effect, and whether it is a write: a change to a
+/// workspace's files on the agent's word. That type implements the gate's trait `Function`, which says all the rest.
+/// The effect is here because policy and clients need it too. Listings are in the order of the rows.
+macro_rules! with_built_in_functions {
+    ($then:ident) => {
+        $then! {
+            ListFiles(ListRequest): Read, is_write = false;
+            ReadFile(ReadRequest): Read, is_write = false;
+            ListArtifacts(ListArtifactsRequest): Read, is_write = false;
+            ReadArtifact(ReadArtifactRequest): Read, is_write = false;
+            StageFiles(StageRequest): Draft, is_write = true;
+            MoveFile(MoveRequest): Draft, is_write = true;
+            RemoveFile(RemoveRequest): Draft, is_write = true;
+            ResetWorkspace(ResetRequest): Update, is_write = false;
+            RunCommand(Command) or RunInteractive: Execute, is_write = false;
+            ForwardPort(ForwardRequest): Execute, is_write = false;
+            PublishFiles(PublishRequest): Send, is_write = false;
+        }
+    };
+}
+pub(crate) use with_built_in_functions;
+
+macro_rules! declare_functions {
+    ($($name:ident($arguments:ident) $(or $other_name:ident)?: $effect:ident, is_write = $is_write:literal;)+) => {
+        /// A function as policy and records name it.
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+        #[serde(try_from = "String", into = "String")]
+        #[strum(serialize_all = "snake_case")]
+        pub enum FunctionName {
+            $($name, $($other_name,)?)+
+            /// Another server's, as `CONNECTION.tool`.
+            #[strum(to_string = "{0}")]
+            Tool(Arc<str>),
+        }
+
+        /// A function with its arguments.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Request {
+            $($name($arguments),)+
+            CallTool(ToolRequest),
+        }
+
+        impl FunctionName {
+            /// A tool counts as an update until it is accepted.
+            pub fn effect(&self) -> Effect {
+                match self {
+                    $(Self::$name $(| Self::$other_name)? => Effect::$effect,)+
+                    Self::Tool(_) => Effect::Update,
+                }
+            }
+
+            /// Whether it changes a workspace's files on the agent's word, and so moves the revision.
+            pub fn is_write(&self) -> bool {
+                match self {
+                    $(Self::$name $(| Self::$other_name)? => $is_write,)+
+                    Self::Tool(_) => false,
+                }
+            }
+        }
+
+        impl Request {
+            pub fn function(&self) -> FunctionName {
+                match self {
+                    Self::RunCommand(command) if command.is_interactive() => FunctionName::RunInteractive,
+                    $(Self::$name(_) => FunctionName::$name,)+
+                    Self::CallTool(request) => request.function.clone(),
+                }
+            }
+        }
+
+        $(impl From<$arguments> for Request {
+            fn from(arguments: $arguments) -> Self {
+                Self::$name(arguments)
+            }
+        })+
+    };
+}
+with_built_in_functions!(declare_functions);
+
+impl From<ToolRequest> for Request {
+    fn from(arguments: ToolRequest) -> Self {
+        Self::CallTool(arguments)
+    }
+}
+
+impl Request {
+    pub fn command(&self) -> Option<&Command> {
+        if let Self::RunCommand(command) = self { Some(command) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
@@ -52,18 +124,7 @@ impl FunctionName {
         Self::iter().filter(|function| function.tool().is_none())
     }
 
-    /// A tool has this one until it is accepted.
-    pub fn effect(&self) -> Effect {
-        match self {
-            Self::ListFiles | Self::ReadFile | Self::ListArtifacts | Self::ReadArtifact => Effect::Read,
-            Self::StageFiles | Self::MoveFile | Self::RemoveFile => Effect::Draft,
-            Self::ResetWorkspace | Self::Tool(_) => Effect::Update,
-            Self::RunCommand | Self::RunInteractive | Self::ForwardPort => Effect::Execute,
-            Self::PublishFiles => Effect::Send,
-        }
-    }
-
-    /// The connection and the name there, of another server's.
+    /// For another server's tool: the name of the connection, and the tool's name on that server.
     pub fn tool(&self) -> Option<(&str, &str)> {
         if let Self::Tool(name) = self { name.split_once('.').or(Some(("", ""))) } else { None }
     }
@@ -72,20 +133,11 @@ impl FunctionName {
         self.tool().map_or(SANDBOX, |(connection, _)| connection)
     }
 
-    /// Its own entry in a table of restrictions. Without one, `run_interactive` is no way round `run_command`'s.
+    /// The function's entry in a table of restrictions. If `run_interactive` has none, it takes that of `run_command`, so
+    /// that it is no way round it.
     pub fn restriction<'a, T>(&self, table: &'a BTreeMap<Self, T>) -> Option<(&'a Self, &'a T)> {
         let inherited = || table.get_key_value(&Self::RunCommand).filter(|_| *self == Self::RunInteractive);
         table.get_key_value(self).or_else(inherited)
-    }
-
-    /// Whether it changes a workspace's files on the agent's word, and so moves the revision.
-    pub fn is_write(&self) -> bool {
-        matches!(self, Self::StageFiles | Self::MoveFile | Self::RemoveFile)
-    }
-
-    /// The others work on a session that is suspended, retired or deleted, and leave it so.
-    pub fn uses_workspace(&self) -> bool {
-        !matches!(self, Self::ListArtifacts | Self::ReadArtifact)
     }
 }
 

@@ -107,6 +107,9 @@ pub struct Layer {
     pub level: String,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResetRequest;
+
 impl SessionRecord {
     /// A session that has not started yet.
     pub fn new(

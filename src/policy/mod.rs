@@ -4,6 +4,7 @@ mod address;
 mod allowlist;
 pub mod claims;
 pub mod credentials;
+pub mod guard;
 mod host;
 pub mod masking;
 mod mode;

@@ -4,15 +4,21 @@ use super::{
     settings::{EDITS_WHILE_RUNNING, Response},
     *,
 };
-use crate::model::{Command, Effect, Error, FunctionName, Name, Reason, Result, SANDBOX};
+use crate::model::{Command, Effect, Error, FunctionName, Name, Reason, Result, SANDBOX, SessionRecord};
 
-/// On whose behalf.
+/// On whose behalf a call is made.
 #[derive(Clone, Copy)]
 pub struct Asker<'a> {
     pub org: &'a Name,
     pub user: &'a Name,
     pub agent: &'a Name,
     pub profile: &'a Name,
+}
+
+impl<'a> Asker<'a> {
+    pub fn of(session: &'a SessionRecord) -> Self {
+        Self { org: &session.key.org, user: &session.user, agent: &session.agent, profile: &session.profile }
+    }
 }
 
 pub struct Question<'a> {

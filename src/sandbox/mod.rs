@@ -25,5 +25,5 @@ pub use inside::launcher::main as launcher_main;
 pub use instance::Sandbox;
 pub use launcher::LAUNCHER_ARGUMENT;
 pub use process::{Ended, Group, Input, PreparedSpawn, Process, Status, Stillness, Usage};
-pub use protocol::{Exec, GATEWAY, Placement, Root, Stamp, Stat, TRUST_BUNDLE};
+pub use protocol::{Exec, GATEWAY, Listing, Placement, Root, Stamp, Stat, TRUST_BUNDLE};
 pub use skeleton::{is_mounted_over, prepare_root};

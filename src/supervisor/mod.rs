@@ -1,258 +1,209 @@
-//! The use cases. Every front door calls these, and every function passes the one [`gate`].
+//! The use cases, which every front door calls. Each folder is a part that owns its state. [`Supervisor`] only builds
+//! the parts, starts them and stops them.
+//!
+//! A part uses only those that come before it here: `shared`, `access`, `cluster`, `governance`, `images`, `webhooks`,
+//! `sessions`, `gate`, `functions`, `upkeep`.
 
-mod accepting;
-mod agents;
-mod approvals;
-mod artifacts;
-mod audit;
-mod call;
-mod caller;
-mod commands;
-mod environment;
-mod explain;
-mod format_1;
-mod forwarding;
-mod freezing;
+mod access;
+mod cluster;
+pub mod functions;
 mod gate;
-mod guard;
+mod governance;
 mod images;
-mod importing;
-mod interactive;
-mod janitor;
-mod lifecycle;
-mod links;
-mod membership;
-mod metrics;
-mod moving;
-mod named_files;
-mod notifying;
-mod operation;
-mod output;
-mod placing;
-mod publishing;
-mod quota;
-mod reading;
-mod reconcile;
-mod records;
-mod recovery;
-mod review;
-mod review_files;
-mod roles;
-mod session;
 mod sessions;
-mod sign_in;
-mod slots;
-mod spares;
-mod staging;
-mod state_dir;
-mod storage;
-mod succession;
-mod survey;
-mod tokens;
-mod tools;
-mod upload;
-mod verdict;
-mod versions;
-mod workspace;
-mod writes;
+mod shared;
+mod upkeep;
+mod webhooks;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
+use std::sync::Arc;
+
+pub use access::{Authorized, Caller, NewToken, rights};
+use access::{SignIns, Tokens};
+use cluster::Cluster;
+pub use cluster::NodeIdentity;
+use futures::FutureExt;
+pub use gate::{
+    Chunk, ConnectionView, DescribeCall, Event, Explanation, Inquiry, Offer, Piece, Ruling, Target, ToolView,
 };
-
-pub use accepting::{ConnectionView, ToolView};
-pub use caller::Caller;
-pub use explain::{Explanation, Inquiry, Ruling};
-pub use gate::Target;
-pub use images::ImageView;
-pub use importing::{ImageHeader, LayerPart};
-pub use membership::NodeIdentity;
-pub use output::Chunk;
-use parking_lot::{Mutex, RwLock};
-pub use reading::Piece;
-pub use reconcile::Reconciliation;
-pub use records::Event;
-pub use sessions::{Opening, SessionView};
-pub use storage::{Storage, migrate};
-pub use tokens::Grant;
-use tokio::sync::{Notify, broadcast, watch};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-pub use tools::Offer;
-pub use upload::Part;
+use gate::{Dependencies, Gate};
+use governance::{AcceptedTools, Agents, Audit, Configuration};
+use images::Images;
+pub use images::{ImageHeader, ImageView, LayerPart};
+pub use sessions::{Opening, Reconciliation, SessionView};
+use sessions::{SandboxFactory, Sessions, Spares};
+pub use shared::{Gauge, Metrics, Storage, migrate};
+use shared::{Hook, Quota, Shared};
+use upkeep::{Cleanup, Failover, Signals};
 use url::Url;
+use webhooks::Webhooks;
 
-use self::{
-    call::Call, membership::Membership, metrics::Metrics, quota::Quota, session::Session, spares::Spares,
-    state_dir::StateDir,
-};
-use crate::{
-    config::Config,
-    egress::{Authority, Outbound},
-    images::Library,
-    model::*,
-    sandbox::Host,
-    store::{Bucket, Store},
-};
-
-/// Changes that a watcher of pending calls may fall behind by.
-const PENDING_BACKLOG: usize = 1024;
+use crate::{config::Config, egress::Authority, images::Library, model::DAEMON, sandbox::Host};
 
 pub struct Supervisor {
-    config: Arc<RwLock<Arc<Config>>>,
-    store: Store,
-    /// Where artifacts go, if not into the state directory.
-    bucket: Option<Bucket>,
-    /// Absent outside a cluster.
-    membership: Option<Membership>,
-    library: Library,
-    authority: Arc<Authority>,
-    /// As stored.
-    images: Mutex<Vec<ImageRecord>>,
-    /// Written to change an image, and read from choosing one until a session's record says that it uses it.
-    image_lock: tokio::sync::RwLock<()>,
-    /// As stored, by organization and name.
-    agents: Mutex<BTreeMap<(Name, Name), Agent>>,
-    /// As stored, by organization and function.
-    acceptances: Mutex<BTreeMap<(Name, FunctionName), Acceptance>>,
-    /// Held to change an agent, a tool, a token or the configuration.
-    governing: tokio::sync::Mutex<()>,
-    revocations: watch::Sender<()>,
-    draining: watch::Sender<bool>,
-    metrics: Metrics,
-    /// Where people reach the console, if there is one.
-    console_url: Option<Url>,
-    outbound: Outbound,
-    /// Says that the outbox has something new.
-    posted: Notify,
-    /// Stand-ins for sessions that are gone, through which their artifacts are read.
-    archives: Mutex<HashMap<Id, Arc<Session>>>,
-    /// The sessions in use. Each key has at most one, which is the truth about it.
-    sessions: Mutex<HashMap<SessionKey, Arc<Session>>>,
-    /// Held while a session enters `sessions`.
-    loading: tokio::sync::Mutex<()>,
-    /// The calls that are unfinished, or have left processes running.
-    calls: Mutex<HashMap<Id, Arc<Call>>>,
-    /// `None` says that changes may have been missed.
-    pending_feed: broadcast::Sender<Option<Arc<ToolCall>>>,
-    live_sessions: Quota,
-    running_commands: Quota,
-    pending_calls: Quota,
-    tasks: TaskTracker,
-    stopping: CancellationToken,
-    spares: Spares,
-    host: Arc<Host>,
-    dir: StateDir,
+    pub tokens: Arc<Tokens>,
+    pub sign_ins: SignIns,
+    pub cluster: Arc<Cluster>,
+    pub configuration: Arc<Configuration>,
+    pub agents: Arc<Agents>,
+    pub audit: Audit,
+    pub images: Arc<Images>,
+    pub sessions: Arc<Sessions>,
+    pub gate: Arc<Gate>,
+    shared: Arc<Shared>,
+    spares: Arc<Spares>,
+    factory: Arc<SandboxFactory>,
 }
 
 impl Supervisor {
-    /// Proves that this host can isolate, then picks up what the last daemon left.
+    /// Proves that this host can isolate, then picks up what the last daemon left. A node of a cluster has an `identity`.
     pub async fn start(
         config: Config,
-        Storage { dir, store, bucket }: Storage,
+        storage: Storage,
         console_url: Option<Url>,
-        seat: Option<NodeIdentity>,
+        identity: Option<NodeIdentity>,
     ) -> anyhow::Result<Arc<Self>> {
-        let library = Library::open(dir.path())?;
-        let host = Arc::new(Host::start(dir.path(), &dir.spool(), library.host_root())?);
-        let supervisor = Arc::new(Self {
-            config: Arc::new(RwLock::new(Arc::new(config))),
-            images: Mutex::default(),
-            image_lock: Default::default(),
-            agents: Mutex::default(),
-            acceptances: Mutex::default(),
-            governing: Default::default(),
-            revocations: Default::default(),
-            draining: Default::default(),
-            metrics: Metrics::default(),
-            console_url,
-            outbound: Outbound::default(),
-            posted: Notify::new(),
-            archives: Mutex::default(),
-            store,
-            bucket,
-            membership: seat.map(Membership::new),
-            library,
-            authority: Arc::new(Authority::generate()?),
-            sessions: Mutex::default(),
-            loading: Default::default(),
-            calls: Mutex::default(),
-            pending_feed: broadcast::Sender::new(PENDING_BACKLOG),
-            live_sessions: Quota::default(),
-            running_commands: Quota::default(),
-            pending_calls: Quota::default(),
-            tasks: TaskTracker::new(),
-            stopping: CancellationToken::new(),
-            spares: Spares::default(),
-            host,
-            dir,
-        });
-        supervisor.read_governance().await?;
-        supervisor.adopt(supervisor.config(), DAEMON).await?;
-        for record in supervisor.images.lock().iter() {
-            // An image that is damaged says so when a session needs it.
-            let _ = supervisor.library.image(record).trust(&supervisor.authority.pem());
+        let (this, upkeep) = Self::build(config, storage, console_url, identity)?;
+        let Upkeep { signals, failover, cleanup } = upkeep;
+        let tasks = &this.shared.tasks;
+
+        signals.read_governance().await?;
+        this.configuration.put_in_force(this.shared.config(), DAEMON).await?;
+        this.images.trust_authority();
+        if this.cluster.is_member() {
+            this.cluster.join().await?;
+            tasks.spawn_until_stopped(signals.run());
+            tasks.spawn_until_stopped(failover.run());
         }
-        supervisor.join().await?;
-        supervisor.recover().await?;
-        supervisor.restock_spares().await;
-        supervisor.tasks.spawn(supervisor.clone().keep_spares());
-        supervisor.tasks.spawn(supervisor.clone().keep_house());
-        supervisor.tasks.spawn(supervisor.clone().deliver_notices());
-        Ok(supervisor)
+
+        this.sessions.recover().await?;
+        cleanup.remove_stray_artifacts().await?;
+        this.gate.recover().await?;
+
+        this.factory.restock_spares().await;
+        tasks.spawn(this.factory.clone().keep_spares());
+        tasks.spawn(cleanup.webhooks.clone().run());
+        tasks.spawn(cleanup.run());
+        Ok(Arc::new(this))
     }
 
     /// Interrupts what is running and suspends every session. Pending and approved calls wait for the next start.
     pub async fn stop(&self) {
-        self.stopping.cancel();
-        let sessions: Vec<_> = self.sessions.lock().values().cloned().collect();
-        futures::future::join_all(sessions.iter().map(|session| self.put_away(session))).await;
-        self.calls.lock().values().for_each(|call| call.stop(stopping()));
-        self.tasks.close();
-        self.tasks.wait().await;
-        self.drop_spares().await;
-        self.leave().await;
-        self.store.close().await;
-        self.host.stop();
+        self.shared.tasks.begin_stopping();
+        self.sessions.suspend_all().await;
+        self.gate.calls().stop_all();
+        self.shared.tasks.wait().await;
+        self.spares.discard().await;
+        self.cluster.leave().await;
+        self.shared.store.close().await;
+        self.factory.host().stop();
     }
 
-    /// Brings what is kept of images, agents and tools in line with the store.
-    async fn read_governance(&self) -> Result<()> {
-        {
-            let _governing = self.governing.lock().await;
-            let (agents, acceptances) = (self.store.agents().await?, self.store.acceptances().await?);
-            *self.agents.lock() = agents.into_iter().map(|it| ((it.org.clone(), it.name.clone()), it)).collect();
-            *self.acceptances.lock() =
-                acceptances.into_iter().map(|it| ((it.org.clone(), it.function.clone()), it)).collect();
+    pub fn metrics(&self) -> &Metrics {
+        &self.shared.metrics
+    }
+
+    fn build(
+        config: Config,
+        storage: Storage,
+        console_url: Option<Url>,
+        identity: Option<NodeIdentity>,
+    ) -> anyhow::Result<(Self, Upkeep)> {
+        let (shared, switches) = Shared::new(config, storage, console_url);
+        let library = Library::open(shared.dir.path())?;
+        let host = Arc::new(Host::start(shared.dir.path(), &shared.dir.spool(), library.host_root())?);
+        let authority = Arc::new(Authority::generate()?);
+        let live_sessions = Quota::default();
+
+        let tokens = Tokens::new(shared.clone());
+        let cluster = Cluster::new(shared.clone(), host.clone(), identity, live_sessions.clone());
+        let agents = Agents::new(shared.clone());
+        let accepted_tools = AcceptedTools::new(shared.clone());
+        let webhooks = Webhooks::new(shared.clone());
+        let spares = Spares::new(shared.clone(), host.clone());
+        let discard_spares = hook(&spares, |spares| async move { spares.discard().await });
+        let images = Images::new(shared.clone(), cluster.clone(), library, authority.clone(), discard_spares);
+        let factory = SandboxFactory::new(shared.clone(), images.clone(), host.clone(), authority, spares.clone());
+        let sessions = Sessions::new(
+            shared.clone(),
+            cluster.clone(),
+            agents.clone(),
+            images.clone(),
+            factory.clone(),
+            live_sessions,
+        );
+        let follow_reload = hook(&sessions, |sessions| async move { sessions.follow_reload().await });
+        let configuration =
+            Configuration::new(shared.clone(), cluster.clone(), switches, host.storage(), follow_reload);
+        let gate = Gate::new(Dependencies {
+            shared: shared.clone(),
+            cluster: cluster.clone(),
+            sessions: sessions.clone(),
+            images: images.clone(),
+            agents: agents.clone(),
+            accepted_tools: accepted_tools.clone(),
+            webhooks: webhooks.clone(),
+        });
+
+        let sign_ins = SignIns::new(shared.clone(), tokens.clone());
+        let audit = Audit::new(shared.clone());
+        let this = Self {
+            tokens,
+            sign_ins,
+            cluster,
+            configuration,
+            agents,
+            audit,
+            images,
+            sessions,
+            gate,
+            shared,
+            spares,
+            factory,
+        };
+        let upkeep = this.upkeep(accepted_tools, webhooks);
+        Ok((this, upkeep))
+    }
+
+    fn upkeep(&self, accepted_tools: Arc<AcceptedTools>, webhooks: Arc<Webhooks>) -> Upkeep {
+        let Self { shared, cluster, tokens, agents, images, sessions, gate, .. } = self;
+        Upkeep {
+            signals: Signals {
+                shared: shared.clone(),
+                cluster: cluster.clone(),
+                tokens: tokens.clone(),
+                agents: agents.clone(),
+                accepted_tools,
+                images: images.clone(),
+                calls: gate.calls().clone(),
+            },
+            failover: Failover {
+                shared: shared.clone(),
+                cluster: cluster.clone(),
+                sessions: sessions.clone(),
+                calls: gate.calls().clone(),
+            },
+            cleanup: Cleanup {
+                shared: shared.clone(),
+                sessions: sessions.clone(),
+                gate: gate.clone(),
+                images: images.clone(),
+                webhooks,
+            },
         }
-        let changing = self.image_lock.write().await;
-        let images = images::with_built_in(self.store.images().await?);
-        *self.images.lock() = images;
-        self.remove_stray_images(changing).await
-    }
-
-    /// Runs a use case to its end even if its caller hangs up, so that none is left half done.
-    async fn detached<T: Send + 'static, F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.check_running()?;
-        self.tasks.spawn(work(self.clone())).await?
-    }
-
-    pub fn config(&self) -> Arc<Config> {
-        self.config.read().clone()
-    }
-
-    pub fn console_url(&self) -> Option<&Url> {
-        self.console_url.as_ref()
-    }
-
-    fn check_running(&self) -> Result<()> {
-        if self.stopping.is_cancelled() { Err(stopping()) } else { Ok(()) }
     }
 }
 
-fn stopping() -> Error {
-    Reason::Interrupted.because("the daemon is stopping")
+/// The background tasks, before they are started.
+struct Upkeep {
+    signals: Signals,
+    failover: Failover,
+    cleanup: Cleanup,
+}
+
+fn hook<T: Send + Sync + 'static, F: Future<Output = ()> + Send + 'static>(
+    part: &Arc<T>,
+    work: fn(Arc<T>) -> F,
+) -> Hook {
+    let part = part.clone();
+    Box::new(move || work(part.clone()).boxed())
 }

@@ -64,18 +64,22 @@ stored_struct!(ToolPin { digest: Digest, description: String });
 
 stored_enum!(Request in "snake_case" {
     RunCommand(command: Command),
-    StageFiles,
+    StageFiles = StageRequest,
     ReadFile(request: ReadRequest),
     ListFiles(request: ListRequest),
-    ResetWorkspace,
-    PublishFiles(paths: Vec<WorkspacePath>),
-    ListArtifacts(page: Page),
-    ReadArtifact(id: Id),
+    ResetWorkspace = ResetRequest,
+    PublishFiles(request: PublishRequest),
+    ListArtifacts(request: ListArtifactsRequest),
+    ReadArtifact(request: ReadArtifactRequest),
     MoveFile(request: MoveRequest),
     RemoveFile(request: RemoveRequest),
     ForwardPort(request: ForwardRequest),
     CallTool(request: ToolRequest),
 });
+
+stored_as_its_field!(PublishRequest(Vec<WorkspacePath>));
+stored_as_its_field!(ListArtifactsRequest(Page));
+stored_as_its_field!(ReadArtifactRequest(Id));
 
 stored_struct!(Command {
     program: Program,

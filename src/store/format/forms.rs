@@ -38,10 +38,11 @@ macro_rules! stored_struct {
 }
 
 /// Declares the form of an enum, whose variants are written in the given case. A tuple variant names its one value.
+/// `Variant = Unit` is one whose value is a unit struct, and which is stored by its name alone.
 macro_rules! stored_enum {
     (
         $name:ident in $case:literal
-        { $($variant:ident $(($value:ident: $inner:ty))? $({ $($field:ident: $kind:ty),+ })?),+ $(,)? }
+        { $($variant:ident $(= $unit:ident)? $(($value:ident: $inner:ty))? $({ $($field:ident: $kind:ty),+ })?),+ $(,)? }
     ) => {
         const _: () = {
             #[derive(serde::Serialize, serde::Deserialize)]
@@ -55,7 +56,7 @@ macro_rules! stored_enum {
 
                 fn to_form(&self) -> Form {
                     match self {
-                        $(Self::$variant $(($value))? $({ $($field),+ })? =>
+                        $(Self::$variant $(($unit))? $(($value))? $({ $($field),+ })? =>
                             Form::$variant $(($value.to_form()))? $({ $($field: $field.to_form()),+ })?,)+
                     }
                 }
@@ -63,11 +64,28 @@ macro_rules! stored_enum {
                 fn from_form(form: Form) -> Self {
                     match form {
                         $(Form::$variant $(($value))? $({ $($field),+ })? =>
-                            Self::$variant $((<$inner>::from_form($value)))? $({ $($field: <$kind>::from_form($field)),+ })?,)+
+                            Self::$variant $(($unit))? $((<$inner>::from_form($value)))? $({ $($field: <$kind>::from_form($field)),+ })?,)+
                     }
                 }
             }
         };
+    };
+}
+
+/// Declares that a struct with one unnamed field is stored as that field.
+macro_rules! stored_as_its_field {
+    ($name:ident($inner:ty)) => {
+        impl super::Stored for $name {
+            type Form = <$inner as super::Stored>::Form;
+
+            fn to_form(&self) -> Self::Form {
+                self.0.to_form()
+            }
+
+            fn from_form(form: Self::Form) -> Self {
+                Self(<$inner>::from_form(form))
+            }
+        }
     };
 }
 

@@ -67,7 +67,7 @@ mod tests {
 
         let file = FileInfo { path: "/workspace/d".into(), kind: FileKind::Directory, ..FileInfo::default() };
         let json = r#"["stage_files",[{"path":"/workspace/d","lossy_path":false,"kind":"directory","size":0,"mode":null,"sha256":null,"link_target":null,"modified":null,"marks":[]}]]"#;
-        assert_eq!(fingerprint(&Request::StageFiles, &[file]), Digest::of(json.as_bytes()));
+        assert_eq!(fingerprint(&StageRequest.into(), &[file]), Digest::of(json.as_bytes()));
     }
 
     #[test]

@@ -1,0 +1,58 @@
+//! The person at the browser, and what every page's handler is given.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Extension, extract::State};
+use futures::{Stream, StreamExt};
+
+use crate::{
+    model::{Digest, Result},
+    supervisor::{
+        Authorized, Caller, Supervisor,
+        rights::{Right, Rule},
+    },
+};
+
+pub type Shared = State<Arc<Supervisor>>;
+
+/// How soon a page that streams notices that its reader has signed out.
+const RECHECK: Duration = Duration::from_secs(15);
+
+/// Someone who has signed in.
+#[derive(Clone)]
+pub struct Viewer {
+    pub caller: Caller,
+    /// What each of their forms carries.
+    pub csrf: Digest,
+    /// What their cookie holds.
+    pub secret: String,
+}
+
+pub type Viewing = Extension<Viewer>;
+
+impl Viewer {
+    /// Proof of the right that a use case takes.
+    pub fn authorize<R: Right>(&self) -> Result<Authorized<R>> {
+        self.caller.authorize()
+    }
+
+    /// Whether to offer something that needs this right.
+    pub fn may(&self, rule: Rule) -> bool {
+        self.caller.check(rule).is_ok()
+    }
+
+    /// The items, until the viewer's sign-in or token ends.
+    pub fn while_signed_in<S: Stream>(
+        &self,
+        supervisor: &Arc<Supervisor>,
+        items: S,
+    ) -> impl Stream<Item = S::Item> + use<S> {
+        let (supervisor, secret) = (supervisor.clone(), self.secret.clone());
+        let mut revocations = supervisor.tokens.watch_revocations();
+        items.take_until(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
+            while supervisor.sign_ins.identify(&secret).await.is_ok() {
+                let _ = tokio::time::timeout(RECHECK, revocations.changed()).await;
+            }
+        })))
+    }
+}

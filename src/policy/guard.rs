@@ -1,0 +1,149 @@
+//! The credential guard: where it looks in a call, and what it masks in the call's record.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::{
+    credentials::{Found, find},
+    masking::{mask, mask_for_review},
+};
+use crate::model::*;
+
+/// How many of its credentials a call's record lists.
+pub const MAX_REPORTED: usize = 16;
+
+/// A part of a request whose text the agent chose. Each function lists its own, and the guard scans and masks them.
+pub enum Field<'a> {
+    /// A credential in it is always refused.
+    Path(&'a mut WorkspacePath),
+    Command(&'a mut Command),
+    ToolArguments(&'a mut ToolRequest),
+}
+
+pub fn refusal(Credential { kind, place }: &Credential) -> Error {
+    Reason::CredentialDetected
+        .because(format_args!("{place} holds a credential ({kind})"))
+        .with("kind", kind)
+        .with("place", place)
+}
+
+/// Names are the keys of records, so no setting lets a credential into one.
+pub fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let found = names.into_iter().find_map(|name| find(name.as_bytes()));
+    found.map_or(Ok(()), |found| Err(refusal(&Credential { kind: found.kind.into(), place: what.into() })))
+}
+
+/// Checks every file name of a call: those in its request, and those of the files that it brings.
+pub fn check_file_names(fields: &[Field], files: &[FileInfo]) -> Result<()> {
+    let asked = fields.iter().flat_map(|field| match field {
+        Field::Path(path) => vec![&**path],
+        Field::Command(command) => command.stdin_path().into_iter().chain([&command.cwd]).collect(),
+        Field::ToolArguments(_) => Vec::new(),
+    });
+    let in_files = files.iter().flat_map(|file| file.link_target.iter().chain([&file.path]));
+    check_names("a file name", asked.map(|path| &**path).chain(in_files.map(String::as_str)))
+}
+
+/// A link may lead a write to a name that no request could give.
+pub fn check_resolved(asked: &str, resolved: String) -> Result<String> {
+    check_names("a file name", (asked != resolved).then_some(&*resolved)).map(|()| resolved)
+}
+
+/// A command may have put a credential into the target of a link.
+pub fn mask_link_target(file: &mut FileInfo) {
+    file.link_target.iter_mut().for_each(hide);
+}
+
+/// Says where a credential was found, with `what` naming the text that held it.
+pub fn at(found: Found, what: &str) -> Credential {
+    Credential { kind: found.kind.into(), place: format!("line {} of {}", found.line, shorten(&mask(what), 300)) }
+}
+
+pub fn in_command(command: &Command) -> Vec<Credential> {
+    let words = command.program.words().iter().filter_map(|word| Some(at(find(word.as_bytes())?, "the command")));
+    let variables = command.env.iter().filter_map(|(name, value)| {
+        let kind = find(format!("{name}={value}").as_bytes())?.kind.into();
+        Some(Credential { kind, place: format!("the variable {}", shorten(&mask(name), 300)) })
+    });
+    let reason = find(command.reason.as_bytes()).map(|found| at(found, "the reason"));
+    words.chain(variables).chain(reason).take(MAX_REPORTED).collect()
+}
+
+pub fn in_arguments(request: &ToolRequest) -> Vec<Credential> {
+    // Both as it stands and decoded: an escape can hide one, and a key can be what shows its value to be one.
+    let mut found = find(request.arguments.as_bytes());
+    rewrite_strings(&mut serde_json::from_str(&request.arguments).unwrap_or_default(), |text| {
+        found = found.take().or_else(|| find(text.as_bytes()));
+        text.into()
+    });
+    found.map(|found| Credential { kind: found.kind.into(), place: "the arguments".into() }).into_iter().collect()
+}
+
+/// The credentials whose fate policy decides. One in a file name is not among them.
+pub fn in_fields(fields: &[Field]) -> Vec<Credential> {
+    let in_field = |field: &Field| match field {
+        Field::Path(_) => Vec::new(),
+        Field::Command(command) => in_command(command),
+        Field::ToolArguments(request) => in_arguments(request),
+    };
+    fields.iter().flat_map(in_field).collect()
+}
+
+/// `may_run` says that the call has not been refused. Its approver must then still see all that could execute.
+pub fn mask_field(field: Field, may_run: bool) {
+    let mask = |text: &str| if may_run { mask_for_review(text) } else { mask(text) }.into_owned();
+    match field {
+        Field::Path(path) => hide_path(path),
+        Field::ToolArguments(request) => {
+            let mut value = serde_json::from_str(&request.arguments).unwrap_or_default();
+            rewrite_strings(&mut value, mask);
+            request.arguments = mask(&value.to_string());
+        }
+        Field::Command(command) => {
+            match &mut command.program {
+                Program::Shell(line) => *line = mask(line),
+                Program::Argv(argv) => argv.iter_mut().for_each(|word| *word = mask(word)),
+            }
+            // A name and its value are masked together, since some credentials are recognized by their names.
+            let entries = command.env.iter().map(|(name, value)| mask(&format!("{name}={value}")));
+            command.env = entries.filter_map(|it| it.split_once('=').map(|(a, b)| (a.into(), b.into()))).collect();
+            hide(&mut command.reason);
+            hide_path(&mut command.cwd);
+            if let Stdin::File(path) = &mut command.stdin {
+                hide_path(path);
+            }
+        }
+    }
+}
+
+/// Masks everything that a record gains after its request: files, errors, results and the decision.
+pub fn mask_record(call: &mut ToolCall, has_new_files: bool) {
+    let is_flagged = |file: &FileInfo| {
+        file.link_target
+            .iter()
+            .chain(&file.resolved_path)
+            .chain([&file.path])
+            .any(|name| find(name.as_bytes()).is_some())
+    };
+    if has_new_files && call.files.iter().any(is_flagged) {
+        for file in Arc::make_mut(&mut call.files) {
+            file.link_target.iter_mut().chain(&mut file.resolved_path).chain([&mut file.path]).for_each(hide);
+        }
+    }
+    let errors = call.published.iter_mut().flat_map(|it| &mut it.error).chain(&mut call.error);
+    errors.flat_map(|error| error.details.values_mut().chain([&mut error.message])).for_each(hide);
+    let changes = call.result.iter_mut().flat_map(|result| &mut result.changes);
+    changes.flat_map(|it| [&mut it.created, &mut it.changed, &mut it.removed]).flatten().for_each(hide);
+    call.result.iter_mut().flat_map(|result| &mut result.denials).for_each(|denial| hide(&mut denial.host));
+    call.tool.iter_mut().for_each(|tool| hide(&mut tool.description));
+    call.decision.iter_mut().for_each(|decision| hide(&mut decision.reason));
+}
+
+fn hide(text: &mut String) {
+    if let Cow::Owned(masked) = mask(text) {
+        *text = masked;
+    }
+}
+
+fn hide_path(path: &mut WorkspacePath) {
+    *path = mask(path).parse().unwrap_or_default();
+}

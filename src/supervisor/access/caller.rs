@@ -1,0 +1,160 @@
+//! Who is asking, and what is theirs to see.
+
+use std::{marker::PhantomData, ops::Deref, sync::Arc};
+
+use super::rights::{ReloadConfig, Right, Rule};
+use crate::model::*;
+
+/// An authenticated identity.
+#[derive(Clone, Debug)]
+pub enum Caller {
+    /// Root or the daemon's own user, on the Unix socket. Either could make any token, and so has every right.
+    HostUser { uid: u32 },
+    /// Whoever sent the daemon SIGHUP. It may reload the configuration, and nothing else.
+    Hangup,
+    /// It has the rights of the token's role.
+    Token(Arc<Token>),
+}
+
+/// Proof that a caller has the right `R`. Only [`Caller::authorize`] makes one.
+pub struct Authorized<R> {
+    caller: Caller,
+    right: PhantomData<R>,
+}
+
+impl Caller {
+    pub fn authorize<R: Right>(&self) -> Result<Authorized<R>> {
+        self.check(R::RULE).map(|()| Authorized { caller: self.clone(), right: PhantomData })
+    }
+
+    pub fn check(&self, Rule { rpc, roles }: Rule) -> Result<()> {
+        match self {
+            Self::HostUser { .. } => Ok(()),
+            Self::Hangup if rpc == ReloadConfig::RULE.rpc => Ok(()),
+            Self::Hangup => Err(Reason::PermissionDenied.because(format_args!("a signal has no right to {rpc}"))),
+            Self::Token(token) if roles.contains(&token.role) => Ok(()),
+            Self::Token(token) => {
+                let needed = roles.iter().map(Role::to_string).collect::<Vec<_>>().join(" or ");
+                Err(Reason::PermissionDenied.because(format_args!("{rpc} needs the role {needed}, not {}", token.role)))
+            }
+        }
+    }
+
+    /// The name that records give it. Only a name that is not a token's has a colon.
+    pub fn principal(&self) -> String {
+        match self {
+            Self::HostUser { uid } => format!("uid:{uid}"),
+            Self::Hangup => "signal:HUP".into(),
+            Self::Token(token) => token.principal.to_string(),
+        }
+    }
+
+    /// The host's user that a principal names, if it names one.
+    pub(super) fn host_user_named(principal: &str) -> Option<Self> {
+        Some(Self::HostUser { uid: principal.strip_prefix("uid:")?.parse().ok()? })
+    }
+
+    pub fn token(&self) -> Option<&Arc<Token>> {
+        match self {
+            Self::Token(token) => Some(token),
+            Self::HostUser { .. } | Self::Hangup => None,
+        }
+    }
+
+    /// The form in which a sign-in or another node remembers it.
+    pub fn vouched(&self) -> Vouched {
+        Vouched { principal: self.principal(), token: self.token().map(|token| token.id.clone()) }
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.token().map(|token| token.role)
+    }
+
+    /// The organization that a request is about.
+    pub fn org(&self, asked: Option<Name>) -> Result<Name> {
+        Ok(self.org_filter(asked)?.unwrap_or_default())
+    }
+
+    /// The organization that a listing is about. `None` is all of them.
+    pub fn org_filter(&self, asked: Option<Name>) -> Result<Option<Name>> {
+        match (self.own_org(), asked) {
+            (Some(own), Some(asked)) if *own != asked => {
+                Err(Reason::NotFound.because(format_args!("this token knows no organization \"{asked}\"")))
+            }
+            (own, asked) => Ok(asked.or(own.cloned())),
+        }
+    }
+
+    pub fn own_org(&self) -> Option<&Name> {
+        self.token()?.org.as_ref()
+    }
+
+    /// The agents that it is limited to. An empty list means no limit.
+    pub fn agents(&self) -> &[Name] {
+        self.token().map_or(&[], |token| &token.agents)
+    }
+
+    /// Whether that agent's sessions and calls are within its organization and its list of agents.
+    pub fn reaches(&self, org: &Name, agent: &Name) -> bool {
+        self.own_org().is_none_or(|own| own == org) && (self.agents().is_empty() || self.agents().contains(agent))
+    }
+
+    /// A runtime sees only its own calls.
+    pub fn sees(&self, call: &ToolCall) -> bool {
+        self.reaches(&call.key.org, &call.agent) && (self.role() != Some(Role::Runtime) || self.made(call))
+    }
+
+    pub fn made(&self, call: &ToolCall) -> bool {
+        call.principal == self.principal()
+    }
+}
+
+impl<R> Deref for Authorized<R> {
+    type Target = Caller;
+
+    fn deref(&self) -> &Caller {
+        &self.caller
+    }
+}
+
+impl<R> Clone for Authorized<R> {
+    fn clone(&self) -> Self {
+        Self { caller: self.caller.clone(), right: PhantomData }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::rights::*, *};
+
+    fn holder(role: Role) -> Caller {
+        let (created_at, expires_at) = Default::default();
+        Caller::Token(Arc::new(Token {
+            id: Id::generate(),
+            principal: Name::default(),
+            role,
+            org: None,
+            agents: Vec::new(),
+            created_at,
+            expires_at,
+            revoked_at: None,
+        }))
+    }
+
+    #[test]
+    fn only_an_approver_and_the_hosts_user_may_approve() {
+        let may_approve = |caller: Caller| caller.authorize::<ApproveToolCall>().is_ok();
+        let roles = [Role::Runtime, Role::Approver, Role::Operator, Role::Admin];
+        assert_eq!(roles.map(holder).map(may_approve), [false, true, false, false]);
+        assert_eq!([Caller::HostUser { uid: 0 }, Caller::Hangup].map(may_approve), [true, false]);
+        assert!(Caller::Hangup.authorize::<ReloadConfig>().is_ok());
+    }
+
+    #[test]
+    fn a_missing_token_makes_nobody_the_hosts_user() {
+        assert!(matches!(Caller::host_user_named("uid:1000"), Some(Caller::HostUser { uid: 1000 })));
+        for principal in ["", "root", "uid:", "uid:root", "signal:HUP"] {
+            assert!(Caller::host_user_named(principal).is_none(), "{principal}");
+        }
+    }
+}

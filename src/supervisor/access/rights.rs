@@ -1,0 +1,99 @@
+//! Which role may do what. A right is a type, named after the RPC that uses it.
+//!
+//! Each use case takes an `Authorized<Right>`, so it holds for every front door.
+
+use crate::model::{Reason, Result, Role};
+
+pub trait Right: Send + Sync + 'static {
+    const RULE: Rule;
+}
+
+/// The roles that have one right.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    /// As `Service/Method`.
+    pub rpc: &'static str,
+    pub roles: &'static [Role],
+}
+
+macro_rules! rights {
+    ($($service:ident { $($method:ident: $($role:ident)|+;)+ })+) => {
+        $($(
+            pub enum $method {}
+
+            impl Right for $method {
+                const RULE: Rule = Rule {
+                    rpc: concat!(stringify!($service), "/", stringify!($method)),
+                    roles: &[$(Role::$role),+],
+                };
+            }
+        )+)+
+
+        const RULES: &[Rule] = &[$($($method::RULE,)+)+];
+    };
+}
+
+rights! {
+    Sandbox {
+        OpenSession: Runtime;
+        GetSession: Runtime | Operator;
+        ListSessions: Runtime | Operator;
+        StageFiles: Runtime;
+        ReadFile: Runtime;
+        ListFiles: Runtime;
+        MoveFile: Runtime;
+        RemoveFile: Runtime;
+        RunCommand: Runtime;
+        WriteStdin: Runtime;
+        SignalCommand: Runtime;
+        ResizeTerminal: Runtime;
+        ForwardPort: Runtime;
+        PublishFiles: Runtime;
+        ListFunctions: Runtime;
+        CallTool: Runtime;
+        ListArtifacts: Runtime | Operator;
+        ReadArtifact: Runtime | Operator;
+        ResetWorkspace: Runtime | Operator;
+        DeleteConversation: Runtime | Operator;
+        Reconcile: Runtime | Operator;
+    }
+    ToolCalls {
+        GetToolCall: Runtime | Approver | Operator;
+        ListToolCalls: Runtime | Approver | Operator;
+        WatchToolCall: Runtime | Approver | Operator;
+        WatchPending: Approver | Operator;
+        ReadReviewFile: Approver;
+        ApproveToolCall: Approver;
+        RejectToolCall: Approver;
+        CancelToolCall: Runtime | Operator;
+    }
+    Admin {
+        ImportImage: Admin;
+        GetImage: Operator | Admin;
+        ListImages: Operator | Admin;
+        ApproveImage: Admin;
+        RetireImage: Admin;
+        CreateToken: Operator | Admin;
+        ListTokens: Operator | Admin;
+        RevokeToken: Operator | Admin;
+        ListAgents: Operator | Admin;
+        ReviewAgent: Operator;
+        ListConnections: Operator;
+        AcceptTool: Operator;
+        TestTool: Operator;
+        GetIdentity: Runtime | Approver | Operator | Admin;
+        ExplainPolicy: Runtime | Operator | Admin;
+        ListAuditEntries: Operator | Admin;
+        VerifyAudit: Operator | Admin;
+        ReloadConfig: Admin;
+        Drain: Admin;
+        ListNodes: Admin;
+        CreateSignInLink: Approver | Operator | Admin;
+    }
+}
+
+/// An RPC that has no rule is refused to everyone.
+pub fn rule_for(rpc: &str) -> Result<Rule> {
+    let unknown = || Reason::UnknownRpc.because(format_args!("there is no RPC {rpc}"));
+    RULES.iter().find(|rule| rule.rpc == rpc).copied().ok_or_else(unknown)
+}

@@ -1,0 +1,173 @@
+//! Making, checking and revoking tokens.
+
+use std::{sync::Arc, time::Duration};
+
+use ring::rand::{SystemRandom, generate};
+use tokio::sync::{Mutex, watch};
+
+use super::{Authorized, Caller, rights};
+use crate::{model::*, policy::guard, supervisor::shared::Shared};
+
+const DEFAULT_TTL: Duration = Duration::from_hours(90 * 24);
+const MAX_TTL: Duration = Duration::from_hours(3660 * 24);
+const MAX_AGENTS: usize = 20;
+
+/// What a new token is to allow.
+pub struct NewToken {
+    pub principal: Name,
+    pub role: Role,
+    pub org: Option<Name>,
+    pub agents: Vec<Name>,
+    pub ttl: Option<Duration>,
+}
+
+pub struct Tokens {
+    shared: Arc<Shared>,
+    /// Held to revoke a token, so that two requests do not both record it.
+    revoking: Mutex<()>,
+    revocations: watch::Sender<()>,
+}
+
+impl Tokens {
+    pub(in crate::supervisor) fn new(shared: Arc<Shared>) -> Arc<Self> {
+        Arc::new(Self { shared, revoking: Mutex::default(), revocations: watch::Sender::default() })
+    }
+
+    pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
+        holder_of(self.shared.store.token_for(Digest::of(secret.as_bytes())).await?)
+    }
+
+    /// The caller that a sign-in, or another node, vouches for.
+    pub async fn caller_behind(&self, Vouched { principal, token }: Vouched) -> Result<Caller> {
+        match token {
+            Some(id) => holder_of(self.shared.store.token(&id).await?),
+            None => Caller::host_user_named(&principal)
+                .ok_or_else(|| Reason::Unauthenticated.because("the caller has no token, and is no user of the host")),
+        }
+    }
+
+    /// Has every open stream check its token or its sign-in again.
+    pub(in crate::supervisor) fn announce_revocation(&self) {
+        self.revocations.send_replace(());
+    }
+
+    /// Changes whenever a token or a sign-in may have ended early.
+    pub fn watch_revocations(&self) -> watch::Receiver<()> {
+        self.revocations.subscribe()
+    }
+
+    /// Resolves, with the reason, once the token is no longer valid.
+    pub fn until_invalid(self: &Arc<Self>, token: Arc<Token>) -> impl Future<Output = Error> + use<> {
+        let this = self.clone();
+        let mut revocations = self.watch_revocations();
+        async move {
+            loop {
+                if let Err(error) = this.shared.store.token(&token.id).await.and_then(check_valid) {
+                    return error;
+                }
+                let _ = tokio::time::timeout(token.expires_at.remaining(), revocations.changed()).await;
+            }
+        }
+    }
+
+    /// Returns the secret too, which is not kept.
+    pub async fn create(&self, caller: &Authorized<rights::CreateToken>, asked: NewToken) -> Result<(Token, String)> {
+        let org = match asked.role {
+            Role::Admin if caller.own_org().is_some() => {
+                return Err(Reason::PermissionDenied.because("an operator cannot make an admin's token"));
+            }
+            Role::Admin if asked.org.is_none() => None,
+            _ => Some(caller.org(asked.org.clone())?),
+        };
+        self.check_new(&asked, org.as_ref())?;
+        let NewToken { principal, role, agents, ttl, .. } = asked;
+        let (created_at, ttl) = (Timestamp::now(), ttl.unwrap_or(DEFAULT_TTL));
+        let token = Token {
+            id: Id::generate(),
+            principal,
+            role,
+            org,
+            agents,
+            created_at,
+            expires_at: created_at + ttl,
+            revoked_at: None,
+        };
+        let secret = new_secret()?;
+        let agents: Vec<_> = token.agents.iter().map(|agent| &**agent).collect();
+        let change = change(caller, "token.created", &token).with("expires", token.expires_at);
+        self.shared
+            .store
+            .add_token(&token, Digest::of(secret.as_bytes()), change.with("agents", agents.join(",")))
+            .await?;
+        Ok((token, secret))
+    }
+
+    /// Returns one more than the page holds, if another page follows.
+    pub async fn list(
+        &self,
+        caller: &Authorized<rights::ListTokens>,
+        org: Option<Name>,
+        page: &Page,
+    ) -> Result<Vec<Token>> {
+        self.shared.store.list_tokens(&caller.org_filter(org)?, page).await
+    }
+
+    pub async fn revoke(self: &Arc<Self>, caller: Authorized<rights::RevokeToken>, id: Id) -> Result<Token> {
+        let this = self.clone();
+        let work = async move {
+            let _revoking = this.revoking.lock().await;
+            let is_visible = |token: &Token| caller.own_org().is_none_or(|own| Some(own) == token.org.as_ref());
+            let token = this.shared.store.token(&id).await?.filter(is_visible);
+            let mut token = token.ok_or_else(|| Reason::NotFound.because(format_args!("there is no token {id}")))?;
+            if token.revoked_at.is_none() {
+                token.revoked_at = Some(Timestamp::now());
+                this.shared.store.revoke_token(&token, change(&caller, "token.revoked", &token)).await?;
+                this.announce_revocation();
+            }
+            Ok(token)
+        };
+        self.shared.tasks.detach(work).await
+    }
+
+    fn check_new(&self, asked: &NewToken, org: Option<&Name>) -> Result<()> {
+        let config = self.shared.config();
+        let is_listed = org.is_none_or(|org| config.orgs.is_empty() || config.orgs.contains_key(org));
+        let is_limitable = matches!(asked.role, Role::Runtime | Role::Approver);
+        let problems = [
+            (asked.principal.contains(':'), "a principal holds no colon, which marks those that are not tokens"),
+            (asked.role == Role::Admin && org.is_some(), "an admin's token is for the host, and has no organization"),
+            (!is_listed, "the configuration does not list that organization"),
+            (!is_limitable && !asked.agents.is_empty(), "only a runtime's or an approver's token is limited to agents"),
+            (asked.agents.len() > MAX_AGENTS, "a token is limited to at most 20 agents"),
+            (asked.ttl.is_some_and(|ttl| ttl.is_zero() || ttl > MAX_TTL), "a ttl is above zero and at most 10 years"),
+        ];
+        guard::check_names("a name", asked.agents.iter().chain([&asked.principal]).chain(org).map(|name| &**name))?;
+        problems.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, problem)| Err(Error::invalid(problem)))
+    }
+}
+
+/// A random secret, in the form that the credential guard recognizes.
+pub(super) fn new_secret() -> Result<String> {
+    let random: [u8; 32] = generate(&SystemRandom::new()).map_err(Error::provider)?.expose();
+    Ok(format!("{TOKEN_PREFIX}{}", hex::encode(random)))
+}
+
+fn holder_of(token: Option<Token>) -> Result<Caller> {
+    let token = check_valid(token)?;
+    Ok(Caller::Token(Arc::new(token)))
+}
+
+fn check_valid(token: Option<Token>) -> Result<Token> {
+    let problem = match token {
+        None => "is not one of this daemon's",
+        Some(token) if token.revoked_at.is_some() => "has been revoked",
+        Some(token) if token.expires_at <= Timestamp::now() => "has expired",
+        Some(token) => return Ok(token),
+    };
+    Err(Reason::Unauthenticated.because(format_args!("the token {problem}")))
+}
+
+fn change(caller: &Caller, action: &str, token: &Token) -> Change {
+    let change = Change::new(token.org.as_ref(), &caller.principal(), action, &token.id);
+    change.with("principal", &token.principal).with("role", token.role)
+}

@@ -1,0 +1,166 @@
+//! Receives files into a spool on the host, checking limits as they come. The workspace is not touched until the whole
+//! upload has arrived and passed the gate.
+
+use std::{
+    io::{BufWriter, Write},
+    pin::pin,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use tempfile::NamedTempFile;
+
+use crate::{
+    model::*,
+    policy::{credentials::Scanner, guard},
+    supervisor::{
+        gate::{Attachments, Submission},
+        sessions::Session,
+        shared::blocking,
+    },
+};
+
+/// The size of all the paths and link targets in one upload.
+const MAX_NAME_BYTES: usize = 32 << 20;
+
+/// A piece of an upload.
+pub struct Part {
+    /// Starts a file.
+    pub file: Option<FileInfo>,
+    pub data: Bytes,
+    /// The digest that the whole file must have.
+    pub sha256: Option<Digest>,
+}
+
+struct Upload {
+    session: Arc<Session>,
+    limits: Limits,
+    /// The files' data, one after another. A repeated request has none: it is only compared with the first.
+    spool: Option<BufWriter<NamedTempFile>>,
+    files: Vec<FileInfo>,
+    hasher: Hasher,
+    scanner: Scanner,
+    credentials: Vec<Credential>,
+    name_bytes: usize,
+    data_bytes: u64,
+    /// Taken from the session's budget so far, so that uploads in progress cannot fill the host.
+    reserved: u64,
+}
+
+/// An error in `parts` is returned, and leaves no record. An upload that breaks a limit is attached as a refusal.
+pub async fn receive(
+    submission: &Submission<StageRequest>,
+    parts: impl Stream<Item = Result<Vec<Part>>>,
+) -> Result<Attachments> {
+    let shared = submission.shared();
+    let mut parts = pin!(parts);
+    let mut upload = Upload::begin(submission, submission.is_repeat().await?);
+    let received = loop {
+        let mut receiving = match upload {
+            Ok(receiving) => receiving,
+            Err(refusal) => break Err(refusal),
+        };
+        let Some(batch) = shared.tasks.unless_stopping(parts.try_next()).await?? else {
+            break blocking(move || receiving.finish()).await?;
+        };
+        let append = move || batch.into_iter().try_for_each(|part| receiving.append(part)).map(|()| receiving);
+        let appended = blocking(append).await?;
+        upload = shared.check_free_space().and(appended);
+    };
+    Ok(received.unwrap_or_else(|refusal| Attachments { refusal: Some(refusal), ..Attachments::default() }))
+}
+
+impl Upload {
+    fn begin(submission: &Submission<StageRequest>, is_repeat: bool) -> Result<Self> {
+        let mut spool = None;
+        if !is_repeat {
+            submission.screen()?;
+            let file = NamedTempFile::new_in(submission.shared().dir.spool()).map_err(Error::provider)?;
+            spool = Some(BufWriter::with_capacity(64 << 10, file));
+        }
+        let session = submission.session().clone();
+        let limits = submission.shared().profile(&session.record())?.limits;
+        let (files, hasher, scanner, credentials) = Default::default();
+        Ok(Self {
+            session,
+            limits,
+            spool,
+            files,
+            hasher,
+            scanner,
+            credentials,
+            name_bytes: 0,
+            data_bytes: 0,
+            reserved: 0,
+        })
+    }
+
+    fn append(&mut self, part: Part) -> Result<()> {
+        if let Some(file) = part.file {
+            self.close_file()?;
+            self.name_bytes += file.path.len() + file.link_target.as_ref().map_or(0, String::len);
+            let most = self.limits.files_per_transfer;
+            if self.files.len() >= most as usize || self.name_bytes > MAX_NAME_BYTES {
+                let message = format_args!("an upload holds at most {most} files, and 32 MiB of names");
+                return Err(Error::limit(Reason::TransferLimit, "files_per_transfer", message));
+            }
+            self.files.push(file);
+        }
+        let file = self.files.last_mut().ok_or_else(|| Error::invalid("the first part of an upload needs a path"))?;
+        if file.kind != FileKind::File && (!part.data.is_empty() || part.sha256.is_some()) {
+            return Err(Error::invalid(format_args!("{} is not a regular file, so it has no data", file.path)));
+        }
+        let length = part.data.len() as u64;
+        (file.size, file.sha256) = (file.size + length, part.sha256.or(file.sha256));
+        self.limits.check_file_size(file)?;
+        self.data_bytes += length;
+        Budget::default().spend(self.data_bytes, "transfer_in", self.limits.transfer_in)?;
+
+        self.hasher.update(&part.data);
+        self.scanner.update(&part.data);
+        if let Some(spool) = &mut self.spool {
+            self.session.spend_in(length, &self.limits)?;
+            self.reserved += length;
+            spool.write_all(&part.data).map_err(Error::provider)?;
+        }
+        Ok(())
+    }
+
+    fn close_file(&mut self) -> Result<()> {
+        let digest = std::mem::take(&mut self.hasher).finish();
+        let Some(file) = self.files.last_mut().filter(|file| file.kind == FileKind::File) else { return Ok(()) };
+        if let Some(found) = std::mem::take(&mut self.scanner).finish() {
+            file.marks.push(FileMark::Credential);
+            self.credentials
+                .extend((self.credentials.len() < guard::MAX_REPORTED).then(|| guard::at(found, &file.path)));
+        }
+        match file.sha256.replace(digest) {
+            Some(claimed) if claimed != digest => {
+                Err(Error::invalid(format_args!("{} arrived with the digest {digest}, not {claimed}", file.path)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn finish(mut self) -> Result<Attachments> {
+        if self.files.is_empty() {
+            return Err(Error::invalid("an upload needs at least one file"));
+        }
+        self.close_file()?;
+        self.spool.as_mut().map_or(Ok(()), Write::flush).map_err(Error::provider)?;
+        Ok(Attachments {
+            files: std::mem::take(&mut self.files),
+            input: self.spool.take().map(|spool| spool.into_parts().0.into_temp_path()),
+            credentials: std::mem::take(&mut self.credentials),
+            refusal: None,
+        })
+    }
+}
+
+impl Drop for Upload {
+    /// Staging itself spends the budget, so an upload that is abandoned or rejected costs nothing.
+    fn drop(&mut self) {
+        self.session.edit(|record| record.transferred_in.refund(self.reserved));
+    }
+}

@@ -1,0 +1,18 @@
+//! What an agent can do. Each function is an implementation of the gate's trait `Function`, beside the use case that
+//! front doors call. None has any state of its own.
+
+mod artifacts;
+mod files;
+mod forward;
+mod publish;
+mod reset;
+mod run;
+mod tool;
+
+pub use artifacts::{list_artifacts, read_artifact};
+pub use files::{Part, list_files, move_file, read_file, remove_file, stage_files};
+pub use forward::forward_port;
+pub use publish::publish_files;
+pub use reset::reset_workspace;
+pub use run::{resize_terminal, run_command, signal_command, write_stdin};
+pub use tool::call_tool;

@@ -1,0 +1,168 @@
+//! The copies that a publish takes out of the workspace before anyone reviews them.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::Path,
+};
+
+use tempfile::NamedTempFile;
+
+use crate::{
+    model::*,
+    policy::{credentials::Scanner, guard},
+    sandbox::OpenFile,
+    supervisor::gate::{ReadOnlyFiles, Screened},
+};
+
+const MAX_FILES: usize = 1000;
+/// The size of all the paths, so that a record which names each four times fits in a message.
+const MAX_NAME_BYTES: usize = 256 << 10;
+
+/// The copies, one after another in one file.
+struct Frozen {
+    spool: NamedTempFile,
+    limits: Limits,
+    room: u64,
+    files: Vec<FileInfo>,
+    published: Vec<Publication>,
+    credentials: Vec<Credential>,
+}
+
+pub async fn copy_all(call: Screened<PublishRequest>) -> Result<()> {
+    let mut frozen = Frozen {
+        spool: NamedTempFile::new_in(call.shared().dir.spool()).map_err(Error::provider)?,
+        limits: call.profile()?.limits,
+        room: call.shared().usable_space()?,
+        files: Vec::new(),
+        published: Vec::new(),
+        credentials: Vec::new(),
+    };
+    let PublishRequest(paths) = call.request.clone();
+    let place = call.path_of_copies();
+    let copy = move |server: &ReadOnlyFiles| {
+        for path in expand(server, paths)? {
+            frozen.add(server, path)?;
+        }
+        frozen.keep(&place)
+    };
+    let (files, published, credentials) = call.reader().read(copy).await?;
+    call.record_copies(files, published, credentials).await
+}
+
+pub fn check_extent<'a>(paths: impl ExactSizeIterator<Item = &'a str>) -> Result<()> {
+    match (paths.len(), paths.map(str::len).sum::<usize>()) {
+        (0, _) => Err(Error::invalid("there is no file to publish")),
+        (..=MAX_FILES, ..=MAX_NAME_BYTES) => Ok(()),
+        _ => Err(Error::limit(
+            Reason::TransferLimit,
+            "files_per_publish",
+            "a publish holds at most 1000 files, and 256 KiB of names; publish an archive",
+        )),
+    }
+}
+
+/// Replaces each folder with the regular files in it, and names each file once.
+fn expand(server: &ReadOnlyFiles, paths: Vec<WorkspacePath>) -> Result<Vec<String>> {
+    let mut all = Vec::new();
+    for path in paths {
+        let mut request = ListRequest { path: path.clone(), recursive: true, page_size: MAX_FILES, after: Vec::new() };
+        loop {
+            let Ok(listing) = server.list(request.clone()) else {
+                // Copying it says why.
+                break all.push(path.to_string());
+            };
+            let wanted = listing.files.into_iter().filter(|file| file.kind == FileKind::File || file.path == *path);
+            all.extend(wanted.map(|file| file.path));
+            match listing.next {
+                Some(next) if all.len() <= MAX_FILES => request.after = next,
+                _ => break,
+            }
+        }
+    }
+    all.sort();
+    all.dedup();
+    check_extent(all.iter().map(String::as_str))?;
+    guard::check_names("a file name", all.iter().map(String::as_str)).map(|()| all)
+}
+
+impl Frozen {
+    fn add(&mut self, server: &ReadOnlyFiles, path: String) -> Result<()> {
+        let opened =
+            server.open(&path).and_then(|opened| self.limits.check_file_size(&opened.stat.info).map(|()| opened));
+        let (copy, error) = match opened {
+            Ok(opened) => (Some(self.copy(opened)?), None),
+            Err(error) if error.recoverable() => return Err(error),
+            Err(error) => (None, Some(error)),
+        };
+        self.published.push(Publication { path, copy, artifact: None, error });
+        Ok(())
+    }
+
+    fn copy(&mut self, OpenFile { file, stat }: OpenFile) -> Result<usize> {
+        let mut info = stat.info;
+        self.room = self.room.checked_sub(info.size).ok_or_else(|| {
+            Error::provider("the host has no room for the copies above storage.min_free").with("limit", "min_free")
+        })?;
+        let total = self.files.iter().map(|file| file.size).sum::<u64>() + info.size;
+        if total > self.limits.disk.0 {
+            return Err(Error::limit(Reason::TransferLimit, "disk", "a publish is no larger than the disk"));
+        }
+        let (mut hasher, mut scanner) = (Hasher::default(), Scanner::default());
+        info.size = pump(file.take(info.size), |data| {
+            hasher.update(data);
+            scanner.update(data);
+            self.spool.write_all(data)
+        })
+        .map_err(Error::provider)?;
+        if let Some(found) = scanner.finish() {
+            info.marks.push(FileMark::Credential);
+            self.credentials
+                .extend((self.credentials.len() < guard::MAX_REPORTED).then(|| guard::at(found, &info.path)));
+        }
+        self.files.push(FileInfo { sha256: Some(hasher.finish()), ..info });
+        Ok(self.files.len() - 1)
+    }
+
+    fn keep(mut self, place: &Path) -> Result<(Vec<FileInfo>, Vec<Publication>, Vec<Credential>)> {
+        // If not one file could be copied, the call fails as the first of them did.
+        if self.files.is_empty()
+            && let Some(error) = self.published.first_mut().and_then(|first| first.error.take())
+        {
+            return Err(error);
+        }
+        self.spool.persist(place).map_err(Error::provider)?;
+        Ok((self.files, self.published, self.credentials))
+    }
+}
+
+/// Copies part of `from` to a new file, which is on the disk and has the expected digest if this succeeds.
+pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path) -> Result<()> {
+    let copy = || {
+        let (mut source, mut hasher) = (File::open(from)?, Hasher::default());
+        let mut target = File::create_new(to)?;
+        source.seek(SeekFrom::Start(offset))?;
+        pump(source.take(size), |data| {
+            hasher.update(data);
+            target.write_all(data)
+        })?;
+        target.sync_all()?;
+        File::open(to.with_file_name(""))?.sync_all().map(|()| hasher.finish())
+    };
+    match copy() {
+        Ok(digest) if digest == expected => Ok(()),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::provider(error)),
+        _ => Err(Reason::FileNotFound.because("its frozen copy is lost or damaged")),
+    }
+}
+
+/// Returns how many bytes there were.
+fn pump(mut source: impl Read, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<u64> {
+    let (mut buffer, mut total) = (vec![0; 256 << 10], 0);
+    loop {
+        match source.read(&mut buffer)? {
+            0 => return Ok(total),
+            length => take(&buffer[..length]).map(|()| total += length as u64)?,
+        }
+    }
+}

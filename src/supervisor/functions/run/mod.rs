@@ -1,0 +1,214 @@
+//! The functions `run_command` and `run_interactive`: runs a command to its end, and then watches over what it left
+//! running.
+
+mod ending;
+mod interactive;
+
+use std::{io::Write, os::fd::OwnedFd, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use ending::{outlast, oversee};
+use futures::Stream as AsyncStream;
+use interactive::{Controls, resize};
+pub use interactive::{resize_terminal, signal_command, write_stdin};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    model::*,
+    policy::{
+        credentials,
+        guard::{self, Field},
+    },
+    sandbox::{Input, Process},
+    supervisor::{
+        access::rights,
+        gate::{Admitted, Binds, Event, Function, Gate, Needs, Submission, Target},
+        sessions::{LiveSandbox, Processes},
+        shared::blocking,
+    },
+};
+
+/// Streams the call's states, and its output from `offsets` on.
+pub async fn run_command(
+    gate: &Arc<Gate>,
+    target: Target<rights::RunCommand>,
+    command: Command,
+    stdin: Option<Bytes>,
+    offsets: [u64; 2],
+) -> Result<impl AsyncStream<Item = Result<Event>> + use<>> {
+    let mut submission = gate.begin(target, command).await?;
+    if let Some(bytes) = stdin {
+        attach_stdin(&mut submission, bytes).await?;
+    }
+    submission.request.check()?;
+    Ok(submission.submit().await?.follow(offsets))
+}
+
+impl Function for Command {
+    type Right = rights::RunCommand;
+
+    fn needs(&self) -> Needs<'_> {
+        Needs::Process
+    }
+
+    fn binds(&self) -> Binds<'_> {
+        Binds::Workspace(self)
+    }
+
+    fn fields(&mut self) -> Vec<Field<'_>> {
+        vec![Field::Command(self)]
+    }
+
+    fn summary(&self, _: &ToolCall) -> String {
+        self.program.line()
+    }
+
+    fn subject(&self) -> Option<&str> {
+        None
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
+    async fn act(mut call: Admitted<Self>) -> Result<()> {
+        let outcome = run(&mut call).await;
+        // The controls hold the command's cgroup and its stdin.
+        call.withdraw_handover();
+        outcome
+    }
+}
+
+/// Keeps the bytes in a file. The request gets only their size and digest.
+async fn attach_stdin(submission: &mut Submission<Command>, bytes: Bytes) -> Result<()> {
+    let spool = submission.shared().dir.spool();
+    let write = move || {
+        let mut file = tempfile::NamedTempFile::new_in(spool)?;
+        file.write_all(&bytes)?;
+        let stdin = Stdin::Bytes { size: bytes.len() as u64, sha256: Digest::of(&bytes) };
+        std::io::Result::Ok((stdin, file.into_temp_path(), credentials::find(&bytes)))
+    };
+    let (stdin, input, found) = blocking(write).await?.map_err(Error::provider)?;
+    submission.request.stdin = stdin;
+    submission.attachments.input = Some(input);
+    submission.attachments.credentials.extend(found.map(|found| guard::at(found, "stdin")));
+    Ok(())
+}
+
+async fn run(call: &mut Admitted<Command>) -> Result<()> {
+    let live = call.sandbox()?;
+    let session = call.session().clone();
+    let profile = call.profile()?;
+    if call.request.as_root && !session.record().writable_root {
+        return Err(Error::invalid("this sandbox started before its root was made writable; reset the workspace"));
+    }
+    let exec = live.exec_for(&profile, &call.request);
+    let limits = profile.limits;
+    let input = input_of(call, &live, &limits).await?;
+    let files_before =
+        if call.request.list_changes { live.with_files(|files| files.snapshot()).await.ok() } else { None };
+
+    // Start it.
+    let mut workspace = call.take_workspace()?;
+    let denials = live.egress.log_denials();
+    let Process { group, stdin, mut stdout, mut stderr, mut status } =
+        live.sandbox.spawn(call.take_prepared_spawn()?, &exec, input)?;
+    let began = Instant::now();
+    let allowed = call.request.timeout.unwrap_or(limits.command_timeout);
+    let processes = Processes { group: group.clone(), deadline: Timestamp::now() + allowed };
+    call.handle().set_processes(Some(processes.clone()));
+    if call.handle().current().decision.is_some() {
+        workspace.mark_approved();
+    }
+    session.edit(|record| record.last_command_at = Timestamp::now());
+
+    // Keep its output until its first process ends.
+    let exited = CancellationToken::new();
+    let keep = |pipe, stream| call.output_log(stream, limits.output.0).keep(pipe, &exited, exec.on_terminal);
+    let wait = async {
+        let _exited = exited.drop_guard_ref();
+        let controls = Controls::new(call, &group, stdin, exec.on_terminal, &exited);
+        // A command that is stopped before it has started keeps writes out until it is gone.
+        let mut workspace = Some(workspace);
+        let on_start = || {
+            workspace = None;
+            call.hand_over(controls);
+        };
+        let ending = oversee(call.handle(), &group, &mut status, &exec, began + allowed, on_start).await;
+        drop(workspace);
+        session.edit(|record| record.last_command_at = Timestamp::now());
+        (ending, began.elapsed())
+    };
+    let ((ending, wall_time), kept_stdout, kept_stderr) =
+        tokio::join!(wait, keep(&mut stdout, Stream::Stdout), keep(&mut stderr, Stream::Stderr));
+    call.release_slot();
+    let ending = ending?;
+
+    // Say what it did.
+    let usage = group.usage();
+    let mut result = CommandResult {
+        exit: ending.exit(),
+        output: call.output(),
+        wall_time,
+        cpu_time: usage.cpu_time,
+        max_rss: ending.max_rss(),
+        limits_hit: Vec::new(),
+        denials: denials.take(),
+        left_running: if group.is_empty() { Vec::new() } else { blocking(move || processes.list()).await? },
+        changes: if call.request.list_changes { Some(changes_since(&live, files_before).await) } else { None },
+    };
+    result.limits_hit = ending.limits_hit(&result, &usage);
+    let outcome = kept_stdout.and(kept_stderr).and_then(|()| ending.outcome(&result));
+    let recording = async {
+        let end = |record: &mut ToolCall| {
+            record.result = Some(result);
+            match outcome {
+                Ok(outcome) => record.finish(outcome),
+                Err(error) => record.fail(error.after_start()),
+            }
+        };
+        call.finish(end).await;
+        session.outdate_reviews();
+        call.prune_output().await;
+    };
+    let watching = async {
+        if !group.is_empty() {
+            outlast(call.handle(), &group, began + allowed, [stdout, stderr]).await;
+            session.outdate_reviews();
+        }
+    };
+    // The two run together, so that background jobs keep their deadline while the store is down.
+    tokio::join!(biased; recording, watching);
+    Ok(())
+}
+
+async fn input_of(call: &Admitted<Command>, live: &Arc<LiveSandbox>, limits: &Limits) -> Result<Input> {
+    match call.request.stdin {
+        Stdin::Null | Stdin::File(_) => Ok(Input::None),
+        Stdin::Open => Ok(Input::Pipe),
+        Stdin::Terminal(size) => {
+            let sides = live.with_files(|files| files.terminal()).await?;
+            resize(&sides[0], size).map(|()| Input::Terminal(sides))
+        }
+        Stdin::Bytes { size, sha256 } => {
+            let bytes = tokio::fs::read(call.shared().dir.input(&call.handle().id)).await.map_err(Error::provider)?;
+            if Digest::of(&bytes) != sha256 {
+                return Err(Error::provider("the stored stdin is damaged"));
+            }
+            call.session().spend_in(size, limits)?;
+            Ok(Input::Bytes(bytes))
+        }
+    }
+}
+
+/// `snapshot` is absent if it could not be taken. The list then says that it is incomplete.
+async fn changes_since(live: &Arc<LiveSandbox>, snapshot: Option<OwnedFd>) -> Changes {
+    let unknown = || Changes { incomplete: true, ..Changes::default() };
+    let Some(snapshot) = snapshot else { return unknown() };
+    live.with_files(move |files| files.changes_since(&snapshot)).await.unwrap_or_else(|_| unknown())
+}

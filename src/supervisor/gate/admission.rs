@@ -1,0 +1,157 @@
+//! The task that takes one call through the gate, from its submission to its last record.
+
+use std::sync::Arc;
+
+use super::{
+    Gate,
+    admitted::{Admission, Screened},
+    call::{Call, Job},
+    function::{self, Binds, Needs, function_of},
+    inputs,
+    reader::WorkspaceReader,
+    reviews::Locked,
+    states,
+};
+use crate::{model::*, sandbox::PreparedSpawn, supervisor::shared::Permit};
+
+impl Gate {
+    /// Gives a new, a continued or a recovered call its task.
+    pub(super) fn drive(self: &Arc<Self>, job: Job) {
+        self.calls.add(&job);
+        let this = self.clone();
+        self.shared.tasks.spawn(async move {
+            let _over = job.call.task_guard();
+            let outcome = this.pass(&job).await;
+            job.call.set_processes(None);
+            if let Err(error) = outcome {
+                this.give_up(&job.call, error).await;
+            }
+            this.clean_up(&job).await;
+        });
+    }
+
+    async fn pass(&self, job: &Job) -> Result<()> {
+        self.freeze_if_needed(job).await?;
+        let mut admission = self.admit(job).await?;
+        admission.workspace.take_if(|_| !function_of(&job.call.request).binds().depends_on_workspace());
+        tokio::join!(biased; function::act(admission), self.reviews.remember_approved(job)).0
+    }
+
+    /// Policy, record, approval, slot, check again. It starts over if the review has changed since its approval.
+    async fn admit(&self, job: &Job) -> Result<Admission> {
+        loop {
+            if let Some(verdict) = self.approvals.ask_policy(job).await? {
+                self.approvals.await_approval(job, &verdict).await?;
+            }
+            let slot = self.slots.take(job).await?;
+            if let Some(admission) = self.start(job, slot).await? {
+                return Ok(admission);
+            }
+        }
+    }
+
+    /// Checks again, and stores the call as running. The store refuses that while the cluster has no slot free.
+    async fn start(&self, job: &Job, slot: Option<Permit>) -> Result<Option<Admission>> {
+        loop {
+            let Some(admission) = self.check_again(job).await? else { return Ok(None) };
+            match self.store_as_running(&admission).await {
+                Ok(prepared_spawn) => return Ok(Some(Admission { slot, prepared_spawn, ..admission })),
+                Err(full) if full.reason == Reason::ConcurrencyLimit => {
+                    drop(admission);
+                    self.slots.await_room_in_cluster(job, full).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Time has passed, so policy and the review are checked once more, under the lock that keeps writes out.
+    /// `None` means that the call needs approval, for the first time or again.
+    async fn check_again(&self, job: &Job) -> Result<Option<Admission>> {
+        self.verdicts.parse_once(job).await?;
+        let link = self.connections.pin_definition(job).await?;
+        let mut locked = self.reviews.lock(job).await?;
+        if !self.approvals.may_start(job, &mut locked).await? {
+            return Ok(None);
+        }
+        let Locked { sandbox, workspace } = locked;
+        Ok(Some(Admission {
+            shared: self.shared.clone(),
+            sessions: self.sessions.clone(),
+            calls: self.calls.clone(),
+            job: job.clone(),
+            sandbox,
+            workspace: Some(workspace),
+            slot: None,
+            prepared_spawn: None,
+            link,
+        }))
+    }
+
+    /// Syncing the record is the slowest step of a command's start, so its cgroup and pipes are made meanwhile.
+    async fn store_as_running(&self, admission: &Admission) -> Result<Option<PreparedSpawn>> {
+        let call = &admission.job.call;
+        let start = |call: &mut ToolCall| {
+            states::start(call);
+            Ok(())
+        };
+        let prepare = async {
+            let live = admission.sandbox.as_ref().filter(|_| function_of(&call.request).needs() == Needs::Process)?;
+            // This lets the store begin first.
+            tokio::task::yield_now().await;
+            live.sandbox.prepare_spawn().ok()
+        };
+        let (stored, prepared) = tokio::join!(biased; self.calls.update(call, Box::new(start)), prepare);
+        stored.map(|_| prepared)
+    }
+
+    /// A function whose review binds copies makes them first, unless it has done so before.
+    async fn freeze_if_needed(&self, job: &Job) -> Result<()> {
+        let Job { session, call } = job;
+        if !matches!(function_of(&call.request).binds(), Binds::FrozenCopies) || !call.current().published.is_empty() {
+            return Ok(());
+        }
+        call.check_not_stopped()?;
+        self.verdicts.screen_job(job)?;
+        let reader = WorkspaceReader::new(self.sessions.resume(session).await?);
+        // The workspace may have been lost as the sandbox resumed.
+        self.verdicts.screen_job(job)?;
+        let request = call.request.clone();
+        function::freeze(Screened {
+            request,
+            shared: self.shared.clone(),
+            calls: self.calls.clone(),
+            job: job.clone(),
+            reader,
+        })
+        .await
+    }
+
+    async fn give_up(&self, call: &Call, error: Error) {
+        // Whatever fails after a call is stopped fails because of that.
+        let error = Error { started: error.started, ..call.why_stopped().unwrap_or(error) };
+        let waits_for_next_daemon =
+            self.shared.tasks.is_stopping() && error.reason == Reason::Interrupted && call.current().survives_restart();
+        if waits_for_next_daemon {
+            return;
+        }
+        let fail = |call: &mut ToolCall| {
+            error.details.get("rule").inspect(|rule| call.rule.clone_from(rule));
+            call.abandon(error);
+        };
+        self.calls.finish(call, Box::new(fail)).await;
+    }
+
+    async fn clean_up(&self, job: &Job) {
+        let record = job.call.current();
+        if record.is_finished() && !record.can_be_continued() {
+            for input in inputs::all_of(&self.shared.dir, &record) {
+                let _ = tokio::fs::remove_file(input).await;
+            }
+        }
+        if record.started_at.is_some() {
+            job.session.touch();
+        }
+        self.calls.remove(job);
+    }
+}

@@ -1,0 +1,221 @@
+//! The proofs that the gate hands to a function, and all that a function can do with them.
+
+use std::{
+    any::Any,
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
+
+use super::{
+    call::Job,
+    calls::Calls,
+    output::{self, OutputLog},
+    reader::WorkspaceReader,
+};
+use crate::{
+    config::Profile,
+    model::*,
+    sandbox::{Files, PreparedSpawn},
+    supervisor::{
+        sessions::{
+            CallHandle, Link, LiveSandbox, Session, Sessions,
+            workspace::{LockedWorkspace, Workspace},
+        },
+        shared::{Permit, Shared},
+    },
+};
+
+/// Proof that this request has passed policy and, where needed, approval, and is stored as running. Only the gate
+/// makes one, and nothing else lets a function write to a sandbox or start a process in it.
+pub struct Admitted<F> {
+    /// As it was sent, with nothing masked.
+    pub request: F,
+    pub(super) admission: Admission,
+}
+
+/// The part of an [`Admitted`] that is the same for every function. It has what the function said that it needs.
+pub struct Admission {
+    pub(super) shared: Arc<Shared>,
+    pub(super) sessions: Arc<Sessions>,
+    pub(super) calls: Arc<Calls>,
+    pub(super) job: Job,
+    pub(super) sandbox: Option<Arc<LiveSandbox>>,
+    /// Locked since the last check of the review, if that binds anything in the workspace.
+    pub(super) workspace: Option<LockedWorkspace>,
+    pub(super) slot: Option<Permit>,
+    pub(super) prepared_spawn: Option<PreparedSpawn>,
+    /// The link on which the tool's definition was checked.
+    pub(super) link: Option<Arc<Link>>,
+}
+
+/// Proof that policy does not refuse this request. It may still need approval, so all that it allows is to copy files
+/// into the daemon's own keeping, for the review.
+pub struct Screened<F> {
+    pub request: F,
+    pub(super) shared: Arc<Shared>,
+    pub(super) calls: Arc<Calls>,
+    pub(super) job: Job,
+    pub(super) reader: WorkspaceReader,
+}
+
+impl Admission {
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub fn session(&self) -> &Arc<Session> {
+        &self.job.session
+    }
+
+    pub fn handle(&self) -> &Arc<CallHandle> {
+        &self.job.call.handle
+    }
+
+    pub fn profile(&self) -> Result<Profile> {
+        self.shared.profile(&self.job.session.record())
+    }
+
+    pub fn sandbox(&self) -> Result<Arc<LiveSandbox>> {
+        self.sandbox.clone().ok_or_else(|| lacks("sandbox"))
+    }
+
+    pub fn reader(&self) -> Result<WorkspaceReader> {
+        self.sandbox().map(WorkspaceReader::new)
+    }
+
+    pub fn link(&self) -> Result<Arc<Link>> {
+        self.link.clone().ok_or_else(|| lacks("server"))
+    }
+
+    /// The caller lets go of the lock once its command has started.
+    pub fn take_workspace(&mut self) -> Result<LockedWorkspace> {
+        self.workspace.take().ok_or_else(|| lacks("workspace"))
+    }
+
+    pub fn take_prepared_spawn(&mut self) -> Result<PreparedSpawn> {
+        match self.prepared_spawn.take() {
+            Some(prepared) => Ok(prepared),
+            None => Ok(self.sandbox()?.sandbox.prepare_spawn()?),
+        }
+    }
+
+    /// Lets the next command start, before this call has finished.
+    pub fn release_slot(&mut self) {
+        self.slot = None;
+    }
+
+    /// Changes the workspace's files. [`LockedWorkspace::write`] explains the two steps.
+    pub async fn write<P: Send + 'static, T: Send + 'static>(
+        &mut self,
+        plan: impl FnOnce(&Workspace, &Files) -> Result<(WritePaths, P)> + Send + 'static,
+        act: impl FnOnce(&mut Workspace, &Files, P, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let sandbox = self.sandbox()?;
+        let workspace = self.workspace.as_mut().ok_or_else(|| lacks("workspace"))?;
+        workspace.write(&self.job.call.id, &sandbox, plan, act).await
+    }
+
+    /// Erases the workspace, and finishes this call before any new one can begin.
+    pub async fn reset_workspace(&self) -> Result<()> {
+        let finish = self.finish(|call| call.finish(Outcome::Succeeded));
+        self.sessions.reset(&self.job.session, &self.job.call, finish).await
+    }
+
+    /// Leaves a value with the call, for the requests that follow it. It is kept in memory only.
+    pub fn hand_over(&self, value: impl Any + Send + Sync) {
+        self.job.call.handover.send_replace(Some(Arc::new(value)));
+    }
+
+    pub fn withdraw_handover(&self) {
+        self.job.call.handover.send_replace(None);
+    }
+
+    /// A log for one of the call's streams, which keeps `limit` bytes at most.
+    pub fn output_log(&self, stream: Stream, limit: u64) -> OutputLog {
+        let Job { session, call } = &self.job;
+        OutputLog::new(self.shared.dir.output(&session.id, &call.id, stream), call.output.clone(), stream, limit)
+    }
+
+    /// How much has gone to each log.
+    pub fn output(&self) -> [OutputExtent; 2] {
+        self.job.call.output.extents()
+    }
+
+    /// Makes room for this call's output, by removing the session's oldest.
+    pub async fn prune_output(&self) {
+        output::prune(self.shared.dir.outputs(&self.job.session.id), &self.job.session, self.output()).await;
+    }
+
+    /// `end` gives the call its outcome.
+    pub async fn finish(&self, end: impl FnOnce(&mut ToolCall) + Send) {
+        self.calls.finish(&self.job.call, Box::new(end)).await;
+    }
+
+    /// `describe` puts the result into the record.
+    pub async fn succeed(&self, describe: impl FnOnce(&mut ToolCall) + Send) -> Result<()> {
+        let end = |call: &mut ToolCall| {
+            describe(call);
+            call.finish(Outcome::Succeeded);
+        };
+        self.finish(end).await;
+        Ok(())
+    }
+}
+
+impl<F> Screened<F> {
+    pub(super) fn with_request<G>(self, request: G) -> Screened<G> {
+        let Self { shared, calls, job, reader, .. } = self;
+        Screened { request, shared, calls, job, reader }
+    }
+
+    pub fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    pub fn profile(&self) -> Result<Profile> {
+        self.shared.profile(&self.job.session.record())
+    }
+
+    pub fn reader(&self) -> &WorkspaceReader {
+        &self.reader
+    }
+
+    /// The file that is to hold the copies, one after another.
+    pub fn path_of_copies(&self) -> std::path::PathBuf {
+        self.shared.dir.frozen(&self.job.session.id, &self.job.call.id)
+    }
+
+    pub async fn record_copies(
+        &self,
+        files: Vec<FileInfo>,
+        published: Vec<Publication>,
+        credentials: Vec<Credential>,
+    ) -> Result<()> {
+        let describe = |call: &mut ToolCall| {
+            call.set_files(files);
+            call.published = published;
+            call.credentials = credentials;
+            Ok(())
+        };
+        self.calls.update(&self.job.call, Box::new(describe)).await.map(drop)
+    }
+}
+
+impl<F> Deref for Admitted<F> {
+    type Target = Admission;
+
+    fn deref(&self) -> &Admission {
+        &self.admission
+    }
+}
+
+impl<F> DerefMut for Admitted<F> {
+    fn deref_mut(&mut self) -> &mut Admission {
+        &mut self.admission
+    }
+}
+
+/// The function has used something that it did not say it needs.
+fn lacks(what: &str) -> Error {
+    Error::provider(format_args!("the call has no {what}"))
+}

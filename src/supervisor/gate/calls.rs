@@ -1,0 +1,303 @@
+//! The calls of this daemon, and how a record changes: it is stored first, and then shown.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+use super::{
+    call::{Call, Job},
+    states,
+};
+use crate::{
+    model::*,
+    policy::guard,
+    store::SideEffects,
+    supervisor::{
+        access::{Authorized, Caller, rights},
+        cluster::Cluster,
+        sessions::{Session, Sessions},
+        shared::{Shared, stopping},
+        webhooks::Webhooks,
+    },
+};
+
+/// How many changes a watcher of pending calls may fall behind by.
+const PENDING_BACKLOG: usize = 1024;
+/// How long a reader waits for a review to catch up with a write.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A change to a record. It is boxed so that the code which stores it is compiled once.
+type Edit<'a, T> = Box<dyn FnOnce(&mut ToolCall) -> T + Send + 'a>;
+
+pub struct Calls {
+    pub(super) shared: Arc<Shared>,
+    cluster: Arc<Cluster>,
+    sessions: Arc<Sessions>,
+    webhooks: Arc<Webhooks>,
+    /// Says what a call asks for, in so many bytes.
+    summarize: fn(&ToolCall, usize) -> String,
+    /// The calls that are unfinished, or have left processes running.
+    active: Mutex<HashMap<Id, Arc<Call>>>,
+    /// Every change to or from pending. `None` says that some may have been missed.
+    pending_feed: broadcast::Sender<Option<Arc<ToolCall>>>,
+}
+
+impl Calls {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        cluster: Arc<Cluster>,
+        sessions: Arc<Sessions>,
+        webhooks: Arc<Webhooks>,
+        summarize: fn(&ToolCall, usize) -> String,
+    ) -> Arc<Self> {
+        let pending_feed = broadcast::Sender::new(PENDING_BACKLOG);
+        Arc::new(Self { shared, cluster, sessions, webhooks, summarize, active: Mutex::default(), pending_feed })
+    }
+
+    pub async fn get(&self, caller: &Authorized<rights::GetToolCall>, id: &Id) -> Result<Arc<ToolCall>> {
+        self.with_fresh_review(caller, id).await
+    }
+
+    /// One page of calls, and whether another follows.
+    pub async fn list(
+        &self,
+        caller: &Authorized<rights::ListToolCalls>,
+        filter: CallFilter,
+        page: &Page,
+    ) -> Result<(Vec<ToolCall>, bool)> {
+        self.list_visible(caller, filter, page).await
+    }
+
+    pub async fn denied_hosts(
+        &self,
+        caller: &Authorized<rights::ListSessions>,
+        since: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<DeniedHost>> {
+        self.shared.store.denied_hosts(&caller.org_filter(None)?, since, limit).await
+    }
+
+    /// Returns once the call, and all that it started, has ended.
+    pub async fn cancel(&self, caller: &Authorized<rights::CancelToolCall>, id: &Id) -> Result<Arc<ToolCall>> {
+        let call = self.find_for(caller, id).await?;
+        call.stop(Reason::Cancelled.because(format_args!("cancelled by {}", caller.principal())));
+        call.over().await;
+        Some(call.current()).filter(|call| call.is_finished()).ok_or_else(stopping)
+    }
+
+    /// The commands and tool calls that a drain waits for.
+    pub fn commands_at_work(&self) -> usize {
+        self.active.lock().values().filter(|call| call.takes_slot && call.current().state != CallState::Pending).count()
+    }
+
+    /// The node that has a call. `None` is this one, which can still read the record of a call whose node is gone.
+    pub async fn node_of(&self, id: &Id) -> Result<Option<Node>> {
+        if self.active.lock().contains_key(id) {
+            return Ok(None);
+        }
+        let Some(node) = self.shared.store.node_of_call(id).await? else { return Ok(None) };
+        Ok(self.cluster.other_node(&node).await.ok().flatten())
+    }
+
+    /// A call that the caller may not see is reported as missing.
+    pub(in crate::supervisor) async fn find_for(&self, caller: &Caller, id: &Id) -> Result<Arc<Call>> {
+        let active = self.active.lock().get(id).cloned();
+        let has_task = active.is_some();
+        let call = if has_task { active } else { self.shared.store.call(id).await?.map(Call::stored) };
+        match call.filter(|call| caller.sees(&call.current())) {
+            Some(call) if has_task || call.current().is_finished() => Ok(call),
+            Some(_) => Err(Reason::Interrupted.because("the daemon that has the call is stopping, or has stopped")),
+            None => Err(Reason::CallNotFound.because(format_args!("there is no call {id}"))),
+        }
+    }
+
+    /// The call that has taken a request id, if one has.
+    pub(super) async fn find_by_request(&self, session: &Session, id: Option<&RequestId>) -> Result<Option<Arc<Call>>> {
+        let Some(id) = id else { return Ok(None) };
+        // Memory comes first, since a call leaves it only once its last record is stored.
+        let latest = session.calls().into_iter().rfind(|call| call.current().request_id == *id);
+        match latest.and_then(|handle| self.active.lock().get(&handle.id).cloned()) {
+            Some(call) if call.current().holds_request_id() => Ok(Some(call)),
+            failed => {
+                let Some(stored) = self.shared.store.call_for_request(&session.id, id).await? else { return Ok(None) };
+                // A failure that is shown and not yet stored has not freed the id, and no task follows its old record.
+                Ok(Some(failed.filter(|call| call.id == stored.id).unwrap_or_else(|| Call::stored(stored))))
+            }
+        }
+    }
+
+    pub(super) async fn list_visible(
+        &self,
+        caller: &Caller,
+        filter: CallFilter,
+        page: &Page,
+    ) -> Result<(Vec<ToolCall>, bool)> {
+        let principal = (caller.role() == Some(Role::Runtime)).then(|| caller.principal());
+        let filter =
+            CallFilter { org: caller.org_filter(filter.org)?, agents: caller.agents().into(), principal, ..filter };
+        self.shared.store.list_calls(&filter, page).await
+    }
+
+    pub(super) async fn with_fresh_review(&self, caller: &Caller, id: &Id) -> Result<Arc<ToolCall>> {
+        let call = self.find_for(caller, id).await?;
+        // A review that cannot be brought up to date can still be read. It cannot be approved.
+        let _ = self.refresh_review(&call).await;
+        Ok(call.current())
+    }
+
+    /// Waits until a pending command's review shows every write so far. Returns false if it still does not.
+    pub(super) async fn refresh_review(&self, call: &Call) -> Result<bool> {
+        let mut records = call.watch();
+        let record = records.borrow_and_update().clone();
+        if record.state != CallState::Pending || record.request.command().is_none() {
+            return Ok(true);
+        }
+        let workspace = WorkspaceId::of_call(&record);
+        let reviewed = record.reviewed_workspace().map_or(workspace.first_revision(), |reviewed| reviewed.revision);
+        if self.shared.store.revision(&workspace).await? == reviewed {
+            return Ok(true);
+        }
+        // A review that was stored before a restart has had no notice.
+        self.sessions.loaded(&record.key).inspect(|session| session.outdate_reviews());
+        Ok(tokio::time::timeout(REFRESH_TIMEOUT, records.changed()).await.is_ok())
+    }
+
+    pub(super) fn add(&self, Job { session, call }: &Job) {
+        self.active.lock().insert(call.id.clone(), call.clone());
+        session.add_call(call.handle.clone());
+    }
+
+    pub(super) fn remove(&self, Job { session, call }: &Job) {
+        session.remove_call(&call.id);
+        self.active.lock().remove(&call.id);
+    }
+
+    /// Interrupts every call, for a daemon that is stopping. Pending and approved ones wait for the next start.
+    pub(in crate::supervisor) fn stop_all(&self) {
+        self.active.lock().values().for_each(|call| call.stop(stopping()));
+    }
+
+    /// Stores a change to an unfinished call, then shows it. If `change` or the store fails, nothing has changed.
+    pub(super) async fn update(&self, call: &Call, change: Edit<'_, Result<()>>) -> Result<Arc<ToolCall>> {
+        let _writing = call.writing.lock().await;
+        let before = call.current();
+        if let Some(outcome) = before.outcome {
+            return Err(Reason::AlreadyDecided.because(format_args!("the call has already finished: {outcome}")));
+        }
+        let mut after = before.next_revision();
+        change(&mut after)?;
+        let mut effects = self.seal(&before, &mut after);
+        let taken = states::newly_taken(&before, &after, call.takes_slot);
+        effects.claim = taken.map(|kind| self.shared.config().claim(kind, &after.key.org, &after.user));
+        self.shared.store.save_call(&after, &effects).await?;
+        Ok(self.show(call, &before, after))
+    }
+
+    /// Ends a call, unless it has ended. What has happened is shown even if the store fails, and stored once it can be.
+    /// Only an end that brings artifacts waits for the store, since an artifact that has no record can be lost.
+    pub(super) async fn finish(&self, call: &Call, end: Edit<'_, ()>) {
+        let writing = call.writing.lock().await;
+        let before = call.current();
+        if before.is_finished() {
+            return;
+        }
+        let mut after = before.next_revision();
+        end(&mut after);
+        let effects = self.seal(&before, &mut after);
+        let stored = self.shared.store.save_call(&after, &effects).await;
+        if effects.artifacts.is_empty() {
+            let after = self.show(call, &before, after);
+            drop(writing);
+            self.keep_saving(&after, &effects, stored).await;
+        } else if self.keep_saving(&after, &effects, stored).await {
+            self.show(call, &before, after);
+        }
+    }
+
+    /// Fails the unfinished calls of a node that has been lost.
+    pub(in crate::supervisor) async fn abandon_those_of(&self, node: &str) -> Result<()> {
+        for before in self.shared.store.unfinished_calls(node).await? {
+            let mut after = before.next_revision();
+            states::lose_node(&mut after);
+            let effects = self.seal(&before, &mut after);
+            self.shared.store.abandon_call(&after, &effects).await?;
+            if effects.changes_inbox {
+                let _ = self.pending_feed.send(Some(Arc::new(after)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn subscribe_to_pending(&self) -> broadcast::Receiver<Option<Arc<ToolCall>>> {
+        self.pending_feed.subscribe()
+    }
+
+    /// Tells this node's watchers of a pending call that another node has changed.
+    pub(in crate::supervisor) async fn relay_pending_change(&self, id: &Id) -> Result<()> {
+        if self.pending_feed.receiver_count() > 0
+            && let Some(call) = self.shared.store.call(id).await?
+        {
+            let _ = self.pending_feed.send(Some(Arc::new(call)));
+        }
+        Ok(())
+    }
+
+    /// Ends the streams of pending calls, which may have missed a change. Their clients then start afresh.
+    pub(in crate::supervisor) fn interrupt_pending_watchers(&self) {
+        let _ = self.pending_feed.send(None);
+    }
+
+    /// Tries every second to store a call's end. Returns false if the daemon stops first, or this node has been given up for lost.
+    async fn keep_saving(&self, call: &ToolCall, effects: &SideEffects, mut stored: Result<()>) -> bool {
+        while let Err(error) = stored {
+            tracing::error!(call = %call.id, %error, "the end of a call is not stored yet");
+            let pause = self.shared.tasks.unless_stopping(tokio::time::sleep(Duration::from_secs(1)));
+            if error == Error::moved() || pause.await.is_err() {
+                return false;
+            }
+            stored = self.shared.store.save_call(call, effects).await;
+        }
+        true
+    }
+
+    /// Masks a new version of a record, and works out what is stored in the same transaction.
+    fn seal(&self, before: &ToolCall, after: &mut ToolCall) -> SideEffects {
+        let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
+        guard::mask_record(after, files);
+        SideEffects {
+            files,
+            artifacts: states::newly_published(before, after).cloned().collect(),
+            changes: states::audit_entries(before, after),
+            denials: after.result.iter().flat_map(|result| result.denials.clone()).collect(),
+            notices: self.webhooks.notices(before, after, |max_bytes| (self.summarize)(after, max_bytes)),
+            claim: None,
+            changes_inbox: before.state == CallState::Pending || after.state == CallState::Pending,
+        }
+    }
+
+    fn show(&self, call: &Call, before: &ToolCall, after: ToolCall) -> Arc<ToolCall> {
+        let after = Arc::new(after);
+        self.shared.metrics.observe(before, &after);
+        call.record.send_replace(after.clone());
+        if before.state == CallState::Pending || after.state == CallState::Pending {
+            let _ = self.pending_feed.send(Some(after.clone()));
+        }
+        self.webhooks.wake();
+        // The log never gets the request or its output, which may hold anything.
+        if matches!(after.state, CallState::Pending | CallState::Finished) {
+            let error = after.error.as_ref();
+            tracing::info!(
+                call = %after.id,
+                session = %after.session_id,
+                function = %after.request.function(),
+                outcome = after.outcome.map(tracing::field::display),
+                reason = error.map(|error| tracing::field::display(error.reason)),
+                cause = error.filter(|error| error.reason == Reason::ProviderError).map(|error| &error.message),
+                "call {}",
+                after.state
+            );
+        }
+        after
+    }
+}

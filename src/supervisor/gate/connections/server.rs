@@ -1,0 +1,94 @@
+//! Making a new link: to a server at a URL, or to one that is started as a command in the session's sandbox.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
+
+use super::Connections;
+use crate::{
+    config::Connection,
+    mcp_client::{Server, failure},
+    model::*,
+    policy::masking::mask,
+    sandbox::{Input, Process},
+    supervisor::sessions::{Link, LiveSandbox, Session, workspace::LockedWorkspace},
+};
+
+/// How much of a server's stderr is kept, and how much of that an error quotes.
+const STDERR_KEPT: usize = 4096;
+const STDERR_QUOTED: usize = 400;
+
+/// The end of what a server has written to stderr, which may say why it failed.
+struct StderrTail {
+    bytes: Arc<Mutex<Vec<u8>>>,
+    reading: JoinHandle<Option<()>>,
+}
+
+impl Connections {
+    /// `sandbox` is for a connection that is a command.
+    pub(super) async fn connect(
+        &self,
+        name: &str,
+        settings: &Connection,
+        session: &Arc<Session>,
+        sandbox: Option<&LiveSandbox>,
+    ) -> Result<Link> {
+        if let Some(url) = &settings.url {
+            let client = self.shared.outbound.client(&self.shared.config().network)?;
+            return Ok(Link::new(Server::at_url(name, settings, url, client).await?, None));
+        }
+        let (command, live) =
+            settings.command().zip(sandbox).ok_or_else(|| Error::provider("the connection has no sandbox"))?;
+        let record = session.record();
+        self.shared.store.audit(record.change(DAEMON, "connection.started").with("connection", name)).await?;
+        let exec = live.exec_for(&self.shared.profile(&record)?, &command);
+
+        // Until the server has started, a review could not tell that a process is on its way.
+        let workspace = LockedWorkspace::acquire(&self.shared, session).await;
+        let Process { group, stdin, stdout, stderr, mut status } =
+            live.sandbox.spawn(live.sandbox.prepare_spawn()?, &exec, Input::Pipe)?;
+        let ended = live.stopped.child_token();
+        let processes = ended.clone().drop_guard();
+        let stderr = StderrTail::follow(stderr, ended.clone());
+        self.shared.tasks.spawn(async move {
+            ended.cancelled().await;
+            group.end(Duration::ZERO).await;
+        });
+        status.started(&exec).await.map_err(|error| failure(name, settings, error))?;
+        drop(workspace);
+
+        let stdin = stdin.ok_or_else(|| Error::provider("the server has no stdin"))?;
+        match Server::on_pipes(name, settings, stdout, stdin).await {
+            Ok(server) => Ok(Link::new(server, Some(processes))),
+            Err(error) => {
+                let tail = stderr.quote().await;
+                Err(Error { message: format!("{error}; its stderr ends: {tail:?}"), ..error })
+            }
+        }
+    }
+}
+
+impl StderrTail {
+    fn follow(mut stderr: Receiver, ended: CancellationToken) -> Self {
+        let bytes = Arc::new(Mutex::new(Vec::new()));
+        let tail = bytes.clone();
+        let read = async move {
+            let mut buffer = [0; STDERR_KEPT];
+            while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
+                let tail = &mut *tail.lock();
+                tail.extend(&buffer[..length]);
+                tail.drain(..tail.len().saturating_sub(STDERR_KEPT));
+            }
+        };
+        Self { bytes, reading: tokio::spawn(ended.run_until_cancelled_owned(read)) }
+    }
+
+    /// Waits a moment for the rest, and masks any credential.
+    async fn quote(self) -> String {
+        let _ = tokio::time::timeout(Duration::from_millis(200), self.reading).await;
+        let text = mask(String::from_utf8_lossy(&self.bytes.lock()).trim()).into_owned();
+        text[text.ceil_char_boundary(text.len().saturating_sub(STDERR_QUOTED))..].to_owned()
+    }
+}

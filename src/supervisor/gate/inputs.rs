@@ -1,0 +1,60 @@
+//! The files in the state directory that hold what a call brings and its record does not.
+
+use std::{fs, path::PathBuf};
+
+use super::{
+    call::Call,
+    function::{Binds, function_of},
+};
+use crate::{
+    model::*,
+    store::format,
+    supervisor::shared::{StateDir, blocking},
+};
+
+/// The bytes that a review shows: a command's stdin, an upload, or frozen copies. Files lie one after another.
+pub fn content_of(dir: &StateDir, call: &ToolCall) -> Option<PathBuf> {
+    match function_of(&call.request).binds() {
+        Binds::Workspace(command) => matches!(command.stdin, Stdin::Bytes { .. }).then(|| dir.input(&call.id)),
+        Binds::Upload => Some(dir.input(&call.id)),
+        Binds::FrozenCopies => Some(dir.frozen(&call.session_id, &call.id)),
+        Binds::Nothing | Binds::Paths(_) => None,
+    }
+}
+
+pub fn all_of(dir: &StateDir, call: &ToolCall) -> Vec<PathBuf> {
+    content_of(dir, call).into_iter().chain(exact_request_path(dir, call)).collect()
+}
+
+/// Makes a call's inputs outlast a crash of the host, as its pending record will.
+pub async fn sync(dir: &StateDir, call: &Call) -> Result<()> {
+    let record = call.current();
+    let paths = all_of(dir, &record);
+    let exact = exact_request_path(dir, &record).map(|path| (path, format::encode(&call.request)));
+    let sync = move || {
+        if let Some((path, json)) = exact {
+            fs::write(path, json)?;
+        }
+        let mut with_folders = paths.iter().flat_map(|path| path.ancestors().take(2));
+        with_folders.try_for_each(|path| fs::File::open(path)?.sync_all())
+    };
+    blocking(sync).await?.map_err(Error::provider)
+}
+
+/// A stored call's request as it was sent, unless that has been lost.
+pub fn exact_request(dir: &StateDir, call: &ToolCall) -> Option<Request> {
+    match exact_request_path(dir, call) {
+        Some(path) => format::decode(&fs::read_to_string(path).ok()?).ok(),
+        None => Some(call.request.clone()),
+    }
+}
+
+/// Where the request is kept as it was sent, if the record has it masked.
+fn exact_request_path(dir: &StateDir, call: &ToolCall) -> Option<PathBuf> {
+    let is_masked = match function_of(&call.request).binds() {
+        Binds::Nothing | Binds::Workspace(_) | Binds::Paths(_) => !call.credentials.is_empty(),
+        // Their credentials are in their files.
+        Binds::Upload | Binds::FrozenCopies => false,
+    };
+    is_masked.then(|| dir.exact_request(&call.id))
+}

@@ -1,0 +1,221 @@
+//! The states of a call, and what follows from each step between them. Nothing here does any I/O.
+//!
+//! ```text
+//! queued -> pending -> queued -> running -> finished
+//!    |         ^----------'         ^
+//!    '------------------------------'
+//! ```
+//!
+//! A call that needs no approval is never pending. One whose review changes after its approval is pending again. Any
+//! state can lead to finished.
+
+use crate::{model::*, policy::Mode};
+
+/// The change that ends a call, in place of voiding one more approval.
+const LAST_CHANGE: u32 = 3;
+
+/// A call that has paused stays bound to its review, whatever the policy now is. One that has started before is a
+/// publish that is being continued, and has had all the approval that it needs.
+pub fn needs_approval(call: &ToolCall, mode: Mode) -> bool {
+    call.started_at.is_none() && (mode == Mode::Confirm || call.review.is_some())
+}
+
+/// `seen` is the digest of the review that the approver read. A rejection need not give one.
+pub fn decide(call: &mut ToolCall, seen: Option<Digest>, decision: Decision) -> Result<()> {
+    let Some(review) = call.review.as_ref().filter(|_| call.state == CallState::Pending) else {
+        return Err(Reason::AlreadyDecided.because(format_args!("the call is {}, not pending", call.state)));
+    };
+    review.check_current()?;
+    if seen.map_or(decision.approved, |digest| digest != review.digest) {
+        return Err(Reason::ReviewChanged.because("that is not the digest of the review as it now stands"));
+    }
+    match (decision.approved, decision.reason.as_str()) {
+        (true, _) => call.state = CallState::Queued,
+        (false, "") => call.fail(Reason::Rejected.because("the approver rejected it")),
+        (false, reason) => call.fail(Reason::Rejected.because(format_args!("the approver rejected it: {reason}"))),
+    }
+    call.decision = Some(decision);
+    Ok(())
+}
+
+/// Takes back an approval, since what it was given for has changed.
+pub fn void_approval(call: &mut ToolCall) -> Result<()> {
+    if let Some(review) = &mut call.review {
+        if review.voided + 1 == LAST_CHANGE {
+            return Err(Reason::ReviewChanged.because("what was approved changed three times before it could start"));
+        }
+        review.voided += 1;
+    }
+    call.decision = None;
+    call.state = CallState::Pending;
+    Ok(())
+}
+
+pub fn start(call: &mut ToolCall) {
+    call.state = CallState::Running;
+    call.queued_by = None;
+    call.started_at.get_or_insert_with(Timestamp::now);
+}
+
+/// Lets a partial publish go on with the copies that were approved.
+pub fn reopen(call: &mut ToolCall) {
+    call.state = CallState::Queued;
+    call.outcome = None;
+    call.error = None;
+    call.finished_at = None;
+}
+
+/// Ends a call that the last daemon left unfinished. One that may have started is never started again.
+pub fn interrupt(call: &mut ToolCall) {
+    let error = Reason::Interrupted.because("the daemon died before the call had finished");
+    call.abandon(Error { started: call.started_at.is_some(), ..error });
+}
+
+pub fn lose_node(call: &mut ToolCall) {
+    call.fail(match call.started_at {
+        Some(_) => Reason::Interrupted.because("the node was lost before the call had finished").after_start(),
+        None => Reason::WorkspaceReset.because("the node was lost, with the workspace, before the call started"),
+    });
+}
+
+/// What a step takes of the cluster's limits.
+pub fn newly_taken(before: &ToolCall, after: &ToolCall, takes_slot: bool) -> Option<Counted> {
+    match after.state {
+        CallState::Pending => before.review.is_none().then_some(Counted::Pending),
+        CallState::Running => (takes_slot && before.state != CallState::Running).then_some(Counted::Commands),
+        CallState::Queued | CallState::Finished => None,
+    }
+}
+
+pub fn newly_published<'a>(before: &'a ToolCall, after: &'a ToolCall) -> impl Iterator<Item = &'a Artifact> {
+    let both = before.published.iter().zip(&after.published);
+    both.filter(|(old, _)| old.artifact.is_none()).filter_map(|(_, new)| new.artifact.as_ref())
+}
+
+/// A step is audited if it is a decision, or publishes something.
+pub fn audit_entries(before: &ToolCall, after: &ToolCall) -> Vec<Change> {
+    let org = Some(&after.key.org);
+    let mut entries = Vec::new();
+    if let (None, Some(decision), Some(review)) = (&before.decision, &after.decision, &after.review) {
+        let action = if decision.approved { "call.approved" } else { "call.rejected" };
+        let entry = Change::new(org, &decision.principal, action, &after.id);
+        let entry = entry.with("function", after.request.function()).with("rule", &after.rule);
+        entries.push(entry.with("digest", review.digest).with("reason", &decision.reason));
+    }
+    for artifact in newly_published(before, after) {
+        let entry = Change::new(org, &after.principal, "artifact.published", &artifact.id);
+        entries.push(entry.with("call", &after.id).with("sha256", artifact.sha256));
+    }
+    entries
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::Profile;
+
+    fn queued() -> ToolCall {
+        let key = SessionKey { org: Name::default(), conversation: "c".parse().unwrap() };
+        let owner = Provenance { session_id: Id::generate(), key, user: Name::default(), agent: Name::default() };
+        let session = SessionRecord::new(owner, Name::default(), Name::default(), String::new());
+        ToolCall::new(&session, "runtime".into(), Command::new(Program::Shell("ls".into())).into(), None, shown())
+    }
+
+    fn pending() -> ToolCall {
+        let review = Review {
+            digest: shown(),
+            expires_at: Timestamp::now() + Duration::from_hours(1),
+            profile: Profile::default().summary(&Name::default(), HOST_IMAGE),
+            background: Vec::new(),
+            changes: 0,
+            voided: 0,
+            workspace: None,
+        };
+        ToolCall { state: CallState::Pending, review: Some(review), ..queued() }
+    }
+
+    fn shown() -> Digest {
+        Digest::of(b"shown")
+    }
+
+    fn decided(mut call: ToolCall, seen: Option<Digest>, approved: bool) -> Result<ToolCall, Reason> {
+        decide(&mut call, seen, Decision::new(approved, "approver", String::new())).map_err(|error| error.reason)?;
+        Ok(call)
+    }
+
+    fn approved() -> ToolCall {
+        decided(pending(), Some(shown()), true).unwrap()
+    }
+
+    #[test]
+    fn a_decision_needs_a_pending_call_and_an_approval_the_digest_of_its_review() {
+        let mut expired = pending();
+        expired.review.as_mut().unwrap().expires_at = Timestamp::now();
+        let other = Some(Digest::of(b"other"));
+        let cases = [
+            (pending(), Some(shown()), true, Ok(CallState::Queued)),
+            (pending(), Some(shown()), false, Ok(CallState::Finished)),
+            (pending(), None, false, Ok(CallState::Finished)),
+            (pending(), None, true, Err(Reason::ReviewChanged)),
+            (pending(), other, true, Err(Reason::ReviewChanged)),
+            (pending(), other, false, Err(Reason::ReviewChanged)),
+            (expired, Some(shown()), true, Err(Reason::ApprovalExpired)),
+            (queued(), Some(shown()), true, Err(Reason::AlreadyDecided)),
+            (approved(), Some(shown()), false, Err(Reason::AlreadyDecided)),
+        ];
+        for (number, (call, seen, approves, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(decided(call, seen, approves).map(|call| call.state), expected, "case {number}");
+        }
+    }
+
+    #[test]
+    fn a_call_that_has_paused_needs_its_approval_even_if_the_policy_is_relaxed() {
+        assert!(!needs_approval(&queued(), Mode::Enabled));
+        assert!(needs_approval(&queued(), Mode::Confirm));
+        assert!(needs_approval(&pending(), Mode::Enabled));
+        assert!(needs_approval(&approved(), Mode::Enabled));
+    }
+
+    #[test]
+    fn two_changes_void_an_approval_and_the_third_ends_the_call() {
+        let mut call = approved();
+        for _ in 0..2 {
+            void_approval(&mut call).unwrap();
+            assert!(call.decision.is_none());
+            call = decided(call, Some(shown()), true).unwrap();
+        }
+        assert_eq!(void_approval(&mut call).unwrap_err().reason, Reason::ReviewChanged);
+    }
+
+    #[test]
+    fn a_crash_frees_the_request_id_only_of_a_call_that_had_not_started() {
+        for end in [interrupt, lose_node] {
+            let mut waiting = queued();
+            let mut running = queued();
+            start(&mut running);
+            end(&mut waiting);
+            end(&mut running);
+            assert!(waiting.is_finished() && !waiting.holds_request_id());
+            assert!(running.is_finished() && running.holds_request_id());
+        }
+    }
+
+    #[test]
+    fn each_limit_is_claimed_once_and_a_decision_is_audited_once() {
+        let mut running = approved();
+        start(&mut running);
+        let taken = |before, after, takes_slot| newly_taken(before, after, takes_slot).map(|kind| kind.to_string());
+        let [queued, pending, approved] = [queued(), pending(), approved()];
+        assert_eq!(taken(&queued, &pending, true).as_deref(), Some("pending"));
+        assert_eq!(taken(&approved, &pending, true), None);
+        assert_eq!(taken(&approved, &running, true).as_deref(), Some("commands"));
+        assert_eq!(taken(&approved, &running, false), None);
+        assert_eq!(taken(&running, &running, true), None);
+
+        let actions = |before, after| audit_entries(before, after).into_iter().map(|it| it.action).collect::<Vec<_>>();
+        assert_eq!(actions(&pending, &approved), ["call.approved"]);
+        assert!(actions(&approved, &running).is_empty());
+    }
+}

@@ -1,0 +1,270 @@
+//! Takes a request in: finds its session, recognizes a repeat, scans it, and makes it a call.
+
+use std::{ops::Deref, sync::Arc};
+
+use futures::Stream as AsyncStream;
+use tempfile::TempPath;
+
+use super::{
+    Gate,
+    call::{Call, Job},
+    function::{Function, Needs, fields_of, function_of},
+    reader::WorkspaceReader,
+    states,
+    verdicts::{Subject, refusal_of},
+    watching::Event,
+};
+use crate::{
+    config::Profile,
+    model::*,
+    policy::guard,
+    store::format,
+    supervisor::{
+        access::Authorized,
+        sessions::{LiveSandbox, Session, SessionView},
+        shared::Shared,
+    },
+};
+
+/// Unfinished calls and background jobs in one session.
+const CALLS_PER_SESSION: usize = 1024;
+
+/// Where a function call goes, and under which request id. `R` is the right that the function needs.
+pub struct Target<R> {
+    pub caller: Authorized<R>,
+    pub key: SessionKey,
+    pub generation: Option<u32>,
+    pub request_id: Option<RequestId>,
+}
+
+/// A request on its way in, for a function that has more to receive first.
+pub struct Submission<F> {
+    pub request: F,
+    pub attachments: Attachments,
+    origin: Origin,
+}
+
+/// What comes with a request, and is kept outside it.
+#[derive(Default)]
+pub struct Attachments {
+    pub files: Vec<FileInfo>,
+    /// Stdin, or an upload's data.
+    pub input: Option<TempPath>,
+    /// The credentials that were recognized in `input`.
+    pub credentials: Vec<Credential>,
+    /// Why the call is only to be recorded as refused.
+    pub refusal: Option<Error>,
+}
+
+/// A [`Target`] whose session has been found.
+struct Origin {
+    gate: Arc<Gate>,
+    session: Arc<Session>,
+    principal: String,
+    generation: Option<u32>,
+    request_id: Option<RequestId>,
+}
+
+/// The call that a request has started, or that an earlier one with its id had.
+pub struct Submitted {
+    gate: Arc<Gate>,
+    job: Job,
+}
+
+impl Gate {
+    /// Submits a request that comes with nothing else.
+    pub(in crate::supervisor) async fn call<F>(
+        self: &Arc<Self>,
+        target: Target<F::Right>,
+        request: F,
+    ) -> Result<Submitted>
+    where
+        F: Function + Clone + Into<Request>,
+    {
+        self.begin(target, request).await?.submit().await
+    }
+
+    pub(in crate::supervisor) async fn begin<F: Function>(
+        self: &Arc<Self>,
+        target: Target<F::Right>,
+        request: F,
+    ) -> Result<Submission<F>> {
+        let Target { caller, key, generation, request_id } = target;
+        let session = match request.needs() == Needs::Records {
+            true => self.sessions.find_or_archived(&caller, &key).await?,
+            false => self.sessions.find_for(&caller, &key).await?,
+        };
+        let origin = Origin { gate: self.clone(), session, principal: caller.principal(), generation, request_id };
+        Ok(Submission { request, attachments: Attachments::default(), origin })
+    }
+}
+
+impl<F: Clone + Into<Request>> Submission<F> {
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.origin.gate.shared
+    }
+
+    pub fn session(&self) -> &Arc<Session> {
+        &self.origin.session
+    }
+
+    pub async fn is_repeat(&self) -> Result<bool> {
+        Ok(self.origin.earlier_call().await?.is_some())
+    }
+
+    /// Fails if policy would refuse the request whatever came with it, so that nothing is received in vain.
+    pub fn screen(&self) -> Result<()> {
+        let Origin { gate, session, generation, .. } = &self.origin;
+        gate.verdicts.screen(session, *generation, &self.request.clone().into(), None).map(drop)
+    }
+
+    pub async fn submit(self) -> Result<Submitted> {
+        let call = self.origin.submit(self.request.into(), self.attachments).await?;
+        let Origin { gate, session, .. } = self.origin;
+        Ok(Submitted { gate, job: Job { session, call } })
+    }
+}
+
+impl Origin {
+    /// Returns the call that the request id already has, or starts a new one.
+    async fn submit(&self, request: Request, attachments: Attachments) -> Result<Arc<Call>> {
+        let Self { gate, session, .. } = self;
+        guard::check_names("the request id", self.request_id.as_deref())?;
+        let fingerprint = format::fingerprint(&request, &attachments.files);
+
+        let _admission = session.lock_admission().await;
+        gate.shared.tasks.check_running()?;
+        session.check_exists()?;
+        if let Some(first) = self.earlier_call().await? {
+            let stored = first.current().fingerprint;
+            // An upload that was refused on its way in left no files to compare.
+            if stored != fingerprint && stored != format::fingerprint(&request, &[]) {
+                let reused = Reason::RequestIdReused.because("this request id belongs to a request with other content");
+                return Err(attachments.refusal.unwrap_or(reused.with("call_id", &first.id)));
+            }
+            return Ok(if first.current().can_be_continued() { self.continue_call(&first).await } else { first });
+        }
+        if session.call_count() >= CALLS_PER_SESSION {
+            return Err(exceeded("calls_per_session", CALLS_PER_SESSION));
+        }
+
+        let call = self.new_call(request, attachments, fingerprint).await?;
+        if session.state_and_last_use().0 != SessionState::Retired {
+            session.touch();
+        }
+        gate.drive(Job { session: session.clone(), call: call.clone() });
+        Ok(call)
+    }
+
+    async fn earlier_call(&self) -> Result<Option<Arc<Call>>> {
+        self.gate.calls.find_by_request(&self.session, self.request_id.as_ref()).await
+    }
+
+    /// Scans the request, and masks it for its record. A call that is refused here is born stopped.
+    async fn new_call(&self, request: Request, attachments: Attachments, fingerprint: Digest) -> Result<Arc<Call>> {
+        let Self { gate, session, .. } = self;
+        let Attachments { files, input, credentials: attached_credentials, refusal } = attachments;
+        // The caller holds the session's admission lock, so a session has one line parsed at a time.
+        let script = gate.verdicts.parse(&session.record(), request.command()).await?;
+        let takes_slot = function_of(&request).needs().is_work();
+
+        let mut masked = request.clone();
+        let fields = fields_of(&mut masked);
+        let credentials = [guard::in_fields(&fields), attached_credentials].concat();
+        let record = session.record();
+        let subject = Subject { script: script.as_ref(), ..Subject::of_request(&request, &credentials) };
+        let verdict = gate.verdicts.verdict(&record, &subject);
+        let refusal = refusal
+            .or_else(|| guard::check_file_names(&fields, &files).err())
+            .or_else(|| gate.shared.check_in_service().err().filter(|_| takes_slot))
+            // This is settled now, since a reload must not let through a call whose credentials are masked whole.
+            .or_else(|| refusal_of(&verdict, &request.function(), Some(credentials.first()?)));
+        if !credentials.is_empty() || refusal.is_some() {
+            fields.into_iter().for_each(|field| guard::mask_field(field, refusal.is_none()));
+        }
+
+        let mut first = ToolCall {
+            rule: verdict.rule(),
+            generation: self.generation.unwrap_or(record.generation),
+            credentials,
+            ..ToolCall::new(&record, self.principal.clone(), masked, self.request_id.clone(), fingerprint)
+        };
+        first.set_files(files);
+        if let Some(input) = input {
+            input.persist(gate.shared.dir.input(&first.id)).map_err(Error::provider)?;
+        }
+        let call = Call::new(first, request, takes_slot);
+        if let Some(script) = script {
+            let _ = call.script.set(script);
+        }
+        if let Some(refusal) = refusal {
+            call.stop(refusal);
+        }
+        Ok(call)
+    }
+
+    /// Gives a partial publish a task again.
+    async fn continue_call(&self, first: &Call) -> Arc<Call> {
+        first.over().await;
+        let mut record = ToolCall::clone(&first.current());
+        states::reopen(&mut record);
+        let call = Call::new(record, first.request.clone(), function_of(&first.request).needs().is_work());
+        self.gate.drive(Job { session: self.session.clone(), call: call.clone() });
+        call
+    }
+}
+
+impl Submitted {
+    pub fn shared(&self) -> &Shared {
+        &self.gate.shared
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.job.session
+    }
+
+    pub fn session_view(&self) -> SessionView {
+        self.gate.sessions.view(self.job.session.record())
+    }
+
+    pub fn profile(&self) -> Result<Profile> {
+        self.gate.shared.profile(&self.job.session.record())
+    }
+
+    /// Each state of the call and its output from `offsets` on, ending with the finished call.
+    pub fn follow(self, offsets: [u64; 2]) -> impl AsyncStream<Item = Result<Event>> + use<> {
+        self.gate.calls.follow(self.job.call, offsets)
+    }
+
+    /// Fails unless the call has been admitted, and policy would still let it run. A repeat asks this before it gives
+    /// anything out again.
+    pub fn check_still_allowed(&self) -> Result<()> {
+        if self.current().started_at.is_none() {
+            return Err(Error::provider("the call has not been admitted"));
+        }
+        self.gate.verdicts.screen_job(&self.job).map(drop)
+    }
+
+    /// Lets the repeat of a call that has been admitted read the workspace again.
+    pub async fn reader_for_repeat(&self) -> Result<WorkspaceReader> {
+        self.check_still_allowed()?;
+        let sessions = self.gate.sessions.clone();
+        let session = self.job.session.clone();
+        self.gate.shared.tasks.detach(async move { sessions.resume(&session).await }).await.map(WorkspaceReader::new)
+    }
+
+    /// The sandbox of a call that has been admitted, for as long as that call runs.
+    pub async fn sandbox_while_running(&self) -> Result<Option<Arc<LiveSandbox>>> {
+        self.check_still_allowed()?;
+        let sandbox = self.gate.sessions.running_sandbox(&self.job.session).await;
+        Ok(sandbox.filter(|_| self.current().state == CallState::Running))
+    }
+}
+
+impl Deref for Submitted {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        &self.job.call
+    }
+}

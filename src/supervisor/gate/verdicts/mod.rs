@@ -1,0 +1,180 @@
+//! Gathers what policy needs to know about a call, and turns its verdict into an answer.
+
+mod explain;
+
+use std::sync::Arc;
+
+pub use explain::{Explanation, Inquiry, Ruling};
+
+use super::{
+    call::{Call, Job},
+    function::{Needs, function_of},
+};
+use crate::{
+    config::RootMode,
+    model::*,
+    policy::{Asker, Mode, Question, Script, Verdict, guard},
+    supervisor::{
+        governance::{AcceptedTools, Agents},
+        images::Images,
+        sessions::{Session, search_path},
+        shared::{Shared, blocking},
+    },
+};
+
+pub struct Verdicts {
+    shared: Arc<Shared>,
+    images: Arc<Images>,
+    agents: Arc<Agents>,
+    accepted_tools: Arc<AcceptedTools>,
+}
+
+/// What policy is asked about.
+pub struct Subject<'a> {
+    pub function: FunctionName,
+    pub command: Option<&'a Command>,
+    pub script: Option<&'a Script>,
+    pub has_credential: bool,
+    /// The digest of a tool, once its server has been asked.
+    pub definition: Option<Digest>,
+    /// It is a write, and a process of an approved command lives.
+    pub is_edit_while_running: bool,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(function: FunctionName) -> Self {
+        Self {
+            function,
+            command: None,
+            script: None,
+            has_credential: false,
+            definition: None,
+            is_edit_while_running: false,
+        }
+    }
+
+    pub fn of_request(request: &'a Request, credentials: &[Credential]) -> Self {
+        Self { command: request.command(), has_credential: !credentials.is_empty(), ..Self::of(request.function()) }
+    }
+
+    pub fn of_call(call: &ToolCall, request: &'a Request) -> Self {
+        Self { definition: call.tool.as_ref().map(|pin| pin.digest), ..Self::of_request(request, &call.credentials) }
+    }
+}
+
+impl Verdicts {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        images: Arc<Images>,
+        agents: Arc<Agents>,
+        accepted_tools: Arc<AcceptedTools>,
+    ) -> Arc<Self> {
+        Arc::new(Self { shared, images, agents, accepted_tools })
+    }
+
+    /// Makes the checks that need no waiting. A verdict of `disabled` is returned as an error.
+    pub(super) fn screen(
+        &self,
+        session: &Session,
+        generation: Option<u32>,
+        request: &Request,
+        call: Option<&Call>,
+    ) -> Result<Verdict> {
+        let (record, function) = (session.record(), request.function());
+        let uses_workspace = function_of(request).needs() != Needs::Records;
+        if uses_workspace { session.check_usable() } else { session.check_exists() }?;
+        let profile = self.shared.profile(&record)?;
+        if request.command().is_some_and(|command| command.as_root) && profile.root != RootMode::Writable {
+            return Err(Error::invalid("only a profile with root = \"writable\" runs commands as root"));
+        }
+        let longest = profile.limits.max_command_timeout;
+        if function_of(request).timeout() > Some(longest) {
+            let message = format!("the timeout is over {}", humantime::format_duration(longest));
+            return Err(Error::limit(Reason::InvalidArgument, "max_command_timeout", message));
+        }
+        let subject = match call {
+            None => Subject::of_request(request, &[]),
+            Some(call) => Subject {
+                script: call.script.get(),
+                is_edit_while_running: function.is_write() && session.has_approved_process(),
+                ..Subject::of_call(&call.current(), request)
+            },
+        };
+        let verdict = self.verdict(&record, &subject);
+        let credential = call.and_then(|call| call.current().credentials.first().cloned());
+        refusal_of(&verdict, &function, credential.as_ref()).map_or(Ok(()), Err)?;
+        match generation.filter(|_| uses_workspace) {
+            Some(expected) => record.check_generation(expected).map(|()| verdict),
+            None => Ok(verdict),
+        }
+    }
+
+    pub(super) fn screen_job(&self, Job { session, call }: &Job) -> Result<Verdict> {
+        let record = call.current();
+        // Frozen copies no longer depend on the workspace.
+        let generation = record.published.is_empty().then_some(record.generation);
+        self.screen(session, generation, &call.request, Some(call))
+    }
+
+    /// Reads a command's line off the runtime's threads, if there is a rule to hold it against.
+    pub(super) async fn parse(&self, session: &SessionRecord, command: Option<&Command>) -> Result<Option<Script>> {
+        let wanted = command.filter(|_| self.shared.config().policy().has_command_rules(Asker::of(session)));
+        let Some(command) = wanted.cloned() else { return Ok(None) };
+        Ok(Some(blocking(move || Script::of(&command)).await?))
+    }
+
+    /// Parses the command of a call that was recovered, or that a reload has given rules.
+    pub(super) async fn parse_once(&self, Job { session, call }: &Job) -> Result<()> {
+        let command = call.request.command().filter(|_| call.script.get().is_none());
+        if let Some(script) = self.parse(&session.record(), command).await? {
+            let _ = call.script.set(script);
+        }
+        Ok(())
+    }
+
+    /// Returns the effect, and whether it is that of a tool which is not accepted. Such a tool is assumed to write, and
+    /// is never taken to be more harmless than when it was last accepted.
+    fn effect(&self, org: &Name, subject: &Subject) -> (Effect, bool) {
+        match self.accepted_tools.get(org, &subject.function) {
+            Some(it) if it.holds_for(subject.definition) => (it.effect, false),
+            Some(it) if !matches!(it.effect, Effect::Read | Effect::Draft | Effect::Create) => (it.effect, true),
+            _ => (subject.function.effect(), subject.function.tool().is_some()),
+        }
+    }
+
+    pub(super) fn verdict(&self, session: &SessionRecord, subject: &Subject) -> Verdict {
+        let Subject { ref function, command, script, has_credential, is_edit_while_running, .. } = *subject;
+        let (effect, is_unaccepted) = self.effect(&session.key.org, subject);
+        let asker = Asker::of(session);
+        let is_in_image = |program: &str| {
+            !session.writable_root
+                && self.shared.profile(session).is_ok_and(|profile| profile.root == RootMode::ReadOnly)
+                && self
+                    .images
+                    .open(&session.image)
+                    .is_ok_and(|image| image.holds_program(program, search_path(&image.env)))
+        };
+        let has_drifted = self.agents.has_drifted(asker.org, asker.agent);
+        let question = Question {
+            asker,
+            function,
+            effect,
+            is_unaccepted,
+            command,
+            script,
+            has_credential,
+            has_drifted,
+            is_edit_while_running,
+            is_in_image: &is_in_image,
+        };
+        self.shared.config().policy().verdict(&question)
+    }
+}
+
+/// The error for a verdict of `disabled`. `credential` is the first that the call holds.
+pub fn refusal_of(verdict: &Verdict, function: &FunctionName, credential: Option<&Credential>) -> Option<Error> {
+    (verdict.mode == Mode::Disabled).then(|| match credential.filter(|_| verdict.is_about_credentials()) {
+        Some(credential) => guard::refusal(credential).with("rule", verdict.rule()),
+        None => verdict.refusal(Reason::FunctionDisabled, function),
+    })
+}

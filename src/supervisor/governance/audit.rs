@@ -1,0 +1,71 @@
+//! Reading and checking the audit log.
+
+use std::{pin::pin, sync::Arc};
+
+use futures::TryStreamExt;
+
+use crate::{
+    model::*,
+    supervisor::{
+        access::{Authorized, rights},
+        shared::Shared,
+    },
+};
+
+pub struct Audit {
+    shared: Arc<Shared>,
+}
+
+impl Audit {
+    pub(in crate::supervisor) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared }
+    }
+
+    /// One page of entries, from beyond a sequence number on, and whether another page follows.
+    pub async fn list(
+        &self,
+        caller: &Authorized<rights::ListAuditEntries>,
+        org: Option<Name>,
+        oldest_first: bool,
+        beyond: Option<i64>,
+        size: usize,
+    ) -> Result<(Vec<AuditEntry>, bool)> {
+        self.shared.store.list_audit(&caller.org_filter(org)?, oldest_first, beyond, size).await
+    }
+
+    /// Returns the number of entries and the head. `saved` is an earlier head, which must still be in the chain.
+    pub async fn verify(&self, _: &Authorized<rights::VerifyAudit>, saved: Option<&str>) -> Result<(u64, String)> {
+        let is_head = |(number, hash): (&str, &str)| number.parse::<u64>().is_ok() && hash.parse::<Digest>().is_ok();
+        if saved.is_some_and(|head| !head.split_once(':').is_some_and(is_head)) {
+            return Err(Error::invalid("a head is SEQUENCE:HASH, as an earlier check gave it"));
+        }
+        let broken = |problem: std::fmt::Arguments| Err(Reason::AuditBroken.because(problem));
+        let mut entries = pin!(self.shared.store.whole_audit());
+        let mut count = 0;
+        let mut head = "0:".to_owned();
+        // Where a log that has lost its oldest entries begins, until an entry says that retention removed them.
+        let mut unexplained_start = None;
+        let mut unseen = saved;
+        while let Some(entry) = entries.try_next().await? {
+            let (sequence, follows) =
+                (entry.sequence, format!("{}:{}", entry.sequence.saturating_sub(1), entry.previous));
+            if entry.due_hash() != entry.hash {
+                return broken(format_args!("entry {sequence} has been edited or moved"));
+            } else if follows != head && count > 0 {
+                return broken(format_args!("an entry before {sequence} has been removed or rewritten"));
+            } else if follows != head {
+                unexplained_start = Some(follows.clone());
+            }
+            unexplained_start.take_if(|start| entry.change.action == AUDIT_PRUNED && entry.change.subject == *start);
+            (count, head) = (count + 1, entry.head());
+            unseen.take_if(|saved| *saved == head || *saved == follows);
+        }
+        match (unexplained_start, unseen) {
+            (Some(_), _) => broken(format_args!("the oldest entries have been removed, and not by retention")),
+            (_, Some(saved)) => {
+                broken(format_args!("{saved} is not in the log: it was cut off, rewritten, or is past retention"))
+            }
+            _ => Ok((count, head)),
+        }
+    }
+}

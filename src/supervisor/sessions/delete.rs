@@ -1,0 +1,71 @@
+//! Deleting a conversation, with its session.
+
+use std::sync::Arc;
+
+use super::{
+    Sessions,
+    session::{Session, deleted, not_found},
+};
+use crate::{
+    model::*,
+    policy::guard,
+    supervisor::access::{Authorized, rights},
+};
+
+impl Sessions {
+    /// Returns whether there was a session. `purge` also removes the conversation's artifacts and records.
+    pub async fn delete_conversation(
+        self: &Arc<Self>,
+        caller: Authorized<rights::DeleteConversation>,
+        key: SessionKey,
+        purge: bool,
+    ) -> Result<bool> {
+        guard::check_names("a name", [&*key.org, &key.conversation])?;
+        let this = self.clone();
+        let work = async move {
+            let change = |action| Change::new(Some(&key.org), &caller.principal(), action, &key.conversation);
+            let loading = this.loading.lock().await;
+            let existed = match this.load(&key, &loading).await {
+                Ok(Some(session)) if !session.is_within_reach_of(&caller) => return Err(not_found(&key)),
+                Ok(Some(session)) => {
+                    drop(loading);
+                    this.delete_session(&session, change("conversation.deleted").with("session", &session.id)).await?
+                }
+                Err(error) if error.reason != Reason::ConversationDeleted => return Err(error),
+                _ if purge && !caller.agents().is_empty() => {
+                    return Err(Reason::PermissionDenied.because("with no session, only a token for all agents purges"));
+                }
+                _ => {
+                    this.shared.store.delete_conversation(&key, change("conversation.deleted")).await?;
+                    drop(loading);
+                    false
+                }
+            };
+            // The purge comes last, since the calls that were cancelled have written their last records.
+            if purge {
+                let archive = this.archives.lock().values().find(|archive| archive.key == key).cloned();
+                if let Some(archive) = archive {
+                    archive.end_calls(Reason::Cancelled.because("the conversation was purged"), None).await;
+                }
+                // The records go last, so that a repeat finds what a failure has left.
+                this.shared.remove_artifact_content(&this.shared.store.artifacts_in(&key).await?).await?;
+                this.shared.store.purge_conversation(&key, change("conversation.purged")).await?;
+            }
+            Ok(existed)
+        };
+        self.shared.tasks.detach(work).await
+    }
+
+    /// Returns whether this is what deleted it.
+    async fn delete_session(&self, session: &Session, change: Change) -> Result<bool> {
+        let _admission = session.admission.lock().await;
+        let life = session.life.lock().await;
+        self.shared.store.delete_conversation(&session.key, change).await?;
+        let existed = session.gone.set(deleted()).is_ok();
+        drop(life);
+        self.evacuate(session, Reason::Cancelled.because("the conversation was deleted"), None).await;
+        self.discard(session).await?;
+        tracing::info!(session = %session.id, "conversation deleted");
+        Ok(existed)
+    }
+}

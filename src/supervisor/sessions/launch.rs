@@ -1,0 +1,143 @@
+//! Builds sandboxes: for a session that needs one, and as spares ahead of need.
+
+use std::{
+    fs,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{live::LiveSandbox, session::Session, spares::Spares};
+use crate::{
+    config::{Profile, RootMode},
+    egress::{self, Authority, Egress},
+    model::*,
+    sandbox::{Host, LaunchError, NetworkSockets, Root, Spec},
+    supervisor::{
+        images::Images,
+        shared::{Shared, blocking},
+    },
+};
+
+/// The wait before a spare is replaced, so that this does not compete with the first command of whoever took it.
+const RESTOCK_PAUSE: Duration = Duration::from_millis(10);
+
+pub struct SandboxFactory {
+    shared: Arc<Shared>,
+    images: Arc<Images>,
+    host: Arc<Host>,
+    authority: Arc<Authority>,
+    spares: Arc<Spares>,
+}
+
+impl SandboxFactory {
+    pub fn new(
+        shared: Arc<Shared>,
+        images: Arc<Images>,
+        host: Arc<Host>,
+        authority: Arc<Authority>,
+        spares: Arc<Spares>,
+    ) -> Arc<Self> {
+        Arc::new(Self { shared, images, host, authority, spares })
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// `None` means that the session's disk is damaged. The caller holds the images in place.
+    pub(super) async fn launch(&self, session: &Session) -> Result<Option<Arc<LiveSandbox>>> {
+        let record = session.record();
+        let profile = self.shared.profile(&record)?;
+        let is_new = record.storage.is_none();
+        if is_new {
+            self.shared.check_free_space()?;
+            // Only a workspace's files hold a retired image in place.
+            let approved = |wanted| self.images.approved_digest(wanted);
+            let digest = approved(&record.image).or_else(|_| approved(&profile.image))?;
+            session.edit(|record| record.image = digest);
+        }
+        let image = self.images.open(&session.record().image)?;
+
+        let began = Instant::now();
+        fs::create_dir_all(self.shared.dir.outputs(&session.id)).map_err(Error::provider)?;
+        let spec = spec_for(&profile, image.root);
+        let disk = self.shared.dir.disk(&session.id);
+        session.edit(|record| record.writable_root = spec.writable_root);
+        let launched = match is_new.then(|| self.spares.take(&spec, &disk)).flatten() {
+            Some(spare) => Ok(spare),
+            None => {
+                let host = self.host.clone();
+                blocking(move || host.launch(&spec, &disk, is_new)).await?
+            }
+        };
+        let (sandbox, sockets) = match launched {
+            Ok(launched) => launched,
+            Err(LaunchError::DamagedDisk) => return Ok(None),
+            Err(LaunchError::Fault(fault)) => return Err(Error::provider(fault)),
+        };
+        self.shared.metrics.sandbox_start.observe(began.elapsed().as_secs_f64());
+
+        Ok(Some(Arc::new(LiveSandbox {
+            sandbox,
+            egress: self.serve_egress(record, sockets)?,
+            limits: profile.limits,
+            env: image.env,
+            forwarded: Arc::default(),
+            stopped: CancellationToken::new(),
+        })))
+    }
+
+    /// The egress asks for its policy at each connection, so a reload holds at once.
+    fn serve_egress(&self, session: SessionRecord, sockets: NetworkSockets) -> Result<Egress> {
+        let span = tracing::info_span!(parent: None, "egress", session = %session.id);
+        let config = self.shared.watch_config();
+        let policy = move || {
+            let config = config.borrow();
+            let profile = config.profiles.get(&session.profile);
+            egress::Policy {
+                allowlist: profile.map(|profile| profile.network.clone()).unwrap_or_default(),
+                secrets: profile.map(|profile| profile.secrets.clone()).unwrap_or_default(),
+                network: config.network.clone(),
+                max_connections: profile.map_or(0, |profile| profile.limits.connections as usize),
+            }
+        };
+        span.in_scope(|| Egress::serve(sockets, self.authority.clone(), policy)).map_err(Error::provider)
+    }
+
+    /// Replaces all spares, at the start and after a reload. Until a workspace is made, they are of the default profile.
+    pub async fn restock_spares(&self) {
+        self.spares.discard().await;
+        if let Ok((_, profile)) = self.shared.profile_for(&Name::default(), &Name::default(), None)
+            && let Ok(image) = self.images.approved_digest(&profile.image).and_then(|digest| self.images.open(&digest))
+        {
+            for _ in 0..self.shared.config().lifecycle.spare_sandboxes {
+                self.spares.want(&spec_for(&profile, image.root.clone()));
+            }
+        }
+        self.build_spares().await;
+    }
+
+    /// Replaces each spare that is taken, until the daemon stops.
+    pub async fn keep_spares(self: Arc<Self>) {
+        while self.shared.tasks.unless_stopping(self.spares.wanted()).await.is_ok() {
+            tokio::time::sleep(RESTOCK_PAUSE).await;
+            self.build_spares().await;
+        }
+    }
+
+    async fn build_spares(&self) {
+        while !self.shared.tasks.is_stopping() {
+            // The removal of an image waits for this, and then takes the spares with it.
+            let _image_kept = self.images.hold().await;
+            if !self.spares.build_next().await {
+                return;
+            }
+        }
+    }
+}
+
+fn spec_for(profile: &Profile, root: Root) -> Spec {
+    Spec { root, writable_root: profile.root == RootMode::Writable, limits: profile.limits.clone() }
+}

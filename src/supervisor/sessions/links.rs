@@ -1,0 +1,50 @@
+//! A session's links to other MCP servers. No two sessions share one, so no state passes between them that way.
+
+use std::{collections::HashMap, ops::Deref, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio_util::sync::DropGuard;
+
+use crate::mcp_client::Server;
+
+/// By the connection's name.
+#[derive(Default)]
+pub struct Links(Mutex<HashMap<String, LinkSlot>>);
+
+/// It is locked while its link is being made.
+type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Link>>>>;
+
+pub struct Link {
+    server: Server,
+    /// Ends the server's processes, if it is a command.
+    _processes: Option<DropGuard>,
+}
+
+impl Links {
+    pub fn slot(&self, name: &str) -> LinkSlot {
+        self.0.lock().entry(name.into()).or_default().clone()
+    }
+
+    /// The next call makes a new link. Calls that use the present one keep it.
+    pub fn forget(&self, name: &str) {
+        self.0.lock().remove(name);
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
+
+impl Link {
+    pub fn new(server: Server, processes: Option<DropGuard>) -> Self {
+        Self { server, _processes: processes }
+    }
+}
+
+impl Deref for Link {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}

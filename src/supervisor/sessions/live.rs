@@ -1,0 +1,97 @@
+//! A running sandbox, and the environment that a command starts with in it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    config::Profile,
+    egress::Egress,
+    model::*,
+    policy::placeholder,
+    sandbox::{Exec, Files, Sandbox, TRUST_BUNDLE},
+    supervisor::shared::blocking,
+};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin";
+/// Between them these reach OpenSSL, Go, curl, git, Python's requests, pip, Node and cargo.
+const TRUST_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
+];
+
+/// A running sandbox. While anything but its session holds it, the session is not idle.
+pub struct LiveSandbox {
+    pub sandbox: Sandbox,
+    pub egress: Egress,
+    /// The limits that the kernel was given.
+    pub limits: Limits,
+    pub env: BTreeMap<String, String>,
+    /// Each connection that is being forwarded holds a clone.
+    pub forwarded: Arc<()>,
+    pub stopped: CancellationToken,
+}
+
+impl LiveSandbox {
+    /// Gives `work` a file server that has a command's rights, off the runtime's threads.
+    pub async fn with_files<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Files) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let live = self.clone();
+        blocking(move || work(&live.sandbox.files()?)).await?
+    }
+
+    /// The same, with a process that can read every file whatever its mode.
+    pub async fn with_files_for_review<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Files) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let live = self.clone();
+        blocking(move || work(&live.sandbox.files_for_review()?)).await?
+    }
+
+    /// How to execute a command here. Each source of its environment overrides those before it: the defaults, the image, the profile's secrets, the request.
+    pub fn exec_for(&self, profile: &Profile, command: &Command) -> Exec {
+        let on_terminal = matches!(command.stdin, Stdin::Terminal(_));
+        let (user, home) = if command.as_root { ("root", "/root") } else { ("sandbox", "/home/sandbox") };
+        // `nproc` and numerical libraries would otherwise count every core of the host.
+        let threads = self.limits.cpus.ceil().to_string();
+        let defaults = [
+            ("PATH", DEFAULT_PATH),
+            ("HOME", home),
+            ("USER", user),
+            ("LOGNAME", user),
+            ("LANG", "C.UTF-8"),
+            ("OMP_NUM_THREADS", &threads),
+        ];
+        let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+        let mut env: BTreeMap<_, _> =
+            defaults.into_iter().chain(on_terminal.then_some(("TERM", "xterm"))).map(owned).collect();
+        env.extend(self.env.clone());
+        for name in profile.secrets.keys() {
+            env.extend(TRUST_VARIABLES.map(|variable| owned((variable, TRUST_BUNDLE))));
+            env.insert(name.clone(), placeholder(name));
+        }
+        env.extend(command.env.clone());
+        let stdin_path = command.stdin_path().map(ToString::to_string);
+        Exec {
+            program: command.program.clone(),
+            cwd: command.cwd.to_string(),
+            env,
+            stdin_path,
+            on_terminal,
+            as_root: command.as_root,
+        }
+    }
+}
+
+/// The `PATH` of a command in an image with this environment.
+pub fn search_path(env: &BTreeMap<String, String>) -> &str {
+    env.get("PATH").map_or(DEFAULT_PATH, String::as_str)
+}

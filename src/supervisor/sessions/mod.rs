@@ -1,0 +1,82 @@
+//! Sessions: which are in memory, and the life of each one's sandbox and workspace.
+//!
+//! Front doors get the use cases that act on whole sessions. A sandbox is handed only to the gate.
+
+mod call_handle;
+mod delete;
+mod expiry;
+mod launch;
+mod lifecycle;
+mod links;
+mod live;
+mod open;
+mod reconcile;
+mod recovery;
+mod registry;
+mod session;
+mod spares;
+pub mod workspace;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use call_handle::{CallHandle, Processes};
+pub use launch::SandboxFactory;
+pub use links::Link;
+pub use live::{LiveSandbox, search_path};
+pub use open::{Opening, SessionView};
+use parking_lot::Mutex;
+pub use reconcile::Reconciliation;
+pub use session::Session;
+pub use spares::Spares;
+
+use super::{
+    cluster::Cluster,
+    governance::Agents,
+    images::Images,
+    shared::{Quota, Shared},
+};
+use crate::model::{Id, SessionKey};
+
+pub struct Sessions {
+    shared: Arc<Shared>,
+    cluster: Arc<Cluster>,
+    agents: Arc<Agents>,
+    images: Arc<Images>,
+    factory: Arc<SandboxFactory>,
+    live_sessions: Quota,
+    /// The sessions in memory. Each key has at most one, which is the truth about it.
+    in_memory: Mutex<HashMap<SessionKey, Arc<Session>>>,
+    /// Held while a session enters `in_memory`.
+    loading: tokio::sync::Mutex<()>,
+    /// Stand-ins for sessions that are gone, through which their artifacts are read.
+    archives: Mutex<HashMap<Id, Arc<Session>>>,
+}
+
+impl Sessions {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        cluster: Arc<Cluster>,
+        agents: Arc<Agents>,
+        images: Arc<Images>,
+        factory: Arc<SandboxFactory>,
+        live_sessions: Quota,
+    ) -> Arc<Self> {
+        let (in_memory, loading, archives) = Default::default();
+        Arc::new(Self { shared, cluster, agents, images, factory, live_sessions, in_memory, loading, archives })
+    }
+
+    /// How many sessions count toward the host's limit.
+    pub fn live_count(&self) -> usize {
+        self.live_sessions.taken()
+    }
+
+    /// Follows a new configuration. A pending call's review shows its profile, and a spare is built for one.
+    pub(super) async fn follow_reload(&self) {
+        self.all_in_memory().iter().for_each(|session| session.outdate_reviews());
+        self.factory.restock_spares().await;
+    }
+
+    fn all_in_memory(&self) -> Vec<Arc<Session>> {
+        self.in_memory.lock().values().cloned().collect()
+    }
+}

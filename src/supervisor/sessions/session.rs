@@ -1,0 +1,205 @@
+//! One session in memory: its record, its sandbox and its calls.
+//!
+//! `admission` is locked before `life`. `workspace` is never held while waiting for either.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, AtomicU64, Ordering},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{
+    call_handle::{CallHandle, Processes},
+    links::Links,
+    live::LiveSandbox,
+    workspace::Workspace,
+};
+use crate::{
+    config::Config,
+    model::*,
+    supervisor::{
+        access::Caller,
+        shared::{Permit, blocking},
+    },
+};
+
+pub struct Session {
+    pub id: Id,
+    pub key: SessionKey,
+    record: Mutex<SessionRecord>,
+    /// The record has changes that can wait for the next cleanup: times and transfer counts.
+    pub(super) unsaved: AtomicBool,
+    /// Set once the record is out of the store.
+    pub(super) gone: OnceLock<Error>,
+    /// Held to add a call, and for the whole of anything that must find no new ones.
+    pub(super) admission: tokio::sync::Mutex<()>,
+    /// Held to start or stop the sandbox, and to save the record.
+    pub(super) life: tokio::sync::Mutex<Life>,
+    /// Held to write, and from the last check of a review until its command has started.
+    pub(super) workspace: Arc<tokio::sync::Mutex<Option<Workspace>>>,
+    reviews_outdated: watch::Sender<()>,
+    /// The calls that are unfinished, or have left processes running.
+    calls: Mutex<Vec<Arc<CallHandle>>>,
+    pub links: Links,
+    /// Bytes of output stored since old output was last pruned.
+    pub new_output: AtomicU64,
+}
+
+/// What a session holds of the host while it is awake.
+#[derive(Default)]
+pub struct Life {
+    pub live: Option<Arc<LiveSandbox>>,
+    /// Counts the session as live. A suspended one whose files are in memory has a sandbox and no permit.
+    pub permit: Option<Permit>,
+}
+
+impl Life {
+    /// Stops the sandbox, if there is one.
+    pub async fn halt(&mut self) {
+        self.permit = None;
+        if let Some(live) = self.live.take() {
+            live.stopped.cancel();
+            live.egress.stop();
+            let _ = blocking(move || live.sandbox.stop()).await;
+        }
+    }
+}
+
+impl Session {
+    pub fn new(record: SessionRecord) -> Arc<Self> {
+        Arc::new(Self {
+            id: record.id.clone(),
+            key: record.key.clone(),
+            record: Mutex::new(record),
+            unsaved: AtomicBool::new(false),
+            gone: OnceLock::new(),
+            admission: Default::default(),
+            life: Default::default(),
+            workspace: Arc::default(),
+            reviews_outdated: watch::Sender::new(()),
+            calls: Mutex::default(),
+            links: Links::default(),
+            new_output: AtomicU64::new(0),
+        })
+    }
+
+    pub fn record(&self) -> SessionRecord {
+        self.record.lock().clone()
+    }
+
+    /// Changes the record in memory. The next cleanup saves it, unless someone does so first.
+    pub fn edit<T>(&self, change: impl FnOnce(&mut SessionRecord) -> T) -> T {
+        let result = change(&mut self.record.lock());
+        self.unsaved.store(true, Ordering::Release);
+        result
+    }
+
+    /// Makes a change in memory that is in the store already.
+    pub(super) fn apply_saved(&self, change: impl FnOnce(&mut SessionRecord)) {
+        change(&mut self.record.lock());
+    }
+
+    /// No call is added while this is held.
+    pub async fn lock_admission(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.admission.lock().await
+    }
+
+    /// Oldest first.
+    pub fn calls(&self) -> Vec<Arc<CallHandle>> {
+        self.calls.lock().clone()
+    }
+
+    pub fn call_count(&self) -> usize {
+        self.calls.lock().len()
+    }
+
+    pub fn add_call(&self, call: Arc<CallHandle>) {
+        self.calls.lock().push(call);
+    }
+
+    pub fn remove_call(&self, id: &Id) {
+        self.calls.lock().retain(|call| call.id != *id);
+    }
+
+    /// Tells the pending calls that their reviews may be out of date.
+    pub fn outdate_reviews(&self) {
+        self.reviews_outdated.send_replace(());
+    }
+
+    pub fn watch_outdated_reviews(&self) -> watch::Receiver<()> {
+        self.reviews_outdated.subscribe()
+    }
+
+    /// Those of each of its commands.
+    pub fn processes(&self) -> Vec<Processes> {
+        self.calls.lock().iter().filter_map(|call| call.processes()).collect()
+    }
+
+    /// Stops every call but `spared` now. The future resolves once they have ended.
+    pub(super) fn end_calls(&self, why: Error, spared: Option<&Id>) -> impl Future<Output = ()> + use<> {
+        let calls: Vec<_> = self.calls.lock().iter().filter(|call| Some(&call.id) != spared).cloned().collect();
+        calls.iter().for_each(|call| call.stop(why.clone()));
+        async move {
+            for call in calls {
+                call.over().await;
+            }
+        }
+    }
+
+    /// Whether a command that an approver let run has a process left, in the foreground or the background.
+    pub fn has_approved_process(&self) -> bool {
+        let approved = self.calls().into_iter().filter(|call| call.current().decision.is_some());
+        approved.filter_map(|call| call.processes()).any(|processes| !processes.group.is_empty())
+    }
+
+    pub fn is_within_reach_of(&self, caller: &Caller) -> bool {
+        caller.reaches(&self.key.org, &self.record.lock().agent)
+    }
+
+    pub fn touch(&self) {
+        self.edit(|record| record.last_used_at = Timestamp::now());
+    }
+
+    pub fn state_and_last_use(&self) -> (SessionState, Timestamp) {
+        let record = self.record.lock();
+        (record.state, record.last_used_at)
+    }
+
+    pub fn spend_in(&self, bytes: u64, limits: &Limits) -> Result<()> {
+        self.edit(|record| record.transferred_in.spend(bytes, "transfer_in", limits.transfer_in))
+    }
+
+    pub fn spend_out(&self, bytes: u64, limits: &Limits) -> Result<()> {
+        self.edit(|record| record.transferred_out.spend(bytes, "transfer_out", limits.transfer_out))
+    }
+
+    pub fn check_exists(&self) -> Result<()> {
+        self.gone.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn check_usable(&self) -> Result<()> {
+        self.check_exists()?;
+        match self.record.lock().state {
+            SessionState::Retired => Err(Reason::SessionRetired.because("the session was retired by a Reconcile")),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn claim(&self, kind: Counted, config: &Config) -> Claim {
+        config.claim(kind, &self.key.org, &self.record.lock().user)
+    }
+
+    pub(super) fn is_idle(&self, life: &Life) -> bool {
+        self.calls.lock().is_empty() && life.live.as_ref().is_none_or(|live| Arc::strong_count(live) == 1)
+    }
+}
+
+pub fn not_found(key: &SessionKey) -> Error {
+    Reason::SessionNotFound.because(format_args!("\"{}\" has no session for {:?}", key.org, &*key.conversation))
+}
+
+pub fn deleted() -> Error {
+    Reason::ConversationDeleted.because("the conversation was deleted")
+}

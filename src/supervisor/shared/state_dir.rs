@@ -1,0 +1,155 @@
+//! Where things lie in the state directory.
+
+use std::{
+    collections::HashSet,
+    fs::{self, DirBuilder, File},
+    io::{self, ErrorKind},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+
+use crate::model::{Error, Id, Result, Size, Stream};
+
+/// Each is closed to other users, so the state directory itself need not be.
+const PRIVATE: [&str; 7] = ["artifacts", "database", "images", "inputs", "sessions", "spares", "spool"];
+
+/// Held by one daemon at a time.
+pub struct StateDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn claim(path: &Path) -> anyhow::Result<Self> {
+        let make = |dir: &Path| {
+            DirBuilder::new().recursive(true).mode(0o700).create(dir).with_context(|| format!("make {}", dir.display()))
+        };
+        make(path)?;
+        let path = path.canonicalize()?;
+        let found = path.metadata()?;
+        ensure!(
+            found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o002 == 0,
+            "the state directory {} must belong to this user, and not be writable by everyone",
+            path.display()
+        );
+        let lock = File::create(path.join("lock")).with_context(|| format!("write in {}", path.display()))?;
+        lock.try_lock().with_context(|| format!("another sandboxd is using {}", path.display()))?;
+
+        let dir = Self { path, _lock: lock };
+        remove(&dir.spool())?;
+        remove(&dir.spares())?;
+        PRIVATE.into_iter().try_for_each(|name| make(&dir.path.join(name)))?;
+        Ok(dir)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join("database/sandboxd.sqlite")
+    }
+
+    /// Holds the id under which this directory is a node of a cluster.
+    pub fn node(&self) -> PathBuf {
+        self.path.join("node")
+    }
+
+    /// For temporary files. Emptied at each start.
+    pub fn spool(&self) -> PathBuf {
+        self.path.join("spool")
+    }
+
+    /// The disks of spare sandboxes. Emptied at each start.
+    pub fn spares(&self) -> PathBuf {
+        self.path.join("spares")
+    }
+
+    /// Holds the stdin or the upload of each unfinished call, under the call's id.
+    pub fn inputs(&self) -> PathBuf {
+        self.path.join("inputs")
+    }
+
+    pub fn input(&self, call: &Id) -> PathBuf {
+        self.inputs().join(&**call)
+    }
+
+    /// A pending command whose record is masked, as it was sent.
+    pub fn exact_request(&self, call: &Id) -> PathBuf {
+        self.input(call).with_extension("request")
+    }
+
+    pub fn artifacts(&self) -> PathBuf {
+        self.path.join("artifacts")
+    }
+
+    pub fn artifact(&self, id: &Id) -> PathBuf {
+        self.artifacts().join(&**id)
+    }
+
+    /// The copies that a publish has made, until all are released.
+    pub fn frozen(&self, session: &Id, call: &Id) -> PathBuf {
+        self.session(session).join(format!("{call}.frozen"))
+    }
+
+    pub fn sessions(&self) -> PathBuf {
+        self.path.join("sessions")
+    }
+
+    pub fn session(&self, session: &Id) -> PathBuf {
+        self.sessions().join(&**session)
+    }
+
+    /// Small files as they were approved.
+    pub fn versions(&self, session: &Id) -> PathBuf {
+        self.session(session).join("versions")
+    }
+
+    pub fn disk(&self, session: &Id) -> PathBuf {
+        self.session(session).join("disk")
+    }
+
+    pub fn outputs(&self, session: &Id) -> PathBuf {
+        self.session(session).join("output")
+    }
+
+    pub fn output(&self, session: &Id, call: &Id, stream: Stream) -> PathBuf {
+        self.outputs(session).join(format!("{call}.{stream}"))
+    }
+
+    pub fn free_space(&self) -> Result<Size> {
+        let disk = rustix::fs::statvfs(&self.path).map_err(Error::provider)?;
+        Ok(Size(disk.f_bavail.saturating_mul(disk.f_frsize)))
+    }
+
+    pub fn check_free_space(&self, floor: Size) -> Result<()> {
+        match self.free_space()? {
+            free if free.0 >= floor.0 => Ok(()),
+            free => Err(Error::provider(format_args!("the host has {free} free, under storage.min_free of {floor}"))
+                .with("limit", "min_free")),
+        }
+    }
+}
+
+/// Removes a file or a tree, if it is there.
+pub fn remove(path: &Path) -> anyhow::Result<()> {
+    let removed: io::Result<()> = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    match removed {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other.with_context(|| format!("remove {}", path.display())),
+    }
+}
+
+/// Removes what the daemon put in `dir` and no longer has a record of.
+pub fn remove_all_but(dir: &Path, known: HashSet<String>) -> anyhow::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        let name = path.file_stem().and_then(|stem| stem.to_str());
+        if name.is_some_and(|name| !known.contains(name) && name.parse::<Id>().is_ok()) {
+            remove(&path)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! Work that nobody asks for. Each of these runs until the daemon stops.
+
+mod cleanup;
+mod failover;
+mod signals;
+
+pub use cleanup::Cleanup;
+pub use failover::Failover;
+pub use signals::Signals;
