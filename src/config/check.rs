@@ -1,17 +1,14 @@
 //! The rules on values that their types do not carry.
 
-use std::time::Duration;
-
-use super::{Config, Profile, RootMode, source};
+use super::{
+    Config, Profile, RootMode,
+    problem::{Checked, YEAR, is_span, require},
+    source,
+};
 use crate::{
     model::{Digest, HOST_IMAGE, SANDBOX, is_image_name},
-    policy::{CommandRules, Key, Org, key},
+    policy::{CommandRules, Org, key},
 };
-
-/// The setting that is wrong, and what it should be.
-pub type Checked = Result<(), (Key, String)>;
-
-const YEAR: Duration = Duration::from_hours(366 * 24);
 
 impl Config {
     pub(super) fn check(&self) -> Checked {
@@ -25,7 +22,7 @@ impl Config {
         self.server.check()?;
         self.check_cluster()?;
         for (name, connection) in &self.connections {
-            connection.check(name, self)?;
+            connection.check(name, &self.profiles)?;
         }
         if let Some((setting, _)) =
             self.named_functions().into_iter().find(|(_, it)| !self.has_connection(it.connection()))
@@ -33,7 +30,7 @@ impl Config {
             return Err((setting, "is of a connection that [connections] does not have".into()));
         }
         for (name, webhook) in &self.webhooks {
-            webhook.check(name, self)?;
+            webhook.check(name, &self.orgs)?;
         }
         if let Some(proxy) = &self.network.proxy {
             let parsed = proxy.address.parse::<http::uri::Authority>();
@@ -167,12 +164,4 @@ impl Profile {
             .into_iter()
             .try_for_each(|(limit, ok, problem)| require(ok, &["profiles", name, "limits", limit], problem))
     }
-}
-
-pub(super) fn is_span(span: Duration) -> bool {
-    !span.is_zero() && span <= YEAR
-}
-
-pub(super) fn require(holds: bool, setting: &[&str], problem: &str) -> Checked {
-    if holds { Ok(()) } else { Err((key(setting), problem.into())) }
 }

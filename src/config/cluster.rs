@@ -1,37 +1,12 @@
 //! What makes a daemon a node of a cluster.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    time::Duration,
-};
-
-use serde::Deserialize;
+use std::time::Duration;
 
 use super::{
-    Config,
-    check::{Checked, is_span, require},
+    Cluster, Config,
+    problem::{Checked, is_span, require},
 };
 use crate::model::Digest;
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Cluster {
-    /// For other nodes, with mutual TLS.
-    pub listen: SocketAddr,
-    /// How long a node may be silent before it is lost.
-    #[serde(with = "humantime_serde")]
-    pub lease: Duration,
-    /// How long the workspaces of a node that has stopped cleanly wait for it.
-    #[serde(with = "humantime_serde")]
-    pub restart_grace: Duration,
-}
-
-impl Default for Cluster {
-    fn default() -> Self {
-        let listen = (Ipv4Addr::UNSPECIFIED, 7444).into();
-        Self { listen, lease: Duration::from_secs(30), restart_grace: Duration::from_mins(5) }
-    }
-}
 
 impl Config {
     /// Of the settings that the nodes of a cluster should share.

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use url::Url;
 
 use super::{
-    Config,
-    check::{Checked, is_span, require},
-    files::secret,
+    problem::{Checked, is_span, require},
+    secret::secret,
     server::is_local,
+    tables::Profile,
 };
 use crate::{
     model::{Command, Name, Program, SANDBOX, Size, Stdin, is_connection_name},
@@ -60,7 +60,7 @@ impl Connection {
         (!self.command.is_empty()).then_some(command)
     }
 
-    pub(super) fn check(&self, name: &str, config: &Config) -> Checked {
+    pub(super) fn check(&self, name: &str, profiles: &BTreeMap<Name, Profile>) -> Checked {
         let problem = "must be named with up to 32 letters, digits, _ and -, and not \"sandbox\"";
         require(is_connection_name(name) && name != SANDBOX, &["connections", name], problem)?;
         let (has_url, has_credential) = (self.url.is_some(), self.credential_file.is_some());
@@ -76,7 +76,7 @@ impl Connection {
             ("command", self.command().iter().all(|it| it.check().is_ok()), "must be a program and its arguments"),
             ("env", !has_url || self.env.is_empty(), "is for a command"),
             ("profile", !has_url || self.profile.is_none(), "is for a command"),
-            ("profile", self.profile.iter().all(|it| config.profiles.contains_key(it)), "names no profile"),
+            ("profile", self.profile.iter().all(|it| profiles.contains_key(it)), "names no profile"),
             ("timeout", is_span(self.timeout), "must be above zero and at most a year"),
             ("max_result", (1024..=MAX_RESULT).contains(&self.max_result.0), "must be 1KiB to 2MiB"),
         ];

@@ -1,13 +1,11 @@
 //! Reads the files that a configuration names, so that a reload takes them all or none.
 
-use std::{fs::File, io::Read, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::{Config, check::Checked};
-use crate::policy::{Hidden, Key, key};
-
-const MAX_SECRET_BYTES: u64 = 16 << 10;
+use super::{Config, problem::Checked, secret::secret};
+use crate::policy::{Key, key};
 
 impl Config {
     pub(super) fn read_files(&mut self) -> Checked {
@@ -37,19 +35,5 @@ impl Config {
             };
         }
         Ok(())
-    }
-}
-
-pub(super) fn secret(path: &Path) -> Result<Hidden, String> {
-    let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text));
-    let length = read.map_err(|error| format!("cannot be read: {error}"))?;
-    let value = text.trim_start_matches('\u{feff}').trim();
-    match length as u64 <= MAX_SECRET_BYTES
-        && !value.is_empty()
-        && value.bytes().all(|byte| matches!(byte, b' '..=b'~'))
-    {
-        true => Ok(Hidden(value.into())),
-        false => Err("must hold one line of printable ASCII, of at most 16 KiB".into()),
     }
 }

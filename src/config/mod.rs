@@ -4,31 +4,31 @@ mod check;
 mod cluster;
 mod connection;
 mod files;
+mod problem;
+mod secret;
 mod server;
 mod source;
+mod tables;
 mod webhook;
 
 use std::{
     collections::BTreeMap,
     fs,
-    net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
-pub use cluster::Cluster;
 pub use connection::Connection;
-use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 pub use server::{Server, Site, is_local};
+pub use tables::*;
 use url::Url;
 pub use webhook::{Webhook, WebhookFormat};
 
 use crate::{
-    model::{Claim, Counted, FunctionName, HOST_IMAGE, Limits, Name, ProfileSummary, Size},
-    policy::{Allowlist, CommandRules, Hidden, HostName, Key, Mode, Org, Policy, Responses, Rule, Secret, key},
+    model::{Claim, Counted, FunctionName, Name},
+    policy::{CommandRules, Key, Mode, Org, Policy, Responses, key},
 };
 
 /// Every setting at its default, with a comment on each.
@@ -58,109 +58,6 @@ pub struct Config {
     pub path: Option<PathBuf>,
     #[serde(skip)]
     text: String,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Profile {
-    pub image: String,
-    pub root: RootMode,
-    pub limits: Limits,
-    pub network: Arc<Allowlist>,
-    /// By the name of the variable that holds the placeholder.
-    pub secrets: Arc<BTreeMap<String, Secret>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum RootMode {
-    ReadOnly,
-    Writable,
-}
-
-/// How the daemon itself reaches what sandboxes are allowed.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Network {
-    /// Fixed answers, tried before DNS.
-    pub hosts: BTreeMap<HostName, IpAddr>,
-    pub proxy: Option<Proxy>,
-    /// Authorities to trust besides the system's.
-    pub ca_file: Option<PathBuf>,
-    #[serde(skip)]
-    pub authorities: Vec<CertificateDer<'static>>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Proxy {
-    /// `HOST:PORT`.
-    pub address: String,
-    /// Holds `USER:PASSWORD`.
-    pub credentials_file: Option<PathBuf>,
-    #[serde(skip)]
-    pub credentials: Hidden,
-    /// What is dialled directly.
-    #[serde(default)]
-    pub bypass: Vec<Rule>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Concurrency {
-    pub commands_per_user: usize,
-    pub commands_per_org: usize,
-    pub commands_per_host: usize,
-    pub sessions_per_user: usize,
-    pub sessions_per_org: usize,
-    pub sessions_per_host: usize,
-    pub queued_per_user: usize,
-    #[serde(with = "humantime_serde")]
-    pub queue_timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Approvals {
-    #[serde(with = "humantime_serde")]
-    pub expire_after: Duration,
-    pub pending_per_user: usize,
-    pub pending_per_org: usize,
-    pub pending_per_host: usize,
-    /// The mode of a write while a process of an approved command lives.
-    pub edits_while_running: Mode,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Lifecycle {
-    #[serde(with = "humantime_serde")]
-    pub suspend_after: Duration,
-    #[serde(with = "humantime_serde")]
-    pub expire_after: Duration,
-    #[serde(with = "humantime_serde")]
-    pub retire_grace: Duration,
-    #[serde(with = "humantime_serde")]
-    pub keep_tool_calls: Duration,
-    #[serde(with = "humantime_serde")]
-    pub keep_artifacts: Duration,
-    /// Also of tombstones, and of tokens that have ended.
-    #[serde(with = "humantime_serde")]
-    pub keep_audit: Duration,
-    /// Built ahead, so that a new session need not wait for one.
-    pub spare_sandboxes: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Storage {
-    /// New sessions and uploads are refused when the state directory's file system has less than this free.
-    pub min_free: Size,
-    /// The most that one image may unpack to.
-    pub image_size: Size,
-    pub image_files: u64,
-    /// `s3://BUCKET/PREFIX`, in place of the state directory.
-    pub artifacts: Option<Url>,
 }
 
 impl Config {
@@ -248,83 +145,6 @@ impl Config {
         let mut settings = source::flatten(&self.text);
         settings.remove("database");
         settings
-    }
-}
-
-impl Profile {
-    pub fn summary(&self, name: &Name, image_digest: &str) -> ProfileSummary {
-        let texts = |rules: &[Rule]| rules.iter().map(|rule| rule.text.clone()).collect();
-        ProfileSummary {
-            name: name.clone(),
-            image: self.image.clone(),
-            image_digest: image_digest.into(),
-            limits: self.limits.clone(),
-            allow: texts(&self.network.allow),
-            deny: texts(&self.network.deny),
-            allow_private: self.network.allow_private.iter().map(ToString::to_string).collect(),
-            writable_root: self.root == RootMode::Writable,
-            secrets: self.secrets.iter().map(|(name, secret)| secret.summary(name)).collect(),
-        }
-    }
-}
-
-impl Default for Profile {
-    fn default() -> Self {
-        Self {
-            image: HOST_IMAGE.into(),
-            root: RootMode::ReadOnly,
-            limits: Limits::default(),
-            network: Arc::default(),
-            secrets: Arc::default(),
-        }
-    }
-}
-
-impl Default for Concurrency {
-    fn default() -> Self {
-        Self {
-            commands_per_user: 4,
-            commands_per_org: 64,
-            commands_per_host: 256,
-            sessions_per_user: 32,
-            sessions_per_org: 1000,
-            sessions_per_host: 1000,
-            queued_per_user: 256,
-            queue_timeout: Duration::from_secs(30),
-        }
-    }
-}
-
-impl Default for Approvals {
-    fn default() -> Self {
-        let expire_after = Duration::from_mins(15);
-        Self {
-            expire_after,
-            pending_per_user: 64,
-            pending_per_org: 1000,
-            pending_per_host: 4000,
-            edits_while_running: Mode::Confirm,
-        }
-    }
-}
-
-impl Default for Lifecycle {
-    fn default() -> Self {
-        Self {
-            suspend_after: Duration::from_mins(15),
-            expire_after: Duration::from_hours(7 * 24),
-            retire_grace: Duration::from_hours(1),
-            keep_tool_calls: Duration::from_hours(90 * 24),
-            keep_artifacts: Duration::from_hours(30 * 24),
-            keep_audit: Duration::from_hours(400 * 24),
-            spare_sandboxes: 1,
-        }
-    }
-}
-
-impl Default for Storage {
-    fn default() -> Self {
-        Self { min_free: Size(1 << 30), image_size: Size(32 << 30), image_files: 2_000_000, artifacts: None }
     }
 }
 

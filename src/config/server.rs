@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Uri, header::HOST};
 use serde::Deserialize;
 use url::{Host, Url};
 
-use super::check::{Checked, require};
+use super::problem::{Checked, require};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

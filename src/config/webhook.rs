@@ -1,20 +1,22 @@
 //! Who is told when a call pauses or ends.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use base64::prelude::*;
 use serde::Deserialize;
 use url::Url;
 
 use super::{
-    Config,
-    check::{Checked, require},
-    files::secret,
+    problem::{Checked, require},
+    secret::secret,
     server::is_web,
 };
 use crate::{
     model::{CallState, Name, ToolCall},
-    policy::{Hidden, key},
+    policy::{Hidden, Org, key},
 };
 
 const SECRET_PREFIX: &str = "whsec_";
@@ -62,7 +64,7 @@ impl Webhook {
         key.filter(|key| SECRET_BYTES.contains(&key.len()))
     }
 
-    pub(super) fn check(&self, name: &str, config: &Config) -> Checked {
+    pub(super) fn check(&self, name: &str, orgs: &BTreeMap<Name, Org>) -> Checked {
         let require = |holds, setting, problem| require(holds, &["webhooks", name, setting], problem);
         require(self.url.is_some() != self.url_file.is_some(), "url", "is needed, or url_file in its place")?;
         require(self.url.iter().all(is_web), "url", "must start with https:// or http://")?;
@@ -70,7 +72,7 @@ impl Webhook {
         require(is_signed, "secret_file", "is needed, to sign with")?;
         let are_known = self.events.iter().flatten().all(|it| matches!(it, CallState::Pending | CallState::Finished));
         require(are_known, "events", "can list only \"pending\" and \"finished\"")?;
-        let is_listed = config.orgs.is_empty() || self.org.iter().all(|org| config.orgs.contains_key(org));
+        let is_listed = orgs.is_empty() || self.org.iter().all(|org| orgs.contains_key(org));
         require(is_listed, "org", "names no organization")
     }
 

@@ -11,9 +11,11 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    Gateway, Refused, authority,
+    authority,
     dial::dial,
-    http::{self, Rewrite},
+    failure::{Failure, Refused},
+    gateway::Gateway,
+    http::{self, RELAY_BUFFER, Rewrite},
     sniff::{Opening, classify},
 };
 use crate::{
@@ -25,12 +27,6 @@ use crate::{
 const MAX_OPENING: usize = 64 << 10;
 /// How long bytes that might become TLS or HTTP are held back. A protocol that is neither may be waiting for a reply.
 const HESITATION: Duration = Duration::from_millis(250);
-pub const RELAY_BUFFER: usize = 64 << 10;
-
-pub enum Failure {
-    Refused(Refused),
-    Io(io::Error),
-}
 
 pub async fn accept(gateway: &Arc<Gateway>, listener: TcpListener) {
     let mut connections = JoinSet::new();
@@ -165,16 +161,4 @@ fn rewound(client: &TcpStream, held: Vec<u8>) -> io::Result<impl AsyncRead + Asy
 
 fn set_reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
     Ok(rustix::net::sockopt::set_socket_linger(stream, reset.then_some(Duration::ZERO))?)
-}
-
-impl From<Refused> for Failure {
-    fn from(refused: Refused) -> Self {
-        Self::Refused(refused)
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 
-use super::Refused;
+use super::failure::Refused;
 use crate::{
     model::{Denial, DenialReason, shorten},
     policy::masking::mask,

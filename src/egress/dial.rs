@@ -12,7 +12,12 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Policy, Refused, connection::Failure, http::Rewrite, proxy};
+use super::{
+    failure::{Failure, Refused},
+    gateway::Policy,
+    http::Rewrite,
+    proxy,
+};
 use crate::{config::Proxy, policy::Host};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

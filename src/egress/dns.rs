@@ -1,47 +1,15 @@
 //! Answers the sandbox's DNS queries from the allowlist alone. No query goes upstream, so none carries data out.
 
-use std::{collections::VecDeque, net::Ipv4Addr};
-
 use hickory_proto::{
     op::{Message, MessageType, Metadata, OpCode, Query, ResponseCode},
     rr::{RData, Record, RecordType},
 };
 use tokio::net::UdpSocket;
 
-use super::{Gateway, Refused};
-use crate::{model::DenialReason, policy::HostName, sandbox::GATEWAY};
+use super::{failure::Refused, gateway::Gateway};
+use crate::{model::DenialReason, policy::HostName};
 
 const TTL_SECONDS: u32 = 60;
-/// A wildcard rule allows endless names, so the oldest are forgotten.
-const MAX_NAMES: usize = 4096;
-/// The rest of 198.18.0.0/15, after the gateway.
-const ADDRESSES: u32 = (1 << 17) - 3;
-
-/// The stand-in address of each name that was looked up. A connection to one says which name is meant.
-#[derive(Default)]
-pub struct Names {
-    known: VecDeque<(HostName, Ipv4Addr)>,
-    issued: u32,
-}
-
-impl Names {
-    pub fn name_of(&self, address: Ipv4Addr) -> Option<HostName> {
-        self.known.iter().find(|(_, own)| *own == address).map(|(name, _)| name.clone())
-    }
-
-    fn address_of(&mut self, name: HostName) -> Ipv4Addr {
-        if let Some((_, address)) = self.known.iter().find(|(own, _)| *own == name) {
-            return *address;
-        }
-        if self.known.len() == MAX_NAMES {
-            self.known.pop_front();
-        }
-        let address = Ipv4Addr::from_bits(GATEWAY.to_bits() + 1 + self.issued);
-        self.issued = (self.issued + 1) % ADDRESSES;
-        self.known.push_back((name, address));
-        address
-    }
-}
 
 pub async fn serve(gateway: &Gateway, socket: UdpSocket) {
     let mut packet = [0; 1232];

@@ -13,10 +13,13 @@ use tokio::{
 };
 
 use super::{
-    Gateway, Refused,
-    connection::{Failure, RELAY_BUFFER},
+    failure::{Failure, Refused},
+    gateway::Gateway,
 };
 use crate::{model::DenialReason, policy::Host};
+
+/// The most that is held of each direction of a connection.
+pub const RELAY_BUFFER: usize = 64 << 10;
 
 type Body = Either<Incoming, Full<Bytes>>;
 

@@ -5,54 +5,31 @@ mod connection;
 mod denials;
 mod dial;
 mod dns;
+mod failure;
+mod gateway;
 mod http;
+mod names;
 mod outbound;
 mod proxy;
 mod sniff;
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{io, sync::Arc};
 
 pub use authority::{Authority, cryptography};
 pub use denials::DenialLog;
+use gateway::Gateway;
+pub use gateway::Policy;
 pub use outbound::Outbound;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::{
-    config::Network,
-    model::DenialReason,
-    policy::{Allowlist, Host, Secret},
-    sandbox::NetworkSockets,
-};
+use crate::sandbox::NetworkSockets;
 
 /// Serves one sandbox until it is stopped or dropped.
 pub struct Egress {
     gateway: Arc<Gateway>,
     task: AbortOnDropHandle<()>,
-}
-
-/// What a sandbox may reach.
-pub struct Policy {
-    pub allowlist: Arc<Allowlist>,
-    pub secrets: Arc<BTreeMap<String, Secret>>,
-    pub network: Arc<Network>,
-    pub max_connections: usize,
-}
-
-/// The state that a sandbox's DNS server and connections share.
-struct Gateway {
-    policy: Box<dyn Fn() -> Policy + Send + Sync>,
-    authority: Arc<Authority>,
-    names: Mutex<dns::Names>,
-    denials: denials::Denials,
-}
-
-/// A destination that the policy refuses.
-struct Refused {
-    host: String,
-    port: u16,
-    reason: DenialReason,
 }
 
 impl Egress {
@@ -85,21 +62,5 @@ impl Egress {
 
     pub fn stop(&self) {
         self.task.abort();
-    }
-}
-
-impl Gateway {
-    /// Checks a name that a client gives inside a connection, in its TLS hello or HTTP request.
-    fn check_claim(&self, claimed: &str, port: u16, reason: DenialReason) -> Result<(), Refused> {
-        match claimed.parse::<Host>() {
-            Ok(host) if (self.policy)().allowlist.check(&host, port).is_ok() => Ok(()),
-            _ => Err(Refused { host: claimed.into(), port, reason }),
-        }
-    }
-}
-
-impl Refused {
-    fn new(host: &Host, port: u16, reason: DenialReason) -> Self {
-        Self { host: host.to_string(), port, reason }
     }
 }

@@ -1,8 +1,8 @@
 //! Whether a function runs, pauses or is refused. Each layer gives a mode, and the strictest wins.
 
 use super::{
-    settings::{EDITS_WHILE_RUNNING, Response},
-    *,
+    settings::{EDITS_WHILE_RUNNING, Key, Mode, Org, Policy, Response, Responses, key},
+    shell::Script,
 };
 use crate::model::{Command, Effect, Error, FunctionName, Name, Reason, Result, SANDBOX, SessionRecord};
 

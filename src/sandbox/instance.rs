@@ -16,7 +16,7 @@ use super::{
     cgroup::{Cgroup, remove_trees},
     channel::Channel,
     disk::Flush,
-    process::{Group, GroupPool, Spawned},
+    group::{Group, GroupPool, Spawned},
     protocol::{Confinement, Order},
 };
 use crate::model::{Limits, Load, WORKSPACE};

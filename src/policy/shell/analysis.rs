@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Dialect, Doubt, EVALUATES_TEXT, Invocation, NOT_LITERAL, Script, TOO_COMPLEX, UNREADABLE, builtins,
-    parser::Parser,
-    quoting::COUNTERS,
+    names::{self, COUNTERS},
+    script::{Doubt, EVALUATES_TEXT, Invocation, NOT_LITERAL, Script, TOO_COMPLEX},
     word::{Word, variables_of_arithmetic},
-    wrappers,
 };
 
 const MAX_INVOCATIONS: usize = 4096;
@@ -20,7 +18,7 @@ const MAX_WORK: usize = 16 << 20;
 pub struct Analysis {
     script: Script,
     depth: usize,
-    /// See [`Parser::nested`]. It goes on from one line to those within it.
+    /// How deep the parser is. It goes on from one line to those within it.
     pub nesting: usize,
     work: usize,
     /// The variables that may hold something other than a number.
@@ -38,43 +36,20 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    pub fn read_line(&mut self, line: &str, dialect: Dialect) {
-        if line.contains(|c: char| c.is_control() && c != '\n' && c != '\t') {
-            self.note("it has a control character");
-        }
-        self.descend(line.len(), |analysis| Parser::new(line, dialect, analysis).script());
+    pub fn has_room_for_invocation(&self) -> bool {
+        self.script.invocations.len() < MAX_INVOCATIONS
     }
 
-    /// Notes a program, and what it would run in turn. `shell` is the one that starts it, if one does.
-    pub fn invoke(&mut self, words: Vec<Word>, wrapped_in: Vec<Word>, shell: Option<Dialect>) {
-        if self.script.invocations.len() >= MAX_INVOCATIONS {
-            return self.doubt(TOO_COMPLEX);
-        }
-        let size = words.iter().chain(&wrapped_in).map(Word::size).sum();
-        let invocation = Invocation { words, wrapped_in, is_in_shell: shell.is_some() };
-        self.descend(size, |analysis| {
-            let program = invocation.words.first().ok_or(UNREADABLE)?;
-            let name = program.file_name().ok_or("the name of a program is not literal")?;
-            // An option or a keyword in this place shows that something before it was misread.
-            if name.starts_with('-') || builtins::is_reserved_word(name) {
-                return Err(UNREADABLE);
-            }
-            if program.literal().is_none_or(|path| path.contains('/')) {
-                analysis.executed.insert(name.into());
-            }
-            if let Some((builtin, dialect)) = program.literal().zip(shell) {
-                builtins::examine(builtin, &invocation.words[1..], dialect, analysis)?;
-            }
-            wrappers::examine(name, &invocation, shell, analysis)
-        });
+    pub fn add_invocation(&mut self, invocation: Invocation) {
         self.script.invocations.push(invocation);
     }
 
     pub fn is_exhausted(&self) -> bool {
-        self.work > MAX_WORK || self.script.invocations.len() >= MAX_INVOCATIONS
+        self.work > MAX_WORK || !self.has_room_for_invocation()
     }
 
-    fn descend(&mut self, size: usize, examine: impl FnOnce(&mut Self) -> Result<(), Doubt>) {
+    /// Runs `examine` one level deeper, unless that or `size` more bytes would pass a limit.
+    pub fn descend(&mut self, size: usize, examine: impl FnOnce(&mut Self) -> Result<(), Doubt>) {
         self.work += size;
         if self.depth == MAX_DEPTH || self.work > MAX_WORK {
             return self.doubt(TOO_COMPLEX);
@@ -150,16 +125,13 @@ impl Analysis {
             // One from the environment, such as USER, may hold the name of a text of this line. The line may assign to it
             // too, but not in time or not for good.
             let may_be_inherited = name.contains(|c: char| c.is_ascii_uppercase());
-            let may_name_text = may_be_inherited && !builtins::is_number_of_the_shell(name) && !self.texts.is_empty();
-            self.texts.contains(name) || builtins::is_text_of_the_shell(name) || may_name_text
+            let may_name_text = may_be_inherited && !names::is_number_of_the_shell(name) && !self.texts.is_empty();
+            self.texts.contains(name) || names::is_text_of_the_shell(name) || may_name_text
         };
         let doubts = [
             (self.evaluated.iter().any(may_hold_text), EVALUATES_TEXT),
             (!self.arrays.is_disjoint(&self.declared_in_brackets), EVALUATES_TEXT),
-            (
-                self.texts.iter().any(|name| builtins::is_run_by_the_shell(name)),
-                "it sets a variable that the shell runs",
-            ),
+            (self.texts.iter().any(|name| names::is_run_by_the_shell(name)), "it sets a variable that the shell runs"),
             (self.uses_home && self.script.variables.contains("HOME"), "it sets HOME, and has a path in it"),
             (!self.written.is_disjoint(&self.executed), "it writes a file and runs it"),
         ];

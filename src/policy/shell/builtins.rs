@@ -1,36 +1,13 @@
-//! The shell's own commands and variables through which a text can become a command.
+//! The shell's own commands through which a text can become a command.
 
 use super::{
-    Analysis, Dialect, Doubt, EVALUATES_TEXT, NOT_LITERAL, UNREADABLE,
-    word::{Count, Word, is_name},
+    analysis::Analysis,
+    script::{Dialect, Doubt, EVALUATES_TEXT, NOT_LITERAL, UNREADABLE},
+    word::{Count, Word},
     wrappers,
 };
 
-const RESERVED_WORDS: [&str; 21] = [
-    "!", "[[", "]]", "{", "}", "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if",
-    "in", "select", "then", "until", "while",
-];
 const CHANGES_THE_SHELL: Doubt = "it changes how the shell reads or finds commands";
-
-pub fn is_reserved_word(word: &str) -> bool {
-    RESERVED_WORDS.contains(&word)
-}
-
-/// Whether the shell itself may put text in a variable. A number is a positional argument.
-pub fn is_text_of_the_shell(name: &str) -> bool {
-    let known = ["_", "COPROC", "DIRSTACK", "FUNCNAME", "MAPFILE", "OLDPWD", "OPTARG", "PWD", "REPLY"];
-    !is_name(name) || name.starts_with("BASH") || known.contains(&name)
-}
-
-pub fn is_number_of_the_shell(name: &str) -> bool {
-    ["EPOCHSECONDS", "EUID", "LINENO", "PIPESTATUS", "PPID", "RANDOM", "SECONDS", "SRANDOM", "UID"].contains(&name)
-}
-
-/// Whether the shell expands a text that is assigned to a variable, reads it as arithmetic, or finds commands in it.
-pub fn is_run_by_the_shell(name: &str) -> bool {
-    let known = ["DIRSTACK", "HISTCMD", "MAPFILE", "OPTIND", "PROMPT_COMMAND", "PS4", "SHELLOPTS"];
-    name.starts_with("BASH") || known.contains(&name) || is_number_of_the_shell(name)
-}
 
 /// Analyses what a builtin would run or assign. Any other program passes.
 pub fn examine(name: &str, arguments: &[Word], dialect: Dialect, analysis: &mut Analysis) -> Result<(), Doubt> {

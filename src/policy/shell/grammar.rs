@@ -1,8 +1,8 @@
 //! Reads lists, pipelines and compound commands, as the section "Shell Grammar" of bash's manual has them.
 
 use super::{
-    Dialect, Doubt, UNREADABLE,
     parser::{Parser, Place},
+    script::{Dialect, Doubt, UNREADABLE},
     word::{Count, Word},
 };
 

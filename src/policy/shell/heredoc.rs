@@ -1,16 +1,9 @@
 //! Reads here-documents.
 
 use super::{
-    Doubt, UNREADABLE,
-    parser::{Parser, Place},
+    parser::{HereDocument, Parser, Place},
+    script::{Doubt, UNREADABLE},
 };
-
-pub struct HereDocument {
-    delimiter: String,
-    /// Nothing in its body is expanded.
-    is_quoted: bool,
-    strips_tabs: bool,
-}
 
 impl Parser<'_> {
     /// Reads the word after `<<` or `<<-`.

@@ -1,6 +1,9 @@
 //! A place in a line, and the small steps by which the other files of this folder read on from it.
 
-use super::{Analysis, Dialect, Doubt, TOO_COMPLEX, UNREADABLE, heredoc::HereDocument};
+use super::{
+    analysis::Analysis,
+    script::{Dialect, Doubt, TOO_COMPLEX, UNREADABLE},
+};
 
 /// Compound commands, substitutions and `${...}` within each other. This bounds the stack.
 pub const MAX_NESTING: usize = 40;
@@ -14,6 +17,13 @@ pub struct Parser<'a> {
     /// Those whose bodies begin on the next line.
     pub here_documents: Vec<HereDocument>,
     pub place: Place,
+}
+
+pub struct HereDocument {
+    pub delimiter: String,
+    /// Nothing in its body is expanded.
+    pub is_quoted: bool,
+    pub strips_tabs: bool,
 }
 
 /// Bash reads a here-document, and what follows one, otherwise within `$(...)`.

@@ -1,7 +1,7 @@
 //! Puts the parts of a word together, and finds its patterns and braces.
 
 use super::{
-    Doubt, UNREADABLE,
+    script::{Doubt, UNREADABLE},
     word::{Count, Word, is_numeric},
 };
 

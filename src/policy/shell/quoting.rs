@@ -1,9 +1,9 @@
 //! Reads one word by bash's rules for quotes and expansions.
 
 use super::{
-    Dialect, Doubt, EVALUATES_TEXT, TOO_COMPLEX, UNREADABLE,
     parser::{MAX_NESTING, Parser, ends_word},
     pieces::{Piece, assemble},
+    script::{Dialect, Doubt, EVALUATES_TEXT, TOO_COMPLEX, UNREADABLE},
     word::{Count, Word, is_name_character},
 };
 
@@ -236,10 +236,7 @@ impl Parser<'_> {
     }
 }
 
-/// The programs of [`prints_numbers`].
-pub const COUNTERS: [&str; 5] = ["date", "id", "nproc", "seq", "wc"];
-
-/// Knows the commands whose output scripts most often go on to count with.
+/// Knows the commands whose output scripts most often go on to count with. `names::COUNTERS` lists their programs.
 fn prints_numbers(line: &str) -> bool {
     let is_range = |rest: &str| rest.chars().all(|c| c.is_ascii_digit() || c == ' ');
     let is_path = |rest: &str| rest.trim_start().chars().all(|c| is_name_character(c) || "./-".contains(c));

@@ -1,8 +1,8 @@
 //! Reads a simple command: its assignments, words and redirections.
 
 use super::{
-    Dialect, Doubt, EVALUATES_TEXT, NOT_LITERAL, UNREADABLE,
     parser::Parser,
+    script::{Dialect, Doubt, EVALUATES_TEXT, NOT_LITERAL, UNREADABLE},
     word::{Count, Word, is_name, is_name_character},
 };
 

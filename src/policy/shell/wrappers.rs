@@ -1,7 +1,8 @@
 //! Programs that run another one, which their arguments name: `env`, `xargs`, `find -exec`, `sh -c` and their like.
 
 use super::{
-    Analysis, Dialect, Doubt, Invocation, TOO_COMPLEX,
+    analysis::Analysis,
+    script::{Dialect, Doubt, Invocation, TOO_COMPLEX},
     word::{Count, Word},
 };
 

@@ -11,7 +11,7 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::file_server::Result;
+use super::paths::Result;
 use crate::{
     model::{Changes, WORKSPACE},
     sandbox::protocol::Stamp,

@@ -11,7 +11,7 @@ use std::{
 
 use nix::sys::signal::SigSet;
 
-use super::{confine, enter_cgroup, file_server};
+use super::{confine, enter_cgroup, paths};
 use crate::{
     model::Program,
     sandbox::protocol::{Exec, StartFailure},
@@ -29,7 +29,7 @@ fn try_exec(request: File, stdio: [OwnedFd; 3], cgroup_fds: &[OwnedFd]) -> Resul
     std::env::set_current_dir(&exec.cwd).map_err(errno).map_err(StartFailure::Cwd)?;
     let [mut stdin, stdout, stderr] = stdio;
     if let Some(path) = &exec.stdin_path {
-        stdin = file_server::open_regular(path).map_err(StartFailure::Stdin)?.into();
+        stdin = paths::open_regular(path).map_err(StartFailure::Stdin)?.into();
     }
 
     let argv: Vec<&str> = match &exec.program {

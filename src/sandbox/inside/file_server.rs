@@ -5,29 +5,32 @@ use std::{
     fs::{self, File, Metadata},
     io,
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
+        fd::{AsFd, OwnedFd},
         unix::fs::MetadataExt,
     },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use rustix::{
-    fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags},
+    fs::{Access, AtFlags, CWD, FileType, OFlags},
     io::Errno,
     net::{AddressFamily, SocketFlags, SocketType, socket_with},
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
 };
 
-use super::{changes, confine, enter_cgroup, listing, locate::Locator, move_remove};
+use super::{
+    changes, confine, enter_cgroup, listing,
+    locate::Locator,
+    move_remove,
+    paths::{Result, by_descriptor, describe, make_directories, open_regular, resolve},
+};
 use crate::{
-    model::{FileInfo, FileKind, Timestamp},
+    model::{FileInfo, FileKind},
     sandbox::{
         channel::{Channel, take},
         protocol::{FileError, FileRequest, Rights, Stamp, Stat},
     },
 };
-
-pub type Result<T> = std::result::Result<T, FileError>;
 
 /// Returns when the daemon closes the channel.
 pub fn serve(daemon: &Channel, rights: Rights, cgroup_fds: &[OwnedFd]) -> io::Result<()> {
@@ -90,57 +93,6 @@ fn terminal() -> Result<Vec<OwnedFd>> {
 fn sockets() -> Result<Vec<OwnedFd>> {
     let make = |family| socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
     Ok([make(AddressFamily::INET)?].into_iter().chain(make(AddressFamily::INET6)).collect())
-}
-
-/// Finds a file without opening it, which for a FIFO or a device would have effects. Refuses /proc, which would
-/// describe this process, and whose magic links lead to the descriptors that it holds.
-pub fn resolve(path: &Path, flags: OFlags) -> Result<File> {
-    resolve_with(path, flags, ResolveFlags::NO_MAGICLINKS)
-}
-
-/// Follows no link, so that a write lands where it was located even if a process has put one in its way since.
-pub fn resolve_directory(path: &Path) -> Result<File> {
-    resolve_with(path, OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS)
-}
-
-fn resolve_with(path: &Path, flags: OFlags, links: ResolveFlags) -> Result<File> {
-    let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
-    let handle = rustix::fs::openat2(CWD, path, flags, Mode::empty(), links)?;
-    match rustix::fs::fstatfs(&handle)?.f_type {
-        rustix::fs::PROC_SUPER_MAGIC => Err(Errno::ACCESS.into()),
-        _ => Ok(handle.into()),
-    }
-}
-
-pub fn open_regular(path: &str) -> Result<File> {
-    let handle = resolve(path.as_ref(), OFlags::empty())?;
-    match handle.metadata()? {
-        found if found.is_file() => Ok(File::open(by_descriptor(&handle))?),
-        found if found.is_dir() => Err(Errno::ISDIR.into()),
-        _ => Err(FileError::NotRegular),
-    }
-}
-
-pub fn by_descriptor(file: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
-pub fn describe(path: &Path, found: &Metadata, link_target: Option<&OsStr>) -> FileInfo {
-    FileInfo {
-        path: path.to_string_lossy().into_owned(),
-        lossy_path: path.to_str().is_none(),
-        kind: match FileType::from_raw_mode(found.mode()) {
-            FileType::RegularFile => FileKind::File,
-            FileType::Directory => FileKind::Directory,
-            FileType::Symlink => FileKind::Symlink,
-            _ => FileKind::Other,
-        },
-        size: if found.is_file() { found.len() } else { 0 },
-        mode: Some(found.mode() & 0o7777),
-        link_target: link_target.map(|target| target.to_string_lossy().into_owned()),
-        modified: Some(Timestamp::from_parts(found.mtime(), found.mtime_nsec())),
-        ..FileInfo::default()
-    }
 }
 
 fn stat(path: &str, found: &Metadata, link_target: Option<&OsStr>, disk: Option<u64>) -> Stat {
@@ -220,16 +172,4 @@ fn place(dir: &File, name: &OsStr, temporary: &str, create: impl Fn(&OsStr) -> r
         let _ = rustix::fs::unlinkat(dir, temporary, AtFlags::empty());
         error.into()
     })
-}
-
-pub fn make_directories(path: &Path) -> Result<File> {
-    match (resolve_directory(path), path.parent(), path.file_name()) {
-        (Err(FileError::Os(libc::ENOENT)), Some(parent), Some(name)) => {
-            match rustix::fs::mkdirat(make_directories(parent)?, name, 0o755.into()) {
-                Ok(()) | Err(Errno::EXIST) => resolve_directory(path),
-                Err(error) => Err(error.into()),
-            }
-        }
-        (found, ..) => found,
-    }
 }

@@ -10,7 +10,7 @@ use std::{
 use rustix::fs::OFlags;
 use walkdir::WalkDir;
 
-use super::file_server::{by_descriptor, describe, resolve};
+use super::paths::{by_descriptor, describe, resolve};
 use crate::{
     model::ListRequest,
     sandbox::protocol::{FileError, Listing},

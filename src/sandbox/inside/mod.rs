@@ -12,6 +12,7 @@ mod locate;
 mod move_remove;
 mod netlink;
 mod network;
+mod paths;
 mod rootfs;
 mod seccomp;
 mod syscalls;

@@ -13,7 +13,7 @@ use rustix::{
 };
 use walkdir::WalkDir;
 
-use super::file_server::{Result, by_descriptor, make_directories, resolve, resolve_directory};
+use super::paths::{Result, by_descriptor, make_directories, resolve, resolve_directory};
 use crate::{
     model::{MoveRequest, RemoveRequest},
     sandbox::protocol::FileError,

@@ -1,0 +1,175 @@
+//! The cgroup of one command, which holds everything that the command starts.
+
+use std::{
+    fs::File,
+    io::Read,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rustix::process::Signal;
+
+use super::cgroup::{Cgroup, Counters};
+use crate::{
+    model::{Limits, ProcessInfo, Timestamp, shorten},
+    policy::masking::mask,
+};
+
+/// The cgroup of one command. Dropping it while it is empty lets a later command reuse it.
+pub struct Group {
+    pool: Arc<GroupPool>,
+    cgroup: Cgroup,
+    before: Counters,
+}
+
+/// A sandbox's idle command cgroups: making one costs more than starting a command does.
+pub struct GroupPool {
+    pub work: Cgroup,
+    limits: Limits,
+    idle: Mutex<Vec<Cgroup>>,
+    made: AtomicU64,
+}
+
+/// The programs that a sandbox has been told to run. File servers are not among them.
+pub struct Spawned {
+    /// One that has ended may still be here.
+    groups: Vec<Weak<Group>>,
+    stillness: Stillness,
+}
+
+/// Names one stretch of time in which one sandbox has no process. Whoever sees the same one twice knows that no process
+/// has run in between.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stillness(u64);
+
+/// What a command's group has used and run into.
+pub type Usage = Counters;
+
+impl Spawned {
+    /// `None` means that some process is alive.
+    pub fn stillness(&self) -> Option<Stillness> {
+        self.groups.iter().filter_map(Weak::upgrade).all(|group| group.is_empty()).then_some(self.stillness)
+    }
+
+    pub fn add(&mut self, group: &Arc<Group>) {
+        self.groups.retain(|group| group.strong_count() > 0);
+        self.groups.push(Arc::downgrade(group));
+        self.stillness = Stillness::new();
+    }
+}
+
+impl Default for Spawned {
+    fn default() -> Self {
+        Self { groups: Vec::new(), stillness: Stillness::new() }
+    }
+}
+
+impl Stillness {
+    fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+impl GroupPool {
+    pub fn new(work: Cgroup, limits: Limits) -> Self {
+        Self { work, limits, idle: Mutex::default(), made: AtomicU64::new(0) }
+    }
+
+    pub fn take(self: &Arc<Self>) -> anyhow::Result<Group> {
+        let idle = self.idle.lock().pop();
+        let cgroup = idle.map_or_else(|| self.make(), Ok)?;
+        Ok(Group { pool: self.clone(), before: cgroup.counters(&self.work), cgroup })
+    }
+
+    fn make(&self) -> anyhow::Result<Cgroup> {
+        let cgroup = self.work.child(&self.made.fetch_add(1, Ordering::Relaxed).to_string());
+        cgroup.create()?;
+        // `work` enforces the limits. They are repeated here because Node reads only its own group's.
+        cgroup.limit(&self.limits)?;
+        Ok(cgroup)
+    }
+}
+
+impl Group {
+    pub(super) fn cgroup(&self) -> &Cgroup {
+        &self.cgroup
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cgroup.is_empty()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.cgroup.signal(signal);
+    }
+
+    /// Blocks until every process is gone.
+    pub(super) fn kill(&self) -> anyhow::Result<()> {
+        self.cgroup.kill(self.pool.limits.processes)
+    }
+
+    pub fn usage(&self) -> Usage {
+        let (now, before) = (self.cgroup.counters(&self.pool.work), self.before);
+        Usage {
+            cpu_time: now.cpu_time.saturating_sub(before.cpu_time),
+            throttled: now.throttled.saturating_sub(before.throttled),
+            oom_kills: now.oom_kills.saturating_sub(before.oom_kills),
+            refused_forks: now.refused_forks.saturating_sub(before.refused_forks),
+        }
+    }
+
+    /// Asks every process to end, gives them `grace`, kills the rest, and waits until they are gone.
+    pub async fn end(self: &Arc<Self>, grace: Duration) {
+        if self.is_empty() {
+            return;
+        }
+        if !grace.is_zero() {
+            self.cgroup.signal(Signal::TERM);
+            let _ = tokio::time::timeout(grace, self.emptied(Duration::from_millis(5))).await;
+        }
+        let group = self.clone();
+        let killed = tokio::task::spawn_blocking(move || group.kill()).await;
+        if let (Ok(Err(error)), false) = (killed, self.is_empty()) {
+            tracing::error!("could not kill a command: {error:#}");
+        }
+    }
+
+    /// Looks every `interval`, since cgroup v1 gives no notice.
+    pub async fn emptied(&self, interval: Duration) {
+        while !self.is_empty() {
+            tokio::time::sleep(interval).await;
+        }
+    }
+
+    /// The first `limit` processes. Blocks.
+    pub fn processes(&self, limit: usize, deadline: Timestamp) -> Vec<ProcessInfo> {
+        let described = self.cgroup.members().into_iter().filter_map(describe).take(limit);
+        described.map(|(pid, command)| ProcessInfo { pid, command, deadline }).collect()
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if self.is_empty() {
+            self.pool.idle.lock().push(self.cgroup.clone());
+        }
+    }
+}
+
+fn describe(host_pid: i32) -> Option<(u32, String)> {
+    let read = |file: &str, limit| {
+        let mut bytes = Vec::new();
+        File::open(format!("/proc/{host_pid}/{file}")).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    let status = read("status", 8192)?;
+    let pid = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()?;
+    // Masked before it is cut, which could leave part of a credential that is no longer known for one.
+    let command = read("cmdline", 4096)?.trim_end_matches('\0').replace('\0', " ");
+    Some((pid, shorten(&mask(&command), 256).into_owned()))
+}
