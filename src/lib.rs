@@ -15,6 +15,7 @@ mod mcp_client;
 mod model;
 mod policy;
 mod sandbox;
+mod server;
 mod store;
 mod supervisor;
 mod sys;

@@ -1,47 +1,26 @@
 //! The command line. A command that needs a running daemon is a client of its API.
 
-mod agents;
-mod artifacts;
-mod audit;
-mod calls;
-mod capped;
-mod client;
-mod command;
-mod config;
-mod connections;
-mod console;
-mod daemon;
-mod doctor;
-mod download;
-mod drain;
-mod explain;
-mod failure;
-mod files;
-mod forward;
-mod generate;
-mod images;
-mod link;
-mod listen;
+mod commands;
+mod follow;
+mod interruption;
 mod locations;
-mod mcp;
-mod nodes;
-mod print;
-mod report;
-mod review;
-mod run;
-mod serve;
-mod sessions;
-mod shell;
-mod tokens;
-mod upload;
-mod verify;
+mod options;
+mod paging;
+mod prompt;
+mod render;
+mod standalone;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc};
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{client::json, sandbox};
+use self::{
+    commands::*,
+    options::{DaemonFiles, Global},
+    render::failure,
+};
+use crate::{sandbox, server};
 
 /// Isolated Linux workspaces for AI agents, with approval decided on the server.
 #[derive(Parser)]
@@ -51,20 +30,6 @@ struct Cli {
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Global options")]
-struct Global {
-    /// The daemon: unix:PATH or a URL. Its token is read from SANDBOXD_TOKEN [default: this user's, else the system's]
-    #[arg(long, global = true, env = "SANDBOXD_ADDR")]
-    addr: Option<String>,
-    /// The certificates to trust for https://, in PEM [default: the system's]
-    #[arg(long, global = true, env = "SANDBOXD_CA", value_name = "FILE")]
-    ca: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
 }
 
 #[derive(Subcommand)]
@@ -91,7 +56,7 @@ enum Command {
     #[command(subcommand)]
     Sessions(sessions::Sessions),
     /// Release workspace files as artifacts, after review
-    Publish(artifacts::Publish),
+    Publish(publish::Publish),
     /// List and fetch published files
     #[command(subcommand)]
     Artifacts(artifacts::Artifacts),
@@ -111,7 +76,7 @@ enum Command {
     Mcp(mcp::Mcp),
     /// Ask what the policy would do
     #[command(subcommand)]
-    Policy(explain::Policy),
+    Policy(policy::Policy),
     /// Read, check and export the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -123,7 +88,7 @@ enum Command {
     /// List the nodes of the cluster
     Nodes,
     /// Move a stopped daemon's SQLite state into its configuration's PostgreSQL and bucket
-    Migrate(serve::Files),
+    Migrate(DaemonFiles),
     /// Build a throwaway session, to see whether this host can isolate
     Doctor,
     /// Try an agent's limits and policy through the live API
@@ -151,7 +116,7 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
     let _ = Arc::unwrap_or_clone(crate::egress::cryptography()).install_default();
     let mut runtime = match is_daemon {
         true => {
-            daemon::prepare_process()?;
+            server::prepare_process()?;
             tokio::runtime::Builder::new_multi_thread()
         }
         false => tokio::runtime::Builder::new_current_thread(),
@@ -172,15 +137,15 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
             Command::Policy(policy) => policy.execute(&global).await,
             Command::Audit(audit) => audit.execute(&global).await,
             Command::Drain(drain) => drain.execute(&global).await,
-            Command::Generate(generate) => generate.execute(),
+            Command::Generate(generate) => generate.execute(Cli::command),
             Command::Serve(serve) => serve.execute(&global).await,
             Command::Files(files) => files.execute(&global).await,
             Command::Calls(calls) => calls.execute(&global).await,
             Command::Console(console) => console.execute(&global).await,
             Command::Connections(connections) => connections.execute(&global).await,
             Command::Mcp(mcp) => mcp.execute(&global).await,
-            Command::Nodes => nodes::list(&global).await,
-            Command::Migrate(files) => nodes::migrate(&global, files).await,
+            Command::Nodes => nodes::execute(&global).await,
+            Command::Migrate(files) => migrate::execute(&global, files).await,
             Command::Review(review) => review.execute(&global).await,
             Command::Sessions(sessions) => sessions.execute(&global).await,
             Command::Config(config) => config.execute(&global).await,

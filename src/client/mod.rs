@@ -1,16 +1,27 @@
 //! A client of the gRPC API, for the command line and the MCP server.
 
+mod calls;
+mod connect;
+mod download;
 mod failure;
+pub mod images;
 pub mod json;
+mod observer;
+mod upload;
+mod workspace;
 
 use anyhow::{Context, Result};
+pub use download::Fetch;
 pub use failure::Failure;
+pub use observer::Observer;
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
     transport::Channel,
 };
+pub use upload::Stage;
+pub use workspace::Workspace;
 
 use crate::{
     model::FunctionName,
@@ -20,7 +31,10 @@ use crate::{
 type Link = InterceptedService<Channel, Bearer>;
 
 #[derive(Clone)]
-pub struct Client(Link);
+pub struct Client {
+    link: Link,
+    observer: &'static dyn Observer,
+}
 
 #[derive(Clone)]
 pub struct Bearer(Option<AsciiMetadataValue>);
@@ -29,19 +43,27 @@ impl Client {
     pub fn new(channel: Channel, token: Option<&str>) -> Result<Self> {
         let header =
             token.map(|token| format!("Bearer {token}").parse()).transpose().context("the token is not valid")?;
-        Ok(Self(InterceptedService::new(channel, Bearer(header))))
+        Ok(Self { link: InterceptedService::new(channel, Bearer(header)), observer: &observer::Silent })
+    }
+
+    pub fn observed_by(self, observer: &'static dyn Observer) -> Self {
+        Self { observer, ..self }
+    }
+
+    fn observer(&self) -> &'static dyn Observer {
+        self.observer
     }
 
     pub fn sandbox(&self) -> SandboxClient<Link> {
-        SandboxClient::new(self.0.clone())
+        SandboxClient::new(self.link.clone())
     }
 
     pub fn calls(&self) -> ToolCallsClient<Link> {
-        ToolCallsClient::new(self.0.clone())
+        ToolCallsClient::new(self.link.clone())
     }
 
     pub fn admin(&self) -> AdminClient<Link> {
-        AdminClient::new(self.0.clone())
+        AdminClient::new(self.link.clone())
     }
 }
 

@@ -1,0 +1,74 @@
+//! `sandboxd artifacts`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use crate::{
+    cli::{
+        options::{Global, Org},
+        paging::pages,
+        render::print,
+    },
+    client::{Client, Workspace, new_request_id},
+    proto::*,
+};
+
+#[derive(Subcommand)]
+pub enum Artifacts {
+    /// List a conversation's artifacts, newest first
+    List(Publisher),
+    /// Fetch one
+    Get {
+        #[command(flatten)]
+        whose: Publisher,
+        id: String,
+        /// Where to put it; - is stdout [default: its name, here]
+        dest: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct Publisher {
+    /// The conversation that published
+    #[arg(short, long, value_name = "ID")]
+    conversation: String,
+    #[command(flatten)]
+    org: Org,
+}
+
+impl Artifacts {
+    pub async fn execute(self, global: &Global) -> Result<()> {
+        let client = global.connect().await?;
+        match self {
+            Self::List(whose) => {
+                let session = archive(&client, whose).session;
+                let artifacts = pages(usize::MAX, async |page_token| {
+                    let (session, request_id) = (session.clone(), new_request_id());
+                    let request = ListArtifactsRequest { session, request_id, page_size: 0, page_token };
+                    let mut page = client.sandbox().list_artifacts(request.clone()).await?.into_inner();
+                    if let Some(pending) = page.call.take_if(|call| call.state() != CallState::Finished) {
+                        client.finished(Some(pending)).await?;
+                        page = client.sandbox().list_artifacts(request).await?.into_inner();
+                    }
+                    Ok((page.artifacts, page.next_page_token))
+                });
+                print::artifacts(global.json, &artifacts.await?)
+            }
+            Self::Get { whose, id, dest } => {
+                let file = archive(&client, whose).fetch_artifact(id, dest.as_deref()).await?;
+                if dest.is_some_and(|dest| dest == *"-") {
+                    Ok(())
+                } else {
+                    print::transferred(global.json, "fetched", &[file])
+                }
+            }
+        }
+    }
+}
+
+/// Opens no session, since artifacts outlive theirs.
+fn archive(client: &Client, Publisher { conversation, org }: Publisher) -> Workspace {
+    client.workspace(Session { org: org.name(), conversation, ..Default::default() })
+}

@@ -1,0 +1,116 @@
+//! Calls each function as the agent, and compares what happens with what the policy claims.
+
+use anyhow::{Result, ensure};
+
+use super::{
+    finding::{Finding, Grade::*},
+    trial::Trial,
+};
+use crate::{
+    client::{Failure, Workspace, json::word, new_request_id},
+    model::FunctionName,
+    proto::*,
+};
+
+/// Every sandbox has it.
+const SOME_FILE: &str = "/etc/hostname";
+
+pub async fn policy(trial: &Trial) -> Result<Finding> {
+    let mut by_mode = [Mode::Enabled, Mode::Confirm, Mode::Disabled].map(|mode| (mode, Vec::new()));
+    let mut untried = Vec::new();
+    for Ruling { subject, mode, rule, .. } in &trial.policy.rulings {
+        let function: FunctionName = subject.parse()?;
+        if function.tool().is_some() {
+            untried.push(subject.as_str());
+            continue;
+        }
+        let workspace = trial.open().await?;
+        let seen = match call(trial, &workspace, function).await {
+            Ok(Some(call)) if call.state() == CallState::Pending => Mode::Confirm,
+            Ok(_) => Mode::Enabled,
+            Err(error) => match Failure::of(&error).reason.as_str() {
+                "FUNCTION_DISABLED" => Mode::Disabled,
+                "NOT_FOUND" | "FILE_NOT_FOUND" => Mode::Enabled,
+                _ => return Err(error),
+            },
+        };
+        trial.clear_up().await;
+        let [claimed, found] = [*mode, seen.into()].map(|mode| word("Mode", mode));
+        ensure!(claimed == found, "{subject} should be {claimed}, by {rule}, and behaves as {found}");
+        by_mode
+            .iter_mut()
+            .filter(|(mode, _)| *mode == seen)
+            .for_each(|(_, functions)| functions.push(subject.as_str()));
+    }
+    if trial.policy.rulings.iter().any(|ruling| ruling.rule == "drift") {
+        return Ok((Warn, "the agent has drifted; see `sandboxd agents review`".into()));
+    }
+    let groups = by_mode.iter().filter(|(_, functions)| !functions.is_empty());
+    let mut groups: Vec<_> =
+        groups.map(|(mode, functions)| format!("{}: {}", word("Mode", *mode as i32), functions.join(", "))).collect();
+    groups.extend(
+        (!untried.is_empty()).then(|| format!("not tried, since they act on other servers: {}", untried.join(", "))),
+    );
+    Ok((Pass, groups.join("; ")))
+}
+
+/// The call's first state.
+async fn call(trial: &Trial, workspace: &Workspace, function: FunctionName) -> Result<Option<ToolCall>> {
+    let (mut sandbox, session, path) = (trial.client.sandbox(), workspace.session.clone(), SOME_FILE.to_owned());
+    Ok(match function {
+        FunctionName::ListFiles => {
+            sandbox.list_files(ListFilesRequest { session, ..Default::default() }).await?.into_inner().call
+        }
+        FunctionName::ReadFile => {
+            let mut messages =
+                sandbox.read_file(ReadFileRequest { session, path, ..Default::default() }).await?.into_inner();
+            messages.message().await?.and_then(|first| first.call)
+        }
+        FunctionName::ListArtifacts => {
+            sandbox.list_artifacts(ListArtifactsRequest { session, ..Default::default() }).await?.into_inner().call
+        }
+        FunctionName::ReadArtifact => {
+            let request = ReadArtifactRequest { session, id: new_request_id(), ..Default::default() };
+            sandbox.read_artifact(request).await?.into_inner().message().await?.and_then(|first| first.call)
+        }
+        FunctionName::MoveFile => {
+            let request =
+                MoveFileRequest { session, path: "absent".into(), destination: "moved".into(), ..Default::default() };
+            sandbox.move_file(request).await?.into_inner().call
+        }
+        FunctionName::RemoveFile => {
+            sandbox
+                .remove_file(RemoveFileRequest { session, path: "absent".into(), ..Default::default() })
+                .await?
+                .into_inner()
+                .call
+        }
+        FunctionName::RunInteractive => Some(
+            trial.send(workspace, Command { shell: "true".into(), open_stdin: true, ..Default::default() }).await?.call,
+        ),
+        FunctionName::ForwardPort => {
+            let request = ForwardPortRequest { session, port: 80, open_only: true, ..Default::default() };
+            sandbox
+                .forward_port(futures::stream::iter([request]))
+                .await?
+                .into_inner()
+                .message()
+                .await?
+                .and_then(|first| first.call)
+        }
+        FunctionName::Tool(name) => anyhow::bail!("{name} would act on another server"),
+        FunctionName::StageFiles => trial.upload(workspace, vec![1]).await?,
+        FunctionName::ResetWorkspace => {
+            sandbox.reset_workspace(ResetWorkspaceRequest { session, ..Default::default() }).await?.into_inner().call
+        }
+        // No rule allows a redirection.
+        FunctionName::RunCommand => Some(trial.ask(workspace, ": >probe", None).await?.call),
+        FunctionName::PublishFiles => {
+            sandbox
+                .publish_files(PublishFilesRequest { session, paths: vec![path], ..Default::default() })
+                .await?
+                .into_inner()
+                .call
+        }
+    })
+}

@@ -1,0 +1,237 @@
+//! A tool call as a person reads it: the review before, and the result after.
+
+use humantime::format_duration;
+
+use super::print::{columns, size, span, time};
+use crate::{
+    client::{Failure, json::word},
+    model::{escape, indented, shorten},
+    proto::*,
+};
+
+/// The most files that a review lists, so that it fits a screen.
+const FILES_SHOWN: usize = 20;
+
+/// Labelled lines. Every line of a value is marked as such, so that no value can pass for a label.
+#[derive(Default)]
+pub struct Sheet(Vec<String>);
+
+impl Sheet {
+    pub fn add(&mut self, label: &str, value: impl AsRef<str>) {
+        if !value.as_ref().is_empty() {
+            self.0.push(format!("{label:<12}{}", escape(value.as_ref())));
+        }
+    }
+
+    pub fn add_lines(&mut self, label: &str, text: &str) {
+        for (at, line) in text.split('\n').enumerate().filter(|_| !text.is_empty()) {
+            self.0.push(format!("{:<10}│ {}", if at == 0 { label } else { "" }, escape(line)));
+        }
+    }
+
+    pub fn add_profile(&mut self, profile: &Profile) {
+        let digest = Some(&*profile.image_digest).filter(|digest| *digest != profile.image).unwrap_or_default();
+        self.add("Image", format!("{} (profile {}) {digest}", profile.image, profile.name).trim_end());
+        if let Some(limits) = profile.limits {
+            let (memory, disk) = (size(limits.memory_bytes), size(limits.disk_bytes));
+            self.add(
+                "Limits",
+                format!("{memory} memory, {} CPUs, {} processes, {disk} disk", limits.cpus, limits.processes),
+            );
+        }
+        self.add("Network", if profile.allow.is_empty() { "none".into() } else { profile.allow.join(", ") });
+        self.add("  except", profile.deny.join(", "));
+        self.add("  private", profile.allow_private.join(", "));
+        self.add("Root", if profile.writable_root { "writable" } else { "" });
+        for Secret { name, hosts, header } in &profile.secrets {
+            self.add("Secret", format!("{name}, in {header} to {}", hosts.join(", ")));
+        }
+    }
+
+    pub fn text(self) -> String {
+        self.0.join("\n")
+    }
+}
+
+/// Everything about a call. What it asks for comes first, then its files, and then who asks and under which limits.
+pub fn describe(call: &ToolCall) -> String {
+    let mut sheet = Sheet::default();
+    sheet.add("Call", format!("{} ({}, {})", call.id, call.function, status(call)));
+    if let Some(command) = &call.command {
+        let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
+        add_command(&mut sheet, command, default_timeout);
+    }
+    sheet.add("Path", &call.path);
+    let arguments: std::collections::BTreeMap<_, _> = call.arguments.iter().collect();
+    arguments.into_iter().for_each(|(name, value)| sheet.add("Argument", format!("{name} = {value}")));
+    if !call.arguments_json.is_empty() {
+        sheet.add_lines("Arguments", &indented(&call.arguments_json));
+        sheet.add("Tool", format!("(unverified) {}", call.tool_description));
+    }
+    add_files(&mut sheet, call);
+    call.credentials.iter().for_each(|it| sheet.add("Credential", format!("{} in {}", it.kind, it.place)));
+    call.published.iter().filter_map(publication).for_each(|it| sheet.add("Publish", it));
+    if let Some(review) = &call.review {
+        review.background.iter().for_each(|it| sheet.add("Running", format!("{} {}", it.pid, it.command)));
+        review.profile.iter().for_each(|profile| sheet.add_profile(profile));
+    }
+    sheet.add("Asked by", format!("agent {} for user {} in organization {}", call.agent, call.user, call.org));
+    sheet.add("Session", format!("{} (generation {})", call.conversation, call.generation));
+    sheet.add("Made", format!("{} by {}", time(call.create_time), call.principal));
+    sheet.add("Waits for", &call.queued_by);
+    sheet.add("Rule", &call.rule);
+    if let Some(review) = call.review.as_ref().filter(|_| call.state() == CallState::Pending) {
+        if review.changes > 0 {
+            sheet.add("Changed", format!("this review has changed {} times since the call was made", review.changes));
+        }
+        sheet.add("Expires", time(review.expire_time));
+        sheet.add("Digest", &review.digest);
+        sheet.add("", "It binds the request, the profile and the files with a SHA-256. The rest is context.");
+    }
+    if let Some(decision) = &call.decision {
+        let verb = if decision.approved { "Approved" } else { "Rejected" };
+        sheet.add(verb, format!("by {} at {} {}", decision.principal, time(decision.decide_time), decision.reason));
+    }
+    call.result.iter().flat_map(remarks).for_each(|remark| sheet.add("Note", remark));
+    if let Some(error) = call.error.clone().map(Failure::from) {
+        sheet.add("Error", format!("{} [{}]", error.message, error.reason));
+    }
+    sheet.text()
+}
+
+/// What became of a file, unless it still waits.
+pub fn publication(PublishResult { path, artifact, error }: &PublishResult) -> Option<String> {
+    let failure = error.clone().map(Failure::from).map(|it| format!("{path} is not published: {it} [{}]", it.reason));
+    artifact.as_ref().map(|it| format!("{path} is the artifact {}", it.id)).or(failure)
+}
+
+fn add_command(sheet: &mut Sheet, command: &Command, default_timeout: Option<prost_types::Duration>) {
+    sheet.add_lines(if command.argv.is_empty() { "Shell" } else { "Argv" }, &command_line(command));
+    sheet.add(
+        "Reason",
+        if command.reason.is_empty() { String::new() } else { format!("(unverified) {}", command.reason) },
+    );
+    sheet.add("Directory", &command.cwd);
+    if let Some(timeout) = command.timeout.or(default_timeout) {
+        sheet.add("Timeout", format_duration(span(Some(timeout))).to_string());
+    }
+    let env: std::collections::BTreeMap<_, _> = command.env.iter().collect();
+    env.into_iter().for_each(|(name, value)| sheet.add("Variable", format!("{name}={value}")));
+    sheet.add("User", if command.as_root { "root, within the sandbox" } else { "" });
+    sheet.add("Stdin", &command.stdin_path);
+    if command.open_stdin || command.terminal.is_some() {
+        sheet.add("Stdin", "open: approving this approves whatever is typed later");
+    }
+    if !command.stdin_sha256.is_empty() {
+        sheet.add("Stdin", format!("{}, SHA-256 {}", size(command.stdin_size), command.stdin_sha256));
+    }
+}
+
+fn command_line(command: &Command) -> String {
+    match command.argv.is_empty() {
+        true => command.shell.clone(),
+        false => shlex::try_join(command.argv.iter().map(String::as_str)).unwrap_or_default(),
+    }
+}
+
+/// Lists the first files that need a look, and counts the others.
+fn add_files(sheet: &mut Sheet, call: &ToolCall) {
+    let (all, leading) = (call.file_count as usize, leading_count(call));
+    let mut shown: Vec<_> = call.files.iter().take(leading).cloned().collect();
+    // What is there matters more than what is gone.
+    shown.sort_by_key(|file| file.marks().any(|mark| mark == FileMark::Removed));
+    shown.truncate(FILES_SHOWN);
+    sheet.add_lines("Files", &file_table(&shown));
+    let more = if call.review.is_some() { "more that need a look" } else { "more" };
+    let counts = [(leading - shown.len(), more), (all.saturating_sub(leading), "staged earlier")];
+    let counts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
+    if !counts.is_empty() {
+        sheet.add("Not listed", format!("{}; see `calls show --files`", counts.join(", and ")));
+    }
+}
+
+fn leading_count(call: &ToolCall) -> usize {
+    // A daemon that has no revisions does not count them.
+    let review = call.review.as_ref().filter(|review| !review.revision.is_empty());
+    review.map_or(call.file_count, |review| review.leading_file_count) as usize
+}
+
+pub fn leaves_files_out(call: &ToolCall) -> bool {
+    leading_count(call).min(FILES_SHOWN) < call.file_count as usize
+}
+
+pub fn file_table(files: &[File]) -> String {
+    let row = |file: &File| {
+        let has = |wanted| file.marks().any(|mark| mark == wanted);
+        if has(FileMark::Removed) {
+            return [file_name(file), String::new(), String::new(), "removed".into()];
+        }
+        let marks = file.marks.iter().filter(|&&mark| mark != FileMark::Binding as i32);
+        let mut notes: Vec<_> = marks.map(|&mark| word("FileMark", mark).replace('_', " ")).collect();
+        notes.extend((!file.marks.is_empty() && !has(FileMark::Binding)).then(|| "not bound".into()));
+        notes.extend(unusual_mode(file).map(|mode| format!("mode {mode:03o}")));
+        let extent = if file.kind() == FileKind::File { size(file.size) } else { word("FileKind", file.kind) };
+        [file_name(file), extent, file.sha256.clone(), notes.join(", ")]
+    };
+    if files.is_empty() { String::new() } else { columns([""; 4], files.iter().map(row)) }
+}
+
+/// An upload that leaves a file's mode as it is has no time either.
+fn unusual_mode(file: &File) -> Option<u32> {
+    let usual = match file.kind() {
+        FileKind::File => 0o644,
+        FileKind::Directory => 0o755,
+        _ => return None,
+    };
+    (file.mode != usual && (file.mode != 0 || file.modify_time.is_some())).then_some(file.mode)
+}
+
+pub fn file_name(file: &File) -> String {
+    let mut name = file.path.clone();
+    if !file.resolved_path.is_empty() {
+        name = format!("{} (given as {name})", file.resolved_path);
+    }
+    if file.link_target.is_empty() { name } else { format!("{name} -> {}", file.link_target) }
+}
+
+/// The state or, once there is one, the outcome.
+pub fn status(call: &ToolCall) -> String {
+    let result = call.result.as_ref();
+    match call.outcome() {
+        Outcome::Unspecified => word("CallState", call.state),
+        Outcome::Exited => format!("exited {}", result.map_or(0, CommandResult::exit_code)),
+        Outcome::Signaled => format!("signaled {}", result.map_or(0, CommandResult::signal)),
+        _ => word("Outcome", call.outcome),
+    }
+}
+
+/// What was asked, in a few words.
+pub fn gist(call: &ToolCall) -> String {
+    match &call.command {
+        Some(command) => shorten(&command_line(command), 60).into_owned(),
+        None if !call.arguments_json.is_empty() => shorten(&call.arguments_json, 60).into_owned(),
+        None if let Some(port) = call.arguments.get("port") => format!("port {port}"),
+        None if call.path.is_empty() && call.file_count > 0 => format!("{} files", call.file_count),
+        None => shorten(&call.path, 60).into_owned(),
+    }
+}
+
+/// What a command ran into, even if it exited with 0.
+pub fn remarks(result: &CommandResult) -> Vec<String> {
+    let limits = result.limits_hit.iter().map(|&limit| format!("hit the {} limit", word("Limit", limit)));
+    let denials = result.denials.iter().map(|denial| {
+        let port = if denial.port == 0 { String::new() } else { format!(":{}", denial.port) };
+        format!("network denied {}{port} ({})", denial.host, word("DenialReason", denial.reason).replace('_', " "))
+    });
+    let left = result
+        .left_running
+        .iter()
+        .map(|it| format!("left running until {}: {} {}", time(it.deadline), it.pid, it.command));
+    let changes = result.changes.iter().flat_map(|it| {
+        let kinds = [("created", &it.created), ("changed", &it.changed), ("removed", &it.removed)];
+        let each = kinds.into_iter().flat_map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {path}")));
+        each.chain(it.incomplete.then(|| "the list of changes is incomplete".into()))
+    });
+    limits.chain(denials).chain(left).chain(changes).collect()
+}

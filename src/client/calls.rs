@@ -1,0 +1,48 @@
+//! Reading a call whole, and waiting for it to finish.
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Client, Failure};
+use crate::proto::{call_event::Event, *};
+
+impl Client {
+    /// The call, with every page of its files.
+    pub async fn whole(&self, mut call: ToolCall) -> Result<ToolCall> {
+        while !call.next_file_page_token.is_empty() {
+            let request = GetToolCallRequest { id: call.id.clone(), file_page_token: call.next_file_page_token };
+            let page = self.calls().get_tool_call(request).await?.into_inner();
+            let digest = |review: &Option<Review>| review.as_ref().map(|review| review.digest.clone());
+            ensure!(digest(&page.review) == digest(&call.review), "the review changed while it was read; try again");
+            call.files.extend(page.files);
+            call.next_file_page_token = page.next_file_page_token;
+        }
+        Ok(call)
+    }
+
+    /// With the first page of its files.
+    pub async fn call(&self, id: &str) -> Result<ToolCall> {
+        let request = GetToolCallRequest { id: id.into(), ..Default::default() };
+        Ok(self.calls().get_tool_call(request).await?.into_inner())
+    }
+
+    /// Waits for a pending call to be decided and done. If it has failed, that is the error.
+    pub async fn finished(&self, call: Option<ToolCall>) -> Result<ToolCall> {
+        let mut call = call.context("the daemon's answer has no call")?;
+        if call.state() != CallState::Finished {
+            if call.state() == CallState::Pending {
+                self.observer().waiting(&call);
+            }
+            let request = WatchToolCallRequest { id: call.id.clone(), ..Default::default() };
+            let mut events = self.calls().watch_tool_call(request).await?.into_inner();
+            while let Some(event) = events.message().await? {
+                if let Some(Event::Call(latest)) = event.event {
+                    call = *latest;
+                }
+            }
+        }
+        match call.error.take() {
+            Some(error) => Err(Failure::from(error).into()),
+            None => Ok(call),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Reads images from files and registries, and sends them to the daemon. The daemon thus needs no registry's
+//! credentials and no caller's files.
+
+pub mod local;
+pub mod registry;
+pub mod source;

@@ -1,0 +1,61 @@
+//! Images in a registry.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream::LocalBoxStream};
+use oci_client::{
+    Client, Reference,
+    client::{ClientConfig, ClientProtocol},
+    manifest::{
+        IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
+        OciDescriptor,
+    },
+    secrets::RegistryAuth,
+};
+
+use super::source::{MAX_DOCUMENT, Source, descend};
+
+const MEDIA_TYPES: [&str; 4] =
+    [OCI_IMAGE_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE];
+
+/// `login` gives the user and the password, if there are any.
+pub async fn read(
+    reference: &str,
+    plain_http: bool,
+    login: impl FnOnce() -> Result<Option<(String, String)>>,
+) -> Result<Source> {
+    let image: Reference =
+        reference.trim_start_matches("docker://").parse().context("it is no file and no reference")?;
+    let auth = login()?.map_or(RegistryAuth::Anonymous, |(user, password)| RegistryAuth::Basic(user, password));
+    let registry = Client::try_from(ClientConfig {
+        protocol: if plain_http { ClientProtocol::Http } else { ClientProtocol::Https },
+        connect_timeout: Some(Duration::from_secs(20)),
+        read_timeout: Some(Duration::from_mins(2)),
+        ..Default::default()
+    })?;
+    let fetch = async |image: &Reference| {
+        let fetched = registry.pull_manifest_raw(image, &auth, &MEDIA_TYPES).await;
+        anyhow::Ok(fetched.with_context(|| format!("fetch {image}"))?.0)
+    };
+    let top = fetch(&image).await?;
+    let (manifest, parsed) = descend(top, async |digest| fetch(&image.clone_with_digest(digest.into())).await).await?;
+    let (mut config, mut chunks) = (Vec::new(), blob(&registry, &image, parsed.config));
+    while let Some(chunk) = chunks.try_next().await? {
+        config.extend(chunk);
+        ensure!(config.len() as u64 <= MAX_DOCUMENT, "the configuration is over 1 MiB");
+    }
+    let layers = parsed.layers.into_iter().map(|layer| (layer.size.unsigned_abs(), blob(&registry, &image, layer)));
+    Ok(Source { label: image.whole(), manifest, config: config.into(), layers: layers.collect() })
+}
+
+fn blob(registry: &Client, image: &Reference, blob: OciDescriptor) -> LocalBoxStream<'static, Result<Bytes>> {
+    let (registry, image, step) = (registry.clone(), image.clone(), format!("fetch {}", blob.digest));
+    // By digest alone: a descriptor's own URLs could send this anywhere.
+    let open = async move { anyhow::Ok(registry.pull_blob_stream(&image, &*blob.digest).await?.err_into()) };
+    futures::stream::once(open)
+        .try_flatten()
+        .map_err(move |error: anyhow::Error| error.context(step.clone()))
+        .boxed_local()
+}

@@ -1,0 +1,144 @@
+//! The daemon: a supervisor, with its front doors open on their listeners.
+
+mod capped;
+mod listen;
+mod ports;
+mod process;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use axum::Router;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_stream::wrappers::UnixListenerStream;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
+
+use self::{capped::capped, listen::*, ports::Ports};
+pub use self::{
+    ports::Place,
+    process::{prepare_process, start_logging},
+};
+use crate::{
+    api,
+    cluster::{self, Peers},
+    config::Config,
+    console, mcp,
+    supervisor::{NodeIdentity, Storage, Supervisor},
+};
+
+/// The time that clients get to read their last messages, once every call has ended.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const BAD_TLS: &str = "server.tls_cert and tls_key must be a certificate chain and its key, in PEM";
+
+pub struct Daemon {
+    pub supervisor: Arc<Supervisor>,
+    socket: PathBuf,
+    closing: CancellationToken,
+    servers: JoinSet<Result<()>>,
+}
+
+impl Daemon {
+    pub async fn start(config: Config, place: &Place) -> Result<Self> {
+        let storage = Storage::open(&config, &place.state_dir).await?;
+        let ports = Ports::bind(&config, place).await?;
+        let identity = ports
+            .peers
+            .as_ref()
+            .map(|(_, address, keys)| NodeIdentity { address: address.clone(), certificate: keys.certificate.clone() });
+        let console_url = ports.console.as_ref().map_or(config.server.console_url.clone(), |(_, site)| site.url());
+        let supervisor = Supervisor::start(config, storage, console_url, identity).await?;
+        let mut daemon =
+            Self { supervisor, socket: PathBuf::new(), closing: CancellationToken::new(), servers: JoinSet::new() };
+        match daemon.listen(ports, &place.socket).await {
+            Ok(()) => Ok(daemon),
+            Err(error) => {
+                daemon.stop().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Resolves if a front door closes by itself.
+    pub async fn failed(&mut self) -> anyhow::Error {
+        match self.servers.join_next().await {
+            Some(Ok(Err(error))) => error.context("a server failed"),
+            other => anyhow!("a server ended: {other:?}"),
+        }
+    }
+
+    pub async fn stop(mut self) {
+        let _ = fs::remove_file(&self.socket);
+        self.closing.cancel();
+        self.supervisor.stop().await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, async { while self.servers.join_next().await.is_some() {} }).await;
+    }
+
+    /// The socket comes last, so that whoever finds it finds the rest.
+    async fn listen(&mut self, ports: Ports, socket: &Path) -> Result<()> {
+        let (supervisor, closing) = (self.supervisor.clone(), self.closing.clone());
+        let (for_nodes, peers) =
+            ports.peers.map(|(listener, _, keys)| (listener, Peers::new(supervisor.clone(), keys))).unzip();
+        let (routes, closed) =
+            (api::routes(supervisor.clone(), peers.clone()).await?, || closing.clone().cancelled_owned());
+        let pages = console::router(supervisor.clone(), peers.clone());
+        if let Some((listener, peers)) = for_nodes.zip(peers) {
+            self.serve_http(
+                listener,
+                move || Some(peers.tls()),
+                cluster::router(routes.clone().into_axum_router(), pages.clone()),
+            );
+        }
+        let tls = ports.identity.as_ref().map(|[chain, key]| tls_for(chain, key)).transpose().context(BAD_TLS)?;
+        if let Some(listener) = ports.metrics {
+            self.serve_http(listener, || None, api::metrics_router(supervisor.clone()));
+        }
+        if let Some((listener, site)) = ports.mcp {
+            let ((dial, connections), tls) = (in_memory(), tls.clone());
+            let serving = grpc_server().add_routes(routes.clone()).serve_with_incoming_shutdown(connections, closed());
+            self.servers.spawn(async { Ok(serving.await?) });
+            self.serve_http(listener, move || tls.clone(), mcp::router(dial, site));
+        }
+        if let Some((listener, site)) = ports.console {
+            self.serve_http(listener, move || tls.clone(), console::guarded(pages, site));
+        }
+        if let Some(listener) = ports.grpc {
+            let mut server = grpc_server().http2_keepalive_interval(Some(Duration::from_mins(1)));
+            if let Some([chain, key]) = ports.identity {
+                let tls = ServerTlsConfig::new().identity(Identity::from_pem(chain, key)).timeout(HANDSHAKE_TIMEOUT);
+                server = server.tls_config(tls).context(BAD_TLS)?;
+            }
+            let connections = capped(connections(listener));
+            let serving = server.add_routes(routes.clone()).serve_with_incoming_shutdown(connections, closed());
+            self.servers.spawn(async { Ok(serving.await?) });
+        }
+        let listener = bind_unix(socket).await.with_context(|| format!("listen on {}", socket.display()))?;
+        self.socket = socket.to_owned();
+        let connections = capped(patient(UnixListenerStream::new(listener)));
+        let serving = grpc_server().add_routes(routes).serve_with_incoming_shutdown(connections, closed());
+        self.servers.spawn(async { Ok(serving.await?) });
+        Ok(())
+    }
+
+    fn serve_http(
+        &mut self,
+        listener: TcpListener,
+        tls: impl Fn() -> Option<Arc<rustls::ServerConfig>> + Send + 'static,
+        router: Router,
+    ) {
+        let serving = self.closing.clone().run_until_cancelled_owned(serve_http(listener, tls, router));
+        self.servers.spawn(async {
+            serving.await;
+            Ok(())
+        });
+    }
+}
+
+fn grpc_server() -> Server {
+    Server::builder().max_concurrent_streams(STREAMS_PER_CONNECTION)
+}
