@@ -39,7 +39,8 @@ pub async fn throughput() -> Result<()> {
     let daemon = Daemon::start(ENABLED).await?;
     let names: Vec<_> = (0..BUSY).map(|at| at.to_string()).collect();
     try_join_all(names.iter().map(|name| daemon.open(name))).await?;
-    let (mut bare, mut ours) = (0, 0);
+    let mut bare = 0;
+    let mut ours = 0;
     for _ in 0..3 {
         let end = Instant::now() + SPELL;
         let spawn = || {
@@ -69,7 +70,8 @@ pub async fn throughput() -> Result<()> {
 pub async fn neighbour() -> Result<()> {
     // Half of a two-core host, as a profile for a shared one would have it.
     let limits = "profiles.default.limits = { cpus = 1, memory = '256MiB', disk = '256MiB', processes = 128 }";
-    let (daemon, mut table) = (Daemon::start(&format!("{ENABLED}{limits}")).await?, Table::default());
+    let daemon = Daemon::start(&format!("{ENABLED}{limits}")).await?;
+    let mut table = Table::default();
     daemon.open("quiet").await?;
     for round in 0..3 {
         warm(&mut table, "alone", &daemon, "quiet", 60).await?;
@@ -89,7 +91,9 @@ pub async fn neighbour() -> Result<()> {
 }
 
 pub async fn idle() -> Result<()> {
-    let (one, many, mut table) = (Daemon::start(ENABLED).await?, Daemon::start(ENABLED).await?, Table::default());
+    let one = Daemon::start(ENABLED).await?;
+    let many = Daemon::start(ENABLED).await?;
+    let mut table = Table::default();
     one.open("0").await?;
     warm(&mut table, "before, with one session on the host", &one, "0", 200).await?;
     let before = proc_sum("/proc/meminfo", &MEMORY)?;
@@ -99,8 +103,8 @@ pub async fn idle() -> Result<()> {
     }
     // Until the sessions' times of use are saved and their disks written.
     tokio::time::sleep(2 * WATCH).await;
-    let (each, began) =
-        ((proc_sum("/proc/meminfo", &MEMORY)? - before) / 1024.0 / IDLE as f64, cpu_seconds(many.pid())?);
+    let each = (proc_sum("/proc/meminfo", &MEMORY)? - before) / 1024.0 / IDLE as f64;
+    let began = cpu_seconds(many.pid())?;
     tokio::time::sleep(WATCH).await;
     let share = 100.0 * (cpu_seconds(many.pid())? - began) / WATCH.as_secs_f64();
     warm(&mut table, "with 1,000 live", &many, "0", 200).await?;

@@ -31,7 +31,8 @@ impl Daemon {
     }
 
     pub async fn stop(&mut self) {
-        let (_, process) = (self.channel.take(), self.process.take());
+        let _ = self.channel.take();
+        let process = self.process.take();
         let _ = tokio::task::spawn_blocking(move || drop(process)).await;
     }
 

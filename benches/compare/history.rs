@@ -11,7 +11,8 @@ use crate::{crowd::warm, daemon::*, measure::Table};
 const SIZES: [(&str, usize, usize); 2] = [("a tenth", 1000, 100_000), ("whole", 10_000, 1_000_000)];
 
 pub async fn measure() -> Result<()> {
-    let (mut table, mut daemons) = (Table::default(), Vec::new());
+    let mut table = Table::default();
+    let mut daemons = Vec::new();
     for (at, (size, sessions, calls)) in SIZES.into_iter().enumerate() {
         let mut daemon = Daemon::start(&format!("{ENABLED}server.console = '127.0.0.1:{}'", 8080 + at)).await?;
         daemon.open("c").await?;

@@ -20,7 +20,8 @@ struct Runc(tempfile::TempDir);
 pub async fn commands() -> Result<()> {
     let daemon = Daemon::start(ENABLED).await?;
     let mut plain = Daemon::start(&format!("{ENABLED}lifecycle.spare_sandboxes = 0")).await?;
-    let (asking, runc) = (Daemon::start("").await?, Runc::start()?);
+    let asking = Daemon::start("").await?;
+    let runc = Runc::start()?;
     for round in 0..ROUNDS {
         plain.open(&format!("suspended {round}")).await?;
     }
@@ -34,7 +35,8 @@ pub async fn commands() -> Result<()> {
 
     let mut table = Table::default();
     for round in 0..ROUNDS {
-        let (new, suspended) = (&round.to_string(), &format!("suspended {round}"));
+        let new = &round.to_string();
+        let suspended = &format!("suspended {round}");
         table.time(BARE, async { succeed(&mut program(&["/bin/true"])) }).await?;
         table.time("sandboxd, live session", daemon.run_true("warm")).await?;
         let (mut events, approval) = ask(&asking, "c").await?;
@@ -63,10 +65,12 @@ pub async fn commands() -> Result<()> {
 /// With 100,000 staged files that do not change, beside 10. Each round has a new session, in which nothing has run.
 pub async fn large_review() -> Result<()> {
     let config = "commands.allow = ['true']\nprofiles.default.limits.files_per_transfer = 200000";
-    let (few, many) = (Daemon::start(config).await?, Daemon::start(config).await?);
+    let few = Daemon::start(config).await?;
+    let many = Daemon::start(config).await?;
     make_files(&few, 10)?;
     make_files(&many, 100_000)?;
-    let (mut table, mut growth) = (Table::default(), 0);
+    let mut table = Table::default();
+    let mut growth = 0;
     for round in 0..REVIEW_ROUNDS {
         let conversation = &round.to_string();
         for (files, daemon) in [("10", &few), ("100,000", &many)] {
@@ -129,7 +133,8 @@ impl Runc {
         let dir = runc.0.path();
         shell(dir, "mkdir -p root/usr up once; for d in bin lib lib64; do ln -s usr/$d root/$d; done; runc spec")?;
         let mut spec: serde_json::Value = serde_json::from_slice(&fs::read(dir.join("config.json"))?)?;
-        (spec["root"]["path"], spec["process"]["terminal"]) = (json!(dir.join("root")), json!(false));
+        spec["root"]["path"] = json!(dir.join("root"));
+        spec["process"]["terminal"] = json!(false);
         let usr = json!({ "destination": "/usr", "source": "/usr", "type": "bind", "options": ["rbind", "ro"] });
         spec["mounts"].as_array_mut().context("the spec has no mounts")?.push(usr);
         for (bundle, arguments) in [("up", json!(["/bin/sleep", "3600"])), ("once", json!(["/bin/true"]))] {

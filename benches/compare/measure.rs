@@ -39,7 +39,9 @@ impl Table {
     pub fn print<'a>(&self, base_of: impl Fn(&str) -> &'a str) {
         println!("  {:<44}{:>6}{:>12}{:>10}{:>8}", "", "runs", "median ms", "p99 ms", "ratio");
         for (name, times) in &self.0 {
-            let (median, p99, base) = (self.percentile(name, 50), self.percentile(name, 99), base_of(name));
+            let median = self.percentile(name, 50);
+            let p99 = self.percentile(name, 99);
+            let base = base_of(name);
             let ratio = median / self.percentile(base, 50);
             println!("  {name:<44}{:>6}{median:>12.2}{p99:>10.2}{ratio:>8.2} to {base}", times.len());
         }

@@ -33,9 +33,11 @@ pub async fn transfer() -> Result<()> {
 
 /// With a daemon of its own, whose memory so shows this work alone.
 async fn compare(what: &str, make: &str, copies: &str, ways: &[(&str, &str)]) -> Result<()> {
-    let (daemon, mut table, base) =
-        (Daemon::start(ROOMY).await?, Table::default(), format!("{what}, cp and sha256sum"));
-    let (dir, status) = (daemon.dir.path(), format!("/proc/{}/status", daemon.pid()));
+    let daemon = Daemon::start(ROOMY).await?;
+    let mut table = Table::default();
+    let base = format!("{what}, cp and sha256sum");
+    let dir = daemon.dir.path();
+    let status = format!("/proc/{}/status", daemon.pid());
     shell(dir, make)?;
     daemon.open("first").await?;
     let before = proc_sum(&status, &["VmRSS"])?;
@@ -59,7 +61,8 @@ async fn compare(what: &str, make: &str, copies: &str, ways: &[(&str, &str)]) ->
 pub async fn egress() -> Result<()> {
     let network = "network.hosts = { 'local.test' = '127.0.0.1' }\n\
                    profiles.default.network = { allow = ['local.test:8000'], allow_private = ['127.0.0.1/32'] }";
-    let (daemon, mut table) = (Daemon::start(&format!("{ENABLED}{network}")).await?, Table::default());
+    let daemon = Daemon::start(&format!("{ENABLED}{network}")).await?;
+    let mut table = Table::default();
     let server = TcpListener::bind("127.0.0.1:8000")?;
     std::thread::spawn(move || {
         let block = vec![0; 1 << 20];
@@ -82,7 +85,8 @@ pub async fn egress() -> Result<()> {
 }
 
 pub async fn job() -> Result<()> {
-    let (daemon, mut table) = (Daemon::start(ENABLED).await?, Table::default());
+    let daemon = Daemon::start(ENABLED).await?;
+    let mut table = Table::default();
     shell(daemon.dir.path(), PROJECT)?;
     daemon.cli(daemon.dir.path(), "files put -c c project.tgz")?;
     for _ in 0..7 {

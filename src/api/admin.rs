@@ -158,7 +158,8 @@ impl admin_server::Admin for Api {
 
     async fn list_audit_entries(&self, request: Request<ListAuditEntriesRequest>) -> Reply<ListAuditEntriesResponse> {
         let (caller, request) = enter(request)?;
-        let (org, beyond) = (decode::optional(&request.org)?, decode::position(&request.page_token)?);
+        let org = decode::optional(&request.org)?;
+        let beyond = decode::position(&request.page_token)?;
         let size = decode::page_size(request.page_size);
         let (entries, more) = self.supervisor.audit.list(&caller, org, request.oldest_first, beyond, size).await?;
         reply(ListAuditEntriesResponse {

@@ -78,7 +78,8 @@ pub fn command(command: Option<proto::Command>, has_stdin: bool) -> Result<Comma
         (line, argv) if line.is_empty() => Program::Argv(argv),
         _ => return Err(Error::invalid("a command has a shell line or an argv, not both")),
     };
-    let (path, terminal) = (optional(&command.stdin_path)?, command.terminal.map(terminal_size).transpose()?);
+    let path = optional(&command.stdin_path)?;
+    let terminal = command.terminal.map(terminal_size).transpose()?;
     let stdin = match (has_stdin, path, command.open_stdin, terminal) {
         (_, None, false, None) => Stdin::Null,
         (false, Some(path), false, None) => Stdin::File(path),

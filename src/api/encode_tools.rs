@@ -15,7 +15,9 @@ use crate::{
 
 impl From<Ruling> for proto::Ruling {
     fn from(Ruling { subject, effect, verdict, line }: Ruling) -> Self {
-        let (mode, rule, line) = (verdict.mode.into(), verdict.rule(), line.unwrap_or(0) as u32);
+        let mode = verdict.mode.into();
+        let rule = verdict.rule();
+        let line = line.unwrap_or(0) as u32;
         Self { subject, effect: text(effect), mode, rule, line, detail: verdict.detail }
     }
 }

@@ -27,9 +27,8 @@ pub async fn route(State(peers): State<Arc<Peers>>, request: Request, next: Next
     };
     let relayed = async {
         let (head, body) = request.into_parts();
-        let (mut messages, silent) = (body.into_data_stream(), |_| {
-            Error::invalid("the stream was silent for five minutes, so nothing was changed")
-        });
+        let mut messages = body.into_data_stream();
+        let silent = |_| Error::invalid("the stream was silent for five minutes, so nothing was changed");
         let first = tokio::time::timeout(MESSAGE_TIMEOUT, messages.next()).await.map_err(silent)?;
         // What is wrong with a message is for its handler to say.
         let message =

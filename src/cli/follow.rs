@@ -42,7 +42,8 @@ impl Sink {
         if output.skipped > 0 {
             print::note(format_args!("{} of {} are not kept", print::size(output.skipped), ["stdout", "stderr"][at]));
         }
-        let (mut stdout, mut stderr) = (io::stdout(), io::stderr());
+        let mut stdout = io::stdout();
+        let mut stderr = io::stderr();
         let (stream, is_terminal): (&mut dyn Write, _) = match at {
             0 => (&mut stdout, io::stdout().is_terminal()),
             _ => (&mut stderr, io::stderr().is_terminal()),
@@ -66,7 +67,8 @@ pub async fn follow(
     sink: &mut Sink,
     mut on_state: impl FnMut(&ToolCall),
 ) -> Result<ToolCall> {
-    let (mut is_known, mut lost_at) = (false, None);
+    let mut is_known = false;
+    let mut lost_at = None;
     loop {
         let [stdout_offset, stderr_offset] = sink.offsets;
         let attempt = async {
@@ -85,7 +87,8 @@ pub async fn follow(
                 }
             };
             while let Some(event) = events.get_mut().message().await?.and_then(|event| event.event) {
-                (is_known, lost_at) = (true, None);
+                is_known = true;
+                lost_at = None;
                 match event {
                     Event::Output(output) => sink.write(&output)?,
                     Event::Call(call) if call.state() == CallState::Finished => return Ok(*call),

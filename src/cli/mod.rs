@@ -105,7 +105,8 @@ pub fn main() -> ExitCode {
             .map_or_else(|error| failure::report(&error, false, false), |()| ExitCode::SUCCESS);
     }
     let Cli { global, command } = Cli::parse();
-    let (json, is_run) = (global.json, matches!(command, Command::Run(_) | Command::Shell(_)));
+    let json = global.json;
+    let is_run = matches!(command, Command::Run(_) | Command::Shell(_));
     execute(global, command).unwrap_or_else(|error| failure::report(&error, json, is_run))
 }
 

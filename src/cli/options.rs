@@ -107,7 +107,9 @@ pub struct Asker {
 
 impl Asker {
     pub fn inquiry(&self) -> ExplainPolicyRequest {
-        let (agent, user, profile) = (self.agent.clone(), self.user.clone(), self.profile.clone().unwrap_or_default());
+        let agent = self.agent.clone();
+        let user = self.user.clone();
+        let profile = self.profile.clone().unwrap_or_default();
         ExplainPolicyRequest { org: self.org.name(), agent, user, profile, ..Default::default() }
     }
 }

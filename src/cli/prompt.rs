@@ -101,7 +101,8 @@ pub fn verb(call: &ToolCall) -> &'static str {
 async fn preview(client: &Client, call: &ToolCall, path: &str) -> Result<String> {
     let request = ReadReviewFileRequest { id: call.id.clone(), path: path.into() };
     let mut chunks = client.calls().read_review_file(request).await?.into_inner();
-    let (mut shown, mut total) = (Vec::new(), 0);
+    let mut shown = Vec::new();
+    let mut total = 0;
     // To the end, which is where the daemon says if these are not the reviewed bytes.
     while let Some(chunk) = chunks.message().await? {
         total += chunk.data.len();

@@ -116,7 +116,8 @@ impl Workspace {
     }
 
     async fn save(&self, path: &str, local: &Path, progress: Option<&ProgressBar>) -> Result<File> {
-        let (session, request_id) = (self.session.clone(), new_request_id());
+        let session = self.session.clone();
+        let request_id = new_request_id();
         let request = ReadFileRequest { session, request_id, path: path.into(), ..Default::default() };
         self.begin(async || self.client.sandbox().read_file(request.clone()).await).await?.save(local, progress).await
     }
@@ -163,7 +164,8 @@ impl Download {
     }
 
     async fn copy(self, sink: &mut impl Write, progress: Option<&ProgressBar>) -> Result<File> {
-        let (Self { mut file, mut messages, observer }, mut hasher) = (self, Hasher::default());
+        let Self { mut file, mut messages, observer } = self;
+        let mut hasher = Hasher::default();
         let progress = progress.cloned().unwrap_or_else(|| observer.progress(file.size));
         while let Some(message) = messages.message().await? {
             sink.write_all(&message.data)?;

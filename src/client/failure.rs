@@ -35,8 +35,8 @@ impl Failure {
     }
 
     pub fn no_daemon(addr: &str, cause: impl std::fmt::Display) -> Self {
-        let (message, advice) =
-            (format!("no daemon answers at {addr}: {cause}"), "Start one with `sandboxd serve`, or set SANDBOXD_ADDR.");
+        let message = format!("no daemon answers at {addr}: {cause}");
+        let advice = "Start one with `sandboxd serve`, or set SANDBOXD_ADDR.";
         Self {
             reason: "UNAVAILABLE".into(),
             message,

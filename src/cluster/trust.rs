@@ -30,10 +30,12 @@ pub struct Keys {
 
 impl Keys {
     pub fn generate() -> Result<Self> {
-        let (key, mut parameters) = (KeyPair::generate()?, CertificateParams::new([NAME.into()])?);
+        let key = KeyPair::generate()?;
+        let mut parameters = CertificateParams::new([NAME.into()])?;
         parameters.distinguished_name.push(DnType::CommonName, Id::generate().to_string());
         let certificate = parameters.self_signed(&key)?;
-        let (own, private) = (certificate.der().clone(), PrivateKeyDer::Pkcs8(key.serialize_der().into()));
+        let own = certificate.der().clone();
+        let private = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let signer = Arc::new(CertifiedKey::from_der(vec![own.clone()], private, &cryptography())?.into());
         Ok(Self { certificate: certificate.pem(), key: key.serialize_pem(), own, signer })
     }

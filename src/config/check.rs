@@ -37,7 +37,8 @@ impl Config {
             let is_plain = parsed.is_ok_and(|it| it.port().is_some()) && !proxy.address.contains('@');
             require(is_plain, &["network", "proxy", "address"], "must be HOST:PORT, with no scheme or password")?;
         }
-        let (c, a) = (&self.concurrency, &self.approvals);
+        let c = &self.concurrency;
+        let a = &self.approvals;
         let counts = [
             (["concurrency", "commands_per_user"], c.commands_per_user),
             (["concurrency", "commands_per_org"], c.commands_per_org),

@@ -28,7 +28,8 @@ impl Config {
     }
 
     pub(super) fn check_cluster(&self) -> Checked {
-        let (is_node, bucket) = (self.database.is_some(), &self.storage.artifacts);
+        let is_node = self.database.is_some();
+        let bucket = &self.storage.artifacts;
         let is_postgres = self.database.iter().all(|url| matches!(url.scheme(), "postgres" | "postgresql"));
         require(is_postgres, &["database"], "must start with postgres://; leave it out for SQLite")?;
         require(

@@ -46,7 +46,8 @@ pub struct Connection {
 impl Default for Connection {
     fn default() -> Self {
         let (url, credential_file, header, credential, command, env, profile) = Default::default();
-        let (timeout, max_result) = (Duration::from_mins(1), Size(1 << 20));
+        let timeout = Duration::from_mins(1);
+        let max_result = Size(1 << 20);
         Self { url, credential_file, header, credential, command, env, profile, timeout, max_result }
     }
 }
@@ -54,7 +55,8 @@ impl Default for Connection {
 impl Connection {
     /// It starts with no approval, so not where an interpreter would load an agent's files by itself.
     pub fn command(&self) -> Option<Command> {
-        let (cwd, home) = ("/".parse().ok()?, ("HOME".into(), "/nonexistent".into()));
+        let cwd = "/".parse().ok()?;
+        let home = ("HOME".into(), "/nonexistent".into());
         let env = [home].into_iter().chain(self.env.clone()).collect();
         let command = Command { cwd, env, stdin: Stdin::Open, ..Command::new(Program::Argv(self.command.clone())) };
         (!self.command.is_empty()).then_some(command)
@@ -63,7 +65,8 @@ impl Connection {
     pub(super) fn check(&self, name: &str, profiles: &BTreeMap<Name, Profile>) -> Checked {
         let problem = "must be named with up to 32 letters, digits, _ and -, and not \"sandbox\"";
         require(is_connection_name(name) && name != SANDBOX, &["connections", name], problem)?;
-        let (has_url, has_credential) = (self.url.is_some(), self.credential_file.is_some());
+        let has_url = self.url.is_some();
+        let has_credential = self.credential_file.is_some();
         let is_safe =
             |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && (is_local(url) || !has_credential));
         let rules = [

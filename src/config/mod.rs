@@ -95,8 +95,8 @@ impl Config {
 
     /// For one more of something, with the limits that apply to it.
     pub fn claim(&self, kind: Counted, org: &Name, user: &Name) -> Claim {
-        let (host, own) =
-            (&self.concurrency, self.orgs.get(org).map(|org| org.concurrency.clone()).unwrap_or_default());
+        let host = &self.concurrency;
+        let own = self.orgs.get(org).map(|org| org.concurrency.clone()).unwrap_or_default();
         let limits = match kind {
             Counted::Commands => [
                 own.commands_per_user.unwrap_or(host.commands_per_user),
@@ -154,7 +154,8 @@ mod tests {
 
     #[test]
     fn the_template_states_the_defaults() {
-        let (given, default) = (Config::parse(TEMPLATE).unwrap(), Config::parse("").unwrap());
+        let given = Config::parse(TEMPLATE).unwrap();
+        let default = Config::parse("").unwrap();
         let name = Name::default();
         assert_eq!(given.profiles[&name].summary(&name, ""), default.profiles[&name].summary(&name, ""));
         assert_eq!(

@@ -7,12 +7,14 @@ use toml::de::DeTable;
 /// The line of `key`, or of the deepest table on the way to it.
 pub fn line_of(text: &str, key: &[String]) -> Option<usize> {
     let document = DeTable::parse(text).ok()?;
-    let (mut table, mut position) = (Some(document.get_ref()), None);
+    let mut table = Some(document.get_ref());
+    let mut position = None;
     for part in key {
         let Some((name, value)) = table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == part)) else {
             break;
         };
-        (table, position) = (value.get_ref().as_table(), Some(name.span().start));
+        table = value.get_ref().as_table();
+        position = Some(name.span().start);
     }
     Some(text.get(..position?)?.matches('\n').count() + 1)
 }
@@ -23,8 +25,8 @@ pub fn complain(text: &str, key: &[String], problem: &str) -> anyhow::Error {
 }
 
 pub fn flatten(text: &str) -> BTreeMap<String, String> {
-    let (mut settings, mut tables) =
-        (BTreeMap::new(), vec![(String::new(), text.parse::<toml::Table>().unwrap_or_default())]);
+    let mut settings = BTreeMap::new();
+    let mut tables = vec![(String::new(), text.parse::<toml::Table>().unwrap_or_default())];
     while let Some((prefix, table)) = tables.pop() {
         for (name, value) in table {
             let key = if name.contains('.') { format!("{prefix}{name:?}") } else { format!("{prefix}{name}") };

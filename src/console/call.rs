@@ -142,7 +142,8 @@ async fn show(
         call.leading_file_count().checked_sub(first_file).filter(|&left| left > 0 || asked_file.is_none());
     let page_size = leading_left.map_or(FILES_PER_PAGE, |left| left.min(FILES_PER_PAGE));
     let page = supervisor.gate.reviews().page_of_files(caller, call, first_file, page_size).await?;
-    let (mut files, mut opened) = (Vec::new(), 0);
+    let mut files = Vec::new();
+    let mut opened = 0;
     for file in &page {
         let has_content = reader.is_some() && (file.kind == FileKind::File || file.sha256.is_some());
         let source = has_content.then(|| link(&format!("/calls/{id}/preview"), &[("path", &file.path)]));

@@ -21,7 +21,9 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn highlight(line: &str) -> Text {
-    let (mut text, mut from, mut starts_command) = (Text::default(), 0, true);
+    let mut text = Text::default();
+    let mut from = 0;
+    let mut starts_command = true;
     for groups in TOKEN.captures_iter(line) {
         let token = groups.get_match();
         let found = groups.iter().skip(1).zip(CLASSES).find(|(group, _)| group.is_some());

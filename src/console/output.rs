@@ -38,7 +38,9 @@ pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing, Path(
     let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, [0, 0]).await?;
     let send = |name, data: serde_json::Value| sse::Event::default().event(name).data(data.to_string());
     let messages = async_stream::stream! {
-        let (mut events, mut unfinished, mut is_cut) = (pin!(events), [Vec::new(), Vec::new()], [false; 2]);
+        let mut events = pin!(events);
+        let mut unfinished = [Vec::new(), Vec::new()];
+        let mut is_cut = [false; 2];
         while let Ok(Some(event)) = events.try_next().await {
             match event {
                 Event::Call(call) => {

@@ -202,7 +202,8 @@ async fn start_of(
     path: &str,
 ) -> Result<Vec<u8>> {
     let path = (!path.is_empty()).then(|| path.parse()).transpose()?;
-    let (mut content, mut bytes) = (pin!(supervisor.gate.reviews().read_file(caller, id, path).await?), Vec::new());
+    let mut content = pin!(supervisor.gate.reviews().read_file(caller, id, path).await?);
+    let mut bytes = Vec::new();
     while bytes.len() <= MAX_TEXT_BYTES
         && let Some(data) = content.try_next().await?
     {
@@ -214,7 +215,8 @@ async fn start_of(
 
 /// CRLF only if every line has it, and none after a backslash.
 fn line_end(text: &str) -> &'static str {
-    let (crlf, all) = (text.matches("\r\n").count(), text.matches('\n').count());
+    let crlf = text.matches("\r\n").count();
+    let all = text.matches('\n').count();
     if crlf > 0 && crlf == all && !text.contains("\\\r") { "\r\n" } else { "\n" }
 }
 

@@ -113,7 +113,8 @@ pub async fn delete(
 
 impl Row {
     fn new(supervisor: &Supervisor, view: SessionView) -> Self {
-        let (record, (load, disk)) = (&view.record, supervisor.sessions.usage(&view));
+        let record = &view.record;
+        let (load, disk) = supervisor.sessions.usage(&view);
         let limits = view.profile.as_ref().map(|profile| profile.limits.clone()).unwrap_or_default();
         let bytes = |name, used, Size(limit)| Gauge { name, used, limit, is_bytes: true };
         let processes = load.map(|load| load.processes);

@@ -47,7 +47,8 @@ impl Viewer {
         supervisor: &Arc<Supervisor>,
         items: S,
     ) -> impl Stream<Item = S::Item> + use<S> {
-        let (supervisor, secret) = (supervisor.clone(), self.secret.clone());
+        let supervisor = supervisor.clone();
+        let secret = self.secret.clone();
         let mut revocations = supervisor.tokens.watch_revocations();
         items.take_until(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
             while supervisor.sign_ins.identify(&secret).await.is_ok() {

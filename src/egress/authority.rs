@@ -52,7 +52,8 @@ impl Authority {
 
     /// Answers a sandbox as `name`.
     pub(super) fn acceptor(&self, name: &str) -> io::Result<TlsAcceptor> {
-        let (chain, key) = (vec![self.issue(name).map_err(io::Error::other)?], self.server_key.serialize_der());
+        let chain = vec![self.issue(name).map_err(io::Error::other)?];
+        let key = self.server_key.serialize_der();
         let config = ServerConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?;

@@ -47,7 +47,8 @@ fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSe
     // Until the relay ends in good order, closing is a reset, which no client takes for an empty reply.
     set_reset_on_close(&client, true)?;
     let destination = rustix::net::sockopt::ip_original_dst(&client)?;
-    let (address, port) = (*destination.ip(), destination.port());
+    let address = *destination.ip();
+    let port = destination.port();
     let host = gateway.names.lock().name_of(address).map_or(Host::Address(address.into()), Host::Name);
 
     let policy = (gateway.policy)();
@@ -122,8 +123,11 @@ async fn carry(
 /// Reads until it is clear what the client speaks, and returns that with the bytes that the server has not had.
 /// Meanwhile the server is heard, since in some protocols it speaks first.
 async fn read_opening(client: &mut TcpStream, server: &mut TcpStream) -> io::Result<(Opening, Vec<u8>)> {
-    let (mut bytes, mut forwarded) = (Vec::with_capacity(2048), 0);
-    let (mut opening, mut greeting, mut server_open) = (Opening::Unsure, [0; 1024], true);
+    let mut bytes = Vec::with_capacity(2048);
+    let mut forwarded = 0;
+    let mut opening = Opening::Unsure;
+    let mut greeting = [0; 1024];
+    let mut server_open = true;
     while matches!(opening, Opening::Unsure | Opening::PartialTls) && bytes.len() < MAX_OPENING {
         let hesitating = opening == Opening::Unsure && forwarded < bytes.len();
         tokio::select! {

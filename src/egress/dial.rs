@@ -50,7 +50,8 @@ pub async fn dial(policy: &Policy, host: &Host, port: u16) -> Result<(TcpStream,
             fixed.map_or_else(|| format!("{host}:{port}"), |address| SocketAddr::from((address, port)).to_string());
         return Ok(through(proxy, target, port).await?);
     }
-    let (mut refusal, mut failure) = (None, None);
+    let mut refusal = None;
+    let mut failure = None;
     for address in look_up.await?.into_iter().take(MAX_ATTEMPTS) {
         match guard(address) {
             Err(refused) => refusal = Some(refused.into()),

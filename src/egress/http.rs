@@ -99,7 +99,8 @@ impl Relay {
             request.headers_mut().remove(header::UPGRADE);
         }
 
-        let (is_connect, client) = (request.method() == Method::CONNECT, hyper::upgrade::on(&mut request));
+        let is_connect = request.method() == Method::CONNECT;
+        let client = hyper::upgrade::on(&mut request);
         let mut server = self.server.lock().await;
         server.ready().await?;
         let mut response = server.send_request(request).await?;

@@ -41,7 +41,8 @@ impl Egress {
     ) -> io::Result<Self> {
         sockets.dns.set_nonblocking(true)?;
         sockets.listener.set_nonblocking(true)?;
-        let (dns, listener) = (sockets.dns.try_into()?, sockets.listener.try_into()?);
+        let dns = sockets.dns.try_into()?;
+        let listener = sockets.listener.try_into()?;
         let gateway = Arc::new(Gateway {
             policy: Box::new(policy),
             authority,

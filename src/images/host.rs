@@ -56,7 +56,8 @@ fn fill(root: &Path, binds: &[PathBuf]) -> io::Result<()> {
     };
     let walk = WalkDir::new("/etc").into_iter().filter_entry(|entry| leads_to_wanted(entry) && is_public(entry));
     for entry in walk.flatten() {
-        let (path, copy) = (entry.path(), within(root, entry.path()));
+        let path = entry.path();
+        let copy = within(root, entry.path());
         match entry.file_type() {
             kind if kind.is_dir() => fs::create_dir(copy)?,
             kind if kind.is_symlink() => symlink(fs::read_link(path)?, copy)?,

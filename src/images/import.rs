@@ -112,7 +112,8 @@ impl Import {
         let Configuration { architecture, os, config, rootfs } =
             serde_json::from_slice(bytes).context("its configuration is not valid")?;
         let own = oci_client::config::Architecture::default().to_string();
-        let (architecture, os) = (architecture.unwrap_or(own.clone()), os.unwrap_or("linux".into()));
+        let architecture = architecture.unwrap_or(own.clone());
+        let os = os.unwrap_or("linux".into());
         ensure!(architecture == own && os == "linux", "it is for {os}/{architecture}, and this host is linux/{own}");
         ensure!(rootfs.diff_ids.len() <= MAX_LAYERS, "it has over {MAX_LAYERS} layers");
         let env = config.and_then(|config| config.env).unwrap_or_default();

@@ -71,7 +71,8 @@ impl Image {
     fn locate(&self, path: &Path) -> Place {
         let mut path = path.to_owned();
         'links: for _ in 0..MAX_LINKS {
-            let (mut inside, mut parts) = (PathBuf::new(), path.components());
+            let mut inside = PathBuf::new();
+            let mut parts = path.components();
             while let Some(part) = parts.next() {
                 match part {
                     Component::ParentDir => drop(inside.pop()),

@@ -157,7 +157,8 @@ impl Tree {
     }
 
     fn open(&self, dir: &Path) -> Result<File, Errno> {
-        let (flags, resolve) = (OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::IN_ROOT);
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::IN_ROOT;
         loop {
             match rustix::fs::openat2(&self.root, dir, flags, Mode::empty(), resolve | ResolveFlags::NO_MAGICLINKS) {
                 // A rename or a mount anywhere on the host raced with a `..` in a link.

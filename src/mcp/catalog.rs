@@ -123,7 +123,8 @@ impl Server {
 
 /// Its own output schema is left out, since a call of it may answer that it is pending.
 fn foreign(OfferedFunction { ruling, definition }: &OfferedFunction) -> Option<Tool> {
-    let (ruling, definition) = (ruling.as_ref()?, definition.as_ref()?);
+    let ruling = ruling.as_ref()?;
+    let definition = definition.as_ref()?;
     let mut schema: JsonObject = serde_json::from_str(&definition.input_schema_json).ok()?;
     // For any other, a client may refuse the whole list.
     (schema.entry("type").or_insert("object".into()) == "object").then_some(())?;

@@ -27,7 +27,8 @@ impl Turn<'_> {
         let data = if base64 { BASE64_STANDARD.decode(content).map_err(Failure::invalid)? } else { content.into() };
         let part = |part| StageFilesRequest { parts: vec![part], ..Default::default() };
         let first = FilePart { path, mode: executable.then_some(0o755), ..Default::default() };
-        let (session, request_id) = (self.server.workspace().await?, new_request_id());
+        let session = self.server.workspace().await?;
+        let request_id = new_request_id();
         let mut messages = vec![StageFilesRequest { session, request_id, ..part(first) }];
         messages.extend(
             data.chunks(PART_BYTES).map(|it| part(FilePart { data: it.to_vec().into(), ..Default::default() })),
@@ -39,23 +40,27 @@ impl Turn<'_> {
 
     pub async fn read_file(&self, ReadFile { path, offset }: ReadFile) -> Result<CallToolResult> {
         let length = Some(if raster_type(&path).is_some() && offset == 0 { MAX_IMAGE_BYTES } else { BUDGET as u64 });
-        let (session, request_id) = (self.server.workspace().await?, new_request_id());
+        let session = self.server.workspace().await?;
+        let request_id = new_request_id();
         self.read(ReadFileRequest { session, request_id, path, offset, length }).await
     }
 
     pub async fn list_files(&self, ListFiles { path, recursive, page_token }: ListFiles) -> Result<CallToolResult> {
-        let (session, request_id) = (self.server.workspace().await?, new_request_id());
+        let session = self.server.workspace().await?;
+        let request_id = new_request_id();
         self.list(ListFilesRequest { session, request_id, path, recursive, page_size: PAGE as u32, page_token }).await
     }
 
     pub async fn move_file(&self, MoveFile { path, destination, overwrite }: MoveFile) -> Result<CallToolResult> {
-        let (session, request_id) = (self.server.workspace().await?, new_request_id());
+        let session = self.server.workspace().await?;
+        let request_id = new_request_id();
         let request = MoveFileRequest { session, request_id, path, destination, overwrite };
         self.settle(self.server.client.sandbox().move_file(request).await?.into_inner().call).await
     }
 
     pub async fn remove_file(&self, RemoveFile { path, recursive }: RemoveFile) -> Result<CallToolResult> {
-        let (session, request_id) = (self.server.workspace().await?, new_request_id());
+        let session = self.server.workspace().await?;
+        let request_id = new_request_id();
         let request = RemoveFileRequest { session, request_id, path, recursive };
         self.settle(self.server.client.sandbox().remove_file(request).await?.into_inner().call).await
     }
@@ -70,18 +75,21 @@ impl Turn<'_> {
         &self,
         arguments::Listing { page_token }: arguments::Listing,
     ) -> Result<CallToolResult> {
-        let (session, request_id) = (Some(self.server.open().await?), new_request_id());
+        let session = Some(self.server.open().await?);
+        let request_id = new_request_id();
         self.artifacts(ListArtifactsRequest { session, request_id, page_size: PAGE as u32, page_token }).await
     }
 
     /// What a reading function found, by its request as its record has it.
     pub async fn fetch_again(&self, session: Option<SessionRef>, call: ToolCall) -> Result<CallToolResult> {
         let ToolCall { function, request_id, path, mut arguments, .. } = call;
-        let (page_size, page_token) = (PAGE as u32, arguments.remove("page_token").unwrap_or_default());
+        let page_size = PAGE as u32;
+        let page_token = arguments.remove("page_token").unwrap_or_default();
         let number = |name| arguments.get(name).and_then(|text| text.parse().ok());
         match function.as_str() {
             "read_file" => {
-                let (offset, length) = (number("offset").unwrap_or(0), number("length"));
+                let offset = number("offset").unwrap_or(0);
+                let length = number("length");
                 self.read(ReadFileRequest { session, request_id, path, offset, length }).await
             }
             "list_files" => {

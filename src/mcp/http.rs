@@ -36,7 +36,8 @@ type Refusal = (StatusCode, String);
 
 /// `dial` gives a channel to the API.
 pub fn router(dial: impl Fn() -> Channel + Clone + Send + Sync + 'static, site: Site) -> Router {
-    let (generations, room) = (Generations::default(), Arc::new(Semaphore::new(ROOM)));
+    let generations = Generations::default();
+    let room = Arc::new(Semaphore::new(ROOM));
     let answer = move |request| async move {
         serve(dial(), &site, generations, &room, request).await.unwrap_or_else(|(status, why)| {
             let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
@@ -91,7 +92,9 @@ async fn read(body: Body) -> Result<Bytes, Refusal> {
 
 /// In JSON, without parsing it.
 fn count_values(json: &[u8]) -> usize {
-    let (mut bytes, mut in_string, mut count) = (json.iter(), false, 0);
+    let mut bytes = json.iter();
+    let mut in_string = false;
+    let mut count = 0;
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => in_string = !in_string,

@@ -73,7 +73,8 @@ impl Turn<'_> {
     ) -> Result<CallToolResult> {
         let request = ReadReviewFileRequest { id, path };
         let mut messages = self.server.client.calls().read_review_file(request).await?.into_inner();
-        let (mut data, mut seen) = (Vec::new(), 0);
+        let mut data = Vec::new();
+        let mut seen = 0;
         // To the end, which is where the daemon says if these are not the reviewed bytes.
         while let Some(message) = messages.message().await? {
             let room = BUDGET - data.len();

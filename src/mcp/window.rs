@@ -42,7 +42,8 @@ impl Window {
     pub fn text(mut self) -> (Option<String>, Option<u64>) {
         let lost = self.start - self.asked.min(self.start);
         let mut text = if lost > 0 { format!("[{lost} bytes are no longer kept]\n") } else { String::new() };
-        let (mut next, tail_start) = (None, self.end - self.tail.len() as u64);
+        let mut next = None;
+        let tail_start = self.end - self.tail.len() as u64;
         if self.start + (self.head.len() as u64) < tail_start {
             self.head.truncate(whole_length(&self.head));
             let offset = *next.insert(self.start + self.head.len() as u64);
@@ -61,14 +62,17 @@ mod tests {
     use super::*;
 
     fn seen(page_from: Option<u64>, stream: &[u8]) -> (Option<String>, Option<u64>) {
-        let (mut window, from) = (Window::new(page_from), page_from.unwrap_or(0));
+        let mut window = Window::new(page_from);
+        let from = page_from.unwrap_or(0);
         stream[from as usize..].chunks(1000).zip((from..).step_by(1000)).for_each(|(data, at)| window.add(at, data));
         window.text()
     }
 
     #[test]
     fn pages_add_up_to_the_stream_and_split_no_character() {
-        let (stream, mut joined, mut next) = ("aé€".repeat(BUDGET), String::new(), Some(0));
+        let stream = "aé€".repeat(BUDGET);
+        let mut joined = String::new();
+        let mut next = Some(0);
         while next.is_some() {
             let page;
             (page, next) = seen(next, stream.as_bytes());

@@ -44,7 +44,8 @@ impl Turn<'_> {
     }
 
     pub async fn call_tool(&self, function: &str, arguments: JsonObject) -> Result<CallToolResult> {
-        let (session, arguments_json) = (self.server.workspace().await?, serde_json::to_string(&arguments)?);
+        let session = self.server.workspace().await?;
+        let arguments_json = serde_json::to_string(&arguments)?;
         let request = CallToolRequest {
             session,
             request_id: new_request_id(),
@@ -104,7 +105,8 @@ impl Turn<'_> {
 
     /// Until the call has finished or the wait is over, but always until there is a call to name.
     async fn follow(&self, mut events: Streaming<CallEvent>, pages: [Option<u64>; 2]) -> Result<(ToolCall, Report)> {
-        let (mut call, mut windows) = (None::<Box<ToolCall>>, pages.map(Window::new));
+        let mut call = None::<Box<ToolCall>>;
+        let mut windows = pages.map(Window::new);
         while call.as_ref().is_none_or(|call| call.state() != CallState::Finished) {
             let event = tokio::select! {
                 event = events.message() => event?.context("the daemon ended the stream early")?.event,
@@ -145,7 +147,9 @@ fn reported(mut theirs: CallToolResult, report: Report) -> CallToolResult {
 /// Another server's result, with its text cut to the budget.
 fn relayed(CallToolResponse { call, result_json }: CallToolResponse) -> Result<CallToolResult> {
     let theirs: CallToolResult = serde_json::from_str(&result_json)?;
-    let (mut ours, mut room, mut is_cut) = (CallToolResult::success(Vec::new()), 2 * BUDGET, false);
+    let mut ours = CallToolResult::success(Vec::new());
+    let mut room = 2 * BUDGET;
+    let mut is_cut = false;
     for block in theirs.content {
         let size = match &block {
             ContentBlock::Image(_) | ContentBlock::Audio(_) => 0,

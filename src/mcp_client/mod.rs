@@ -37,7 +37,8 @@ pub struct Server {
 impl Server {
     pub async fn at_url(name: &str, settings: &Connection, url: &Url, client: reqwest::Client) -> Result<Self> {
         let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-        (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
+        config.max_sse_event_size = MAX_MESSAGE_BYTES;
+        config.max_json_response_size = MAX_MESSAGE_BYTES;
         config.reinit_on_expired_session = false;
         match (&settings.header, settings.credential.0.as_str()) {
             (_, "") => {}
@@ -80,7 +81,9 @@ impl Server {
 
     /// By name. One whose name could not be a function's is left out.
     pub async fn tools(&self) -> Result<Vec<ToolDefinition>> {
-        let (mut tools, mut bytes, mut cursor) = (BTreeMap::new(), 0, None);
+        let mut tools = BTreeMap::new();
+        let mut bytes = 0;
+        let mut cursor = None;
         for _ in 0..MAX_PAGES {
             let asked = rmcp::model::PaginatedRequestParams::default().with_cursor(cursor);
             let page = self.service.list_tools(Some(asked)).await.map_err(|error| self.failure(error))?;

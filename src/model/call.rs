@@ -176,7 +176,8 @@ impl ToolCall {
     }
 
     pub fn provenance(&self) -> Provenance {
-        let (user, agent) = (self.user.clone(), self.agent.clone());
+        let user = self.user.clone();
+        let agent = self.agent.clone();
         Provenance { session_id: self.session_id.clone(), key: self.key.clone(), user, agent }
     }
 

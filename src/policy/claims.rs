@@ -25,8 +25,9 @@ pub fn proposed_effect(tool: &ToolDefinition) -> Effect {
 }
 
 pub fn doubts(tool: &ToolDefinition) -> Vec<String> {
-    let (read_only, destructive, suggested) =
-        (hint(tool, "readOnlyHint"), hint(tool, "destructiveHint"), suggested_by_name(tool));
+    let read_only = hint(tool, "readOnlyHint");
+    let destructive = hint(tool, "destructiveHint");
+    let suggested = suggested_by_name(tool);
     let text = format!("{}{}", tool.title, tool.description);
     let all = [
         (read_only.is_none(), "readOnlyHint is missing"),

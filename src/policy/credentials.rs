@@ -153,7 +153,8 @@ mod tests {
                 let text = format!("{}x = {fake} # {}", "\n".repeat(padding), "y ".repeat(WINDOW));
                 for cut in (padding..padding + fake.len() + 6).step_by(5).chain([8 * WINDOW]) {
                     let (first, second) = text.as_bytes().split_at(cut);
-                    let (mut scanner, mut masker) = (Scanner::default(), Masker::default());
+                    let mut scanner = Scanner::default();
+                    let mut masker = Masker::default();
                     [first, second].into_iter().for_each(|chunk| scanner.update(chunk));
                     assert_eq!(scanner.finish(), Some(Found { kind, line: padding as u64 + 1 }));
                     let shown = [masker.update(first), masker.update(second), masker.finish()].concat();

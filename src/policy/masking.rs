@@ -39,7 +39,8 @@ pub fn mask_for_review(text: &str) -> Cow<'_, str> {
 }
 
 fn replace(text: &str, parts: impl Iterator<Item = (&'static str, Range<usize>)>) -> Cow<'_, str> {
-    let (mut masked, mut copied) = (String::new(), 0);
+    let mut masked = String::new();
+    let mut copied = 0;
     // A secret is ASCII, so its ends are between characters.
     for (kind, part) in parts {
         masked.extend([&text[copied..part.start], "[masked ", kind, "]"]);
@@ -156,7 +157,8 @@ mod tests {
 
     #[test]
     fn a_random_word_is_masked_unless_a_staged_file_has_that_name() {
-        let (word, other) = ("Zq7".repeat(15), "Yp6".repeat(15));
+        let word = "Zq7".repeat(15);
+        let other = "Yp6".repeat(15);
         let text = in_key(&format!("{word}/touch {other}"));
         assert_eq!(as_reviewed(&text, OwnNames::default()), in_key(&format!("{0}/touch {0}", "*".repeat(45))));
         let mut own_names = OwnNames::default();

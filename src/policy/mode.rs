@@ -105,7 +105,8 @@ impl Policy<'_> {
         if let Some(exclusion) = self.exclusion(asker, function.connection()) {
             return exclusion;
         }
-        let (name, org) = (function.to_string(), self.orgs.get(asker.org));
+        let name = function.to_string();
+        let org = self.orgs.get(asker.org);
         let agent = org.and_then(|org| org.agents.get(asker.agent));
         let in_org = |rest: &[&str]| key(&[&["orgs", &**asker.org], rest].concat());
         let in_agent = |rest: &[&str]| in_org(&[&["agents", &**asker.agent], rest].concat());
@@ -237,7 +238,7 @@ fn outside(org: &Org, teams: Option<&Vec<Name>>, user: &Name) -> Option<String> 
 mod tests {
     use std::collections::BTreeMap;
 
-    use super::*;
+    use super::{super::settings::CommandRules, *};
     use crate::{
         model::Program,
         policy::settings::{Assignment, Overrides},
@@ -247,8 +248,10 @@ mod tests {
     #[test]
     fn nothing_below_an_organization_loosens_its_override() {
         let modes = [None, Some(Mode::Enabled), Some(Mode::Confirm), Some(Mode::Disabled)];
-        let (name, command) = (Name::default(), Command::new(Program::Shell("ls".into())));
-        let (asker, mut loosest) = (Asker { org: &name, user: &name, agent: &name, profile: &name }, BTreeMap::new());
+        let name = Name::default();
+        let command = Command::new(Program::Shell("ls".into()));
+        let asker = Asker { org: &name, user: &name, agent: &name, profile: &name };
+        let mut loosest = BTreeMap::new();
         let script = Script::of(&command);
         let functions: Vec<_> = FunctionName::built_in().chain("other.tool".parse()).collect();
         let connections = Some(["sandbox", "other"].map(|name| name.parse().unwrap()).into());

@@ -114,7 +114,8 @@ impl Group {
     }
 
     pub fn usage(&self) -> Usage {
-        let (now, before) = (self.cgroup.counters(&self.pool.work), self.before);
+        let now = self.cgroup.counters(&self.pool.work);
+        let before = self.before;
         Usage {
             cpu_time: now.cpu_time.saturating_sub(before.cpu_time),
             throttled: now.throttled.saturating_sub(before.throttled),

@@ -101,7 +101,8 @@ impl Footprint {
 
     /// Returns `work`, and the descriptors through which init joins that and then its own group.
     pub fn make_cgroups(&self, limits: &Limits) -> Result<(Cgroup, Vec<OwnedFd>)> {
-        let (init, work) = (self.cgroup.child("init"), self.cgroup.child("work"));
+        let init = self.cgroup.child("init");
+        let work = self.cgroup.child("work");
         self.cgroup.create()?;
         self.cgroup.enable_controllers()?;
         init.create()?;

@@ -25,7 +25,8 @@ pub struct Counted<T> {
 
 /// Closes those over the limit at once, so that callers cannot take the descriptors that sandboxes need.
 pub fn capped<T>(connections: impl Stream<Item = Result<T>>) -> impl Stream<Item = Result<Counted<T>>> {
-    let (room, mut was_full) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), false);
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut was_full = false;
     connections.try_filter_map(move |stream| {
         let place = room.clone().try_acquire_owned().ok();
         if place.is_none() && !was_full {

@@ -78,7 +78,8 @@ pub fn connections(listener: TcpListener) -> impl Stream<Item = std::io::Result<
 pub fn in_memory() -> (impl Fn() -> Channel + Clone + Send + Sync, impl Stream<Item = std::io::Result<DuplexStream>>) {
     let (sender, receiver) = mpsc::channel(64);
     let connect = tower::service_fn(move |_| {
-        let (sender, (ours, theirs)) = (sender.clone(), tokio::io::duplex(256 << 10));
+        let sender = sender.clone();
+        let (ours, theirs) = tokio::io::duplex(256 << 10);
         async move { sender.send(theirs).await.map(|()| TokioIo::new(ours)) }
     });
     let dial = move || Endpoint::from_static("http://sandboxd").connect_with_connector_lazy(connect.clone());
@@ -97,7 +98,8 @@ pub fn tls_for(chain: &[u8], key: &[u8]) -> Result<Arc<ServerConfig>> {
 
 /// Asks `tls` anew for each connection.
 pub async fn serve_http(listener: TcpListener, tls: impl Fn() -> Option<Arc<ServerConfig>>, router: Router) {
-    let (mut connections, room) = (pin!(connections(listener)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let mut connections = pin!(connections(listener));
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let (Ok(place), Some(Ok(stream))) = (room.clone().acquire_owned().await, connections.next().await) {
         let conversation = converse(stream, tls(), router.clone());
         tokio::spawn(async move { drop((conversation.await, place)) });
@@ -105,7 +107,8 @@ pub async fn serve_http(listener: TcpListener, tls: impl Fn() -> Option<Arc<Serv
 }
 
 async fn converse(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Router) -> Result<()> {
-    let (service, mut one) = (TowerToHyperService::new(router), http1::Builder::new());
+    let service = TowerToHyperService::new(router);
+    let mut one = http1::Builder::new();
     one.timer(TokioTimer::new()).header_read_timeout(KEEP_ALIVE).max_buf_size(MAX_HEAD_BYTES);
     let Some(tls) = tls else { return Ok(one.serve_connection(TokioIo::new(stream), service).await?) };
     let stream = timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await??;

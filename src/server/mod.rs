@@ -81,11 +81,12 @@ impl Daemon {
 
     /// The socket comes last, so that whoever finds it finds the rest.
     async fn listen(&mut self, ports: Ports, socket: &Path) -> Result<()> {
-        let (supervisor, closing) = (self.supervisor.clone(), self.closing.clone());
+        let supervisor = self.supervisor.clone();
+        let closing = self.closing.clone();
         let (for_nodes, peers) =
             ports.peers.map(|(listener, _, keys)| (listener, Peers::new(supervisor.clone(), keys))).unzip();
-        let (routes, closed) =
-            (api::routes(supervisor.clone(), peers.clone()).await?, || closing.clone().cancelled_owned());
+        let routes = api::routes(supervisor.clone(), peers.clone()).await?;
+        let closed = || closing.clone().cancelled_owned();
         let pages = console::router(supervisor.clone(), peers.clone());
         if let Some((listener, peers)) = for_nodes.zip(peers) {
             self.serve_http(
@@ -99,7 +100,8 @@ impl Daemon {
             self.serve_http(listener, || None, api::metrics_router(supervisor.clone()));
         }
         if let Some((listener, site)) = ports.mcp {
-            let ((dial, connections), tls) = (in_memory(), tls.clone());
+            let (dial, connections) = in_memory();
+            let tls = tls.clone();
             let serving = grpc_server().add_routes(routes.clone()).serve_with_incoming_shutdown(connections, closed());
             self.servers.spawn(async { Ok(serving.await?) });
             self.serve_http(listener, move || tls.clone(), mcp::router(dial, site));

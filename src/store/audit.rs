@@ -59,7 +59,8 @@ impl Store {
         };
         let sql = Sql::new(COLUMNS).text(" WHERE TRUE").filter(" AND org = ", text(org)).filter(bound, beyond);
         let mut rows = sql.bind(order, size as i64 + 1).build().fetch(&self.readers);
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut bytes = 0;
         while let Some(row) = rows.try_next().await? {
             bytes += row.try_get::<&str, _>(6)?.len();
             if entries.len() == size || (bytes > PAGE_BYTES && !entries.is_empty()) {
@@ -111,7 +112,10 @@ fn entry(row: &AnyRow) -> Result<AuditEntry> {
     let sequence = row.try_get(0)?;
     let details = serde_json::from_str(row.try_get(6)?)
         .map_err(|_| Reason::AuditBroken.because(format_args!("entry {sequence} has been edited")))?;
-    let (org, principal, action, subject) = (row.try_get(2)?, row.try_get(3)?, row.try_get(4)?, row.try_get(5)?);
+    let org = row.try_get(2)?;
+    let principal = row.try_get(3)?;
+    let action = row.try_get(4)?;
+    let subject = row.try_get(5)?;
     let change = Change { org, principal, action, subject, details };
     Ok(AuditEntry {
         sequence,

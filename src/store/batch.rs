@@ -54,7 +54,8 @@ impl Statement {
 }
 
 async fn together(writer: &AnyPool, statements: &[Statement]) -> sqlx::Result<Vec<u64>> {
-    let (mut tx, mut counts) = (writer.begin().await?, Vec::new());
+    let mut tx = writer.begin().await?;
+    let mut counts = Vec::new();
     for statement in statements {
         counts.push(statement.query().execute(&mut *tx).await?.rows_affected());
     }

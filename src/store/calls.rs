@@ -126,7 +126,8 @@ impl Store {
             .filter(" AND created_at < ", filter.until.map(|at| at.0));
         let sql = if filter.oldest_first { sql.page_from_oldest(page) } else { sql.page(page) };
         let mut rows = sql.build().fetch(&self.readers);
-        let (mut calls, mut bytes) = (Vec::new(), 0);
+        let mut calls = Vec::new();
+        let mut bytes = 0;
         while let Some(row) = rows.try_next().await? {
             bytes += row.try_get::<&str, _>(0)?.len();
             if calls.len() == page.size || (bytes > PAGE_BYTES && !calls.is_empty()) {

@@ -42,8 +42,8 @@ impl Store {
         query("SET LOCAL idle_in_transaction_session_timeout = 0").execute(&mut *tx).await?;
         let mut counts = Vec::new();
         for table in TABLES {
-            let (mut batches, mut count) =
-                (Sql::new("SELECT * FROM ").text(table).build().fetch(&self.readers).try_chunks(BATCH), 0);
+            let mut batches = Sql::new("SELECT * FROM ").text(table).build().fetch(&self.readers).try_chunks(BATCH);
+            let mut count = 0;
             while let Some(rows) = batches.try_next().await? {
                 insert(table, &rows)?.build().execute(&mut *tx).await.with_context(|| format!("copy {table}"))?;
                 count += rows.len();

@@ -25,8 +25,8 @@ impl Store {
             ),
             false => with_now!("UPDATE nodes SET lease_until = ", " + $2, body = $3 WHERE id = $1 AND lost = 0"),
         });
-        let (statement, mut connection) =
-            (statement.bind(&node.id).bind(lease.as_micros() as i64), self.leases().acquire().await?);
+        let statement = statement.bind(&node.id).bind(lease.as_micros() as i64);
+        let mut connection = self.leases().acquire().await?;
         let is_held = statement.bind(encode(node)).execute(&mut *connection).await?.rows_affected() == 1;
         if is_news {
             self.signal(&mut connection, Signal::Nodes).await?;

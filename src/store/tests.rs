@@ -13,7 +13,8 @@ async fn store() -> (Store, tempfile::TempDir) {
     let Ok(server) = std::env::var("SANDBOXD_TEST_DATABASE") else {
         return (Store::open(&dir.path().join("database")).await.unwrap(), dir);
     };
-    let (name, mut url) = (format!("t{}", uuid::Uuid::new_v4().simple()), url::Url::parse(&server).unwrap());
+    let name = format!("t{}", uuid::Uuid::new_v4().simple());
+    let mut url = url::Url::parse(&server).unwrap();
     let mut admin = sqlx::PgConnection::connect(&server).await.unwrap();
     admin.execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
     url.set_path(&name);
@@ -35,16 +36,18 @@ fn session(conversation: &str) -> SessionRecord {
 }
 
 fn call(session: &SessionRecord) -> ToolCall {
-    ToolCall::new(session, "test".into(), Request::ResetWorkspace, None, Digest::of(b""))
+    ToolCall::new(session, "test".into(), ResetRequest.into(), None, Digest::of(b""))
 }
 
 #[tokio::test]
 async fn a_session_is_made_once_saved_found_and_buried() {
-    let ((store, _dir), mut record) = (store().await, session("a \0 b"));
+    let (store, _dir) = store().await;
+    let mut record = session("a \0 b");
     store.create_session(&record, change("opened")).await.unwrap();
     assert!(store.create_session(&session("a \0 b"), change("opened")).await.unwrap_err().recoverable());
     assert_eq!(store.sessions_to_forget(LATER).await.unwrap().len(), 1);
-    (record.state, record.storage) = (SessionState::Live, Some(WorkspaceStorage::Disk));
+    record.state = SessionState::Live;
+    record.storage = Some(WorkspaceStorage::Disk);
     store.save_session(&record, None, None).await.unwrap();
     assert_eq!(store.session(&record.key).await.unwrap().unwrap().state, SessionState::Live);
     let filter = SessionFilter { agents: vec![Name::default()], state: Some(SessionState::Live), ..Default::default() };
@@ -68,7 +71,8 @@ async fn a_session_is_made_once_saved_found_and_buried() {
 
 #[tokio::test]
 async fn a_review_finds_the_entries_of_its_own_moment_until_they_expire() {
-    let ((store, _dir), record) = (store().await, session("c"));
+    let (store, _dir) = store().await;
+    let record = session("c");
     let id = WorkspaceId::of_session(&record);
     let at = |position| WorkspaceHead { position, revision: Digest::of_value(&position), ..WorkspaceHead::new(&id) };
     let entry = |number, path: &str, marks: &[FileMark]| {
@@ -91,7 +95,8 @@ async fn a_review_finds_the_entries_of_its_own_moment_until_they_expire() {
     assert_eq!(store.revision(&id).await, Ok(store.workspace_head(&id).await.unwrap().unwrap().revision));
 
     let listed = async |position, approved_position| {
-        let (revision, named_entries) = (id.first_revision(), vec![3]);
+        let revision = id.first_revision();
+        let named_entries = vec![3];
         let reviewed = ReviewedWorkspace {
             revision,
             position,
@@ -116,12 +121,16 @@ async fn a_review_finds_the_entries_of_its_own_moment_until_they_expire() {
 
 #[tokio::test]
 async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
-    let ((store, _dir), record) = (store().await, session("c"));
-    let (mut first, second) = (call(&record), call(&record));
+    let (store, _dir) = store().await;
+    let record = session("c");
+    let mut first = call(&record);
+    let second = call(&record);
     store.save_call(&second, &SideEffects::default()).await.unwrap();
     first.set_files(vec![FileInfo::default()]);
     first.finish(Outcome::Succeeded);
-    let (id, sha256, call_id) = (Id::generate(), Digest::of(b""), first.id.clone());
+    let id = Id::generate();
+    let sha256 = Digest::of(b"");
+    let call_id = first.id.clone();
     let (path, media_type, created_at) = Default::default();
     let effects = SideEffects {
         files: true,
@@ -168,7 +177,8 @@ async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
 
 #[tokio::test]
 async fn a_call_that_was_given_up_cannot_be_written_by_its_old_node() {
-    let ((store, _dir), mut record) = (store().await, call(&session("c")));
+    let (store, _dir) = store().await;
+    let mut record = call(&session("c"));
     store.save_call(&record, &SideEffects::default()).await.unwrap();
     record.finish(Outcome::Interrupted);
     store.abandon_call(&record, &SideEffects::default()).await.unwrap();
@@ -191,8 +201,11 @@ async fn entries_written_at_once_form_one_chain_which_pruning_keeps() {
 
 #[tokio::test]
 async fn a_token_is_found_by_its_secret_and_a_link_is_taken_once() {
-    let ((store, _dir), secret) = (store().await, Digest::of(b"secret"));
-    let (id, principal, role) = (Id::generate(), Name::default(), Role::Admin);
+    let (store, _dir) = store().await;
+    let secret = Digest::of(b"secret");
+    let id = Id::generate();
+    let principal = Name::default();
+    let role = Role::Admin;
     let mut token = Token {
         id,
         principal,

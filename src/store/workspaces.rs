@@ -88,7 +88,8 @@ impl Store {
 
     /// Fails if the session is gone.
     pub async fn save_workspace(&self, id: &WorkspaceId, head: &WorkspaceHead, changes: &EntryChanges) -> Result<()> {
-        let (key, mut tx) = (id.to_string(), self.writer.begin().await?);
+        let key = id.to_string();
+        let mut tx = self.writer.begin().await?;
         let save = query(
             "INSERT INTO workspaces SELECT $1, org, conversation, $2, NULL, $3 FROM sessions WHERE id = $4 AND node = $5 \
              ON CONFLICT (id) DO UPDATE SET revision = $2, body = $3",

@@ -307,7 +307,9 @@ async fn a_review_of_many_files_is_short_and_small_and_keeps_them_a_page_away() 
 async fn masking_hides_nothing_that_can_execute() {
     let daemon = Daemon::start("credentials.in_requests = 'confirm'").await;
     let workspace = daemon.open("c").await;
-    let (slashes, own_name, secret) = ("/".repeat(40), "Zq7".repeat(15), "Yp6".repeat(20));
+    let slashes = "/".repeat(40);
+    let own_name = "Zq7".repeat(15);
+    let secret = "Yp6".repeat(20);
     let code = format!("{slashes}usr/bin/touch {slashes}workspace/x\n{own_name}\n");
     let script = format!("# -----BEGIN {0}-----\n{code}{secret}\n# -----END {0}-----\n", "PRIVATE KEY");
     workspace.stage_as("", vec![link(&format!("/home/sandbox/.local/bin/{own_name}"), "/usr/bin/id")]).await.unwrap();

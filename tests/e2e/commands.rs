@@ -104,7 +104,8 @@ async fn every_call_has_a_record_before_it_acts_and_the_log_holds_none_of_its_da
 
     let listed = daemon.api.records(Default::default()).await;
     let listed: Vec<_> = listed.iter().map(|call| (call.function.as_str(), call.state(), call.outcome())).collect();
-    let (over, live) = (CallState::Finished, ("run_command", CallState::Running, Outcome::Unspecified));
+    let over = CallState::Finished;
+    let live = ("run_command", CallState::Running, Outcome::Unspecified);
     assert_eq!(listed, [live, ("read_file", over, Outcome::Failed), ("stage_files", over, Outcome::Succeeded)]);
     daemon.api.cancel(&running.call).await;
     assert!(daemon.log().contains(&running.call.id) && !daemon.log().contains("canary"), "{}", daemon.log());
@@ -115,7 +116,8 @@ async fn records_are_listed_by_filter_in_pages() {
     let daemon = Daemon::start(ENABLED).await;
     let opening =
         OpenSessionRequest { conversation: "b\0'".into(), user: "u".into(), agent: "x".into(), ..Default::default() };
-    let (a, b) = (daemon.open("a").await, daemon.api.open(opening).await.unwrap());
+    let a = daemon.open("a").await;
+    let b = daemon.api.open(opening).await.unwrap();
     let mut made = Vec::new();
     for workspace in [&a, &b, &a, &b, &a] {
         made.push(workspace.run("true").await.call);

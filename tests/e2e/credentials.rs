@@ -4,8 +4,10 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn a_credential_in_any_part_of_a_command_is_refused_by_kind_and_place() {
-    let (daemon, token) = (Daemon::start(ENABLED).await, fake_token());
-    let (workspace, own) = (daemon.open("c").await, daemon.token("r --role runtime").await);
+    let daemon = Daemon::start(ENABLED).await;
+    let token = fake_token();
+    let workspace = daemon.open("c").await;
+    let own = daemon.token("r --role runtime").await;
     for (command, stdin, kind, place) in [
         (shell(&format!("true\ncurl -H 'X: {token}'")), None, "GitHub token", "line 2 of the command"),
         (
@@ -25,7 +27,8 @@ async fn a_credential_in_any_part_of_a_command_is_refused_by_kind_and_place() {
     ] {
         let request = RunCommandRequest { command: Some(command), stdin, ..Default::default() };
         let call = workspace.send(request).await.unwrap().end().await.call;
-        let (info, whole) = (error_of(&call), format!("{call:?}"));
+        let info = error_of(&call);
+        let whole = format!("{call:?}");
         assert_eq!(
             (&*info.reason, &*info.metadata["kind"], &*info.metadata["place"]),
             ("CREDENTIAL_DETECTED", kind, place)
@@ -37,7 +40,8 @@ async fn a_credential_in_any_part_of_a_command_is_refused_by_kind_and_place() {
 
 #[tokio::test]
 async fn a_credential_split_between_chunks_pauses_staging_and_is_masked_for_the_approver() {
-    let (daemon, token) = (Daemon::start("").await, fake_token());
+    let daemon = Daemon::start("").await;
+    let token = fake_token();
     let workspace = daemon.open("c").await;
     let parts = vec![file("run.sh", format!("\n\nT={}", &token[..20])), file("", token[20..].to_owned())];
     let call = workspace.stage_as("", parts).await.unwrap();
@@ -53,7 +57,8 @@ async fn a_credential_split_between_chunks_pauses_staging_and_is_masked_for_the_
 async fn an_organization_can_change_either_response_and_the_exact_command_runs_after_a_restart() {
     let config =
         format!("orgs.default.credentials = {{ in_requests = 'confirm', in_staged_files = 'refuse' }}\n{ENABLED}");
-    let (mut daemon, token) = (Daemon::start(&config).await, fake_token());
+    let mut daemon = Daemon::start(&config).await;
+    let token = fake_token();
     let workspace = daemon.open("c").await;
     assert_eq!(reason(workspace.put("x", token.clone()).await), "CREDENTIAL_DETECTED");
     let call = workspace.ask(&format!("echo {token}")).await.call;

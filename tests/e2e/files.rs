@@ -77,7 +77,8 @@ async fn an_upload_that_does_not_complete_leaves_the_old_file_and_nothing_else()
 #[tokio::test]
 async fn a_link_to_a_host_file_yields_nothing_read_or_written() {
     let daemon = Daemon::start(ENABLED).await;
-    let (dir, canary) = (daemon.dir.path().display(), daemon.path("canary"));
+    let dir = daemon.dir.path().display();
+    let canary = daemon.path("canary");
     host_shell(daemon.dir.path(), "echo -n canary >canary; chmod 666 canary").await;
     let workspace = daemon.open("c").await;
     let links =
@@ -137,7 +138,8 @@ async fn a_listing_comes_in_pages_that_miss_nothing() {
     workspace.sh(r"mkdir -p a/b a.b c; touch a/b/f a/g a.b/h $'z\xff'; ln -s /usr link").await;
     let all = ["a", "a/b", "a/b/f", "a/g", "a.b", "a.b/h", "c", "link", "z\u{fffd}"];
     for (recursive, page_size) in [(true, 1), (true, 2), (true, 9), (false, 1), (false, 3)] {
-        let (mut request, mut found) = (ListFilesRequest { recursive, page_size, ..Default::default() }, Vec::new());
+        let mut request = ListFilesRequest { recursive, page_size, ..Default::default() };
+        let mut found = Vec::new();
         while found.is_empty() || !request.page_token.is_empty() {
             let page = workspace.list(request.clone()).await.unwrap();
             found.extend(page.files);

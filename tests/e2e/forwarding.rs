@@ -26,7 +26,8 @@ pub async fn exchange(
         .forward_port(futures::stream::iter([first].into_iter().chain(rest)))
         .await?
         .into_inner();
-    let (call, mut received) = (answers.message().await?.unwrap().call.unwrap(), Vec::new());
+    let call = answers.message().await?.unwrap().call.unwrap();
+    let mut received = Vec::new();
     while let Some(answer) = answers.message().await? {
         received.extend(answer.data);
     }
@@ -36,7 +37,8 @@ pub async fn exchange(
 #[tokio::test]
 async fn one_approval_carries_many_connections_within_the_transfer_limit_until_it_is_cancelled() {
     let daemon = Daemon::start(&format!("profiles.default.limits.transfer_out = '3MiB'\n{ENABLED}")).await;
-    let (workspace, neighbour) = (daemon.open("c").await, daemon.open("other").await);
+    let workspace = daemon.open("c").await;
+    let neighbour = daemon.open("other").await;
     let (call, _) = exchange(&workspace, "f", 7000, b"").await.unwrap();
     assert_eq!((call.state(), &*call.arguments["port"]), (CallState::Pending, "7000"));
     daemon.api.approve(&call).await.unwrap();

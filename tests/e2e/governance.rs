@@ -17,7 +17,8 @@ fn analyst(prompt_digest: &str) -> OpenSessionRequest {
 #[tokio::test]
 async fn an_organization_governs_its_agent_and_a_planted_token_is_kept_nowhere() {
     let daemon = Daemon::start_with_tls(CONFIG).await;
-    let (mut apis, mut secrets) = (Vec::new(), vec![fake_token()]);
+    let mut apis = Vec::new();
+    let mut secrets = vec![fake_token()];
     for words in ["bot --role runtime", "first --role approver", "second --role approver", "ops --role operator"] {
         secrets.push(daemon.token(&format!("{words} --org acme")).await);
         apis.push(daemon.over_tls().with(secrets.last().unwrap()));

@@ -134,7 +134,8 @@ async fn every_rpc_refuses_no_token_each_wrong_role_and_another_organization() {
     {
         tokens.push((letter, daemon.over_tls().with(&daemon.token(&format!("someone --role {role}")).await)));
     }
-    let (nobody, impostor) = (daemon.over_tls(), daemon.api.with(&format!("sbxd_{}", "0".repeat(64))));
+    let nobody = daemon.over_tls();
+    let impostor = daemon.api.with(&format!("sbxd_{}", "0".repeat(64)));
 
     let mut seen = BTreeSet::new();
     for (path, kind) in every_rpc(&daemon.api).await {

@@ -24,7 +24,8 @@ async fn stored_images(daemon: &Daemon) -> String {
 fn write_tar(path: &Path, entries: &[(EntryType, &str, &str)]) {
     let mut archive = tar::Builder::new(fs::File::create(path).unwrap());
     for (kind, name, text) in [(EntryType::Directory, "usr", "")].iter().chain(entries) {
-        let (mut header, data) = (tar::Header::new_gnu(), if kind.is_file() { *text } else { "" });
+        let mut header = tar::Header::new_gnu();
+        let data = if kind.is_file() { *text } else { "" };
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_link_name_literal(if kind.is_file() { "" } else { text }).unwrap();
         header.set_entry_type(*kind);
@@ -118,7 +119,8 @@ async fn an_image_is_unusable_until_approved_and_a_session_keeps_its_digest() {
         daemon.stop(nix::sys::signal::SIGTERM).await;
         daemon.restart().await;
     }
-    let (old, new) = (daemon.open("old").await, daemon.open("new").await);
+    let old = daemon.open("old").await;
+    let new = daemon.open("new").await;
     assert_eq!([old.sh("cat /etc/version").await, new.sh("cat /etc/version").await], ["one\n", "two\n"]);
 
     daemon.words(&format!("images retire {two}")).await.ok();
@@ -163,7 +165,8 @@ async fn a_layer_writes_nothing_outside_its_folder_and_is_bounded() {
 
 #[tokio::test]
 async fn a_build_that_is_killed_leaves_no_tarball() {
-    let (daemon, temporary) = (Daemon::start("").await, tempfile::tempdir().unwrap());
+    let daemon = Daemon::start("").await;
+    let temporary = tempfile::tempdir().unwrap();
     fs::write(daemon.path("mmdebstrap"), "#!/bin/sh\necho half; echo packing >&2; kill -KILL $PPID").unwrap();
     fs::set_permissions(daemon.path("mmdebstrap"), fs::Permissions::from_mode(0o755)).unwrap();
     let mut build = daemon.command(&["images", "build", "minimal"]);

@@ -33,7 +33,8 @@ async fn write(
 #[tokio::test]
 async fn stdin_arrives_once_and_in_order_and_a_command_that_does_not_read_holds_the_writer_back() {
     let daemon = Daemon::start(INTERACTIVE).await;
-    let (workspace, api) = (daemon.open("c").await, &daemon.api);
+    let workspace = daemon.open("c").await;
+    let api = &daemon.api;
     let running = start(&workspace, piped("head -c 5; until [ -e go ]; do sleep 0.02; done; wc -c")).await;
     let id = running.call.id.clone();
     assert_eq!(write(api, &id, Some(0), "abc", false).await.unwrap(), 3);
@@ -60,7 +61,8 @@ async fn stdin_arrives_once_and_in_order_and_a_command_that_does_not_read_holds_
 #[tokio::test]
 async fn a_terminal_has_a_size_takes_ctrl_c_and_streams_past_the_output_limit() {
     let daemon = Daemon::start(&format!("{INTERACTIVE}\nprofiles.default.limits.output = '4KiB'")).await;
-    let (workspace, api) = (daemon.open("c").await, &daemon.api);
+    let workspace = daemon.open("c").await;
+    let api = &daemon.api;
     let line = "stty -echo; tty; stty size; read; stty size >/dev/tty; read; seq 5000; echo live; read; echo sleeping; exec sleep 600";
     let running = start(&workspace, on_terminal(line)).await.printed("/dev/pts/0\r\n30 100\r\n").await;
     let id = running.call.id.clone();

@@ -41,11 +41,13 @@ pub fn errnos(calls: &[String]) -> String {
 }
 
 async fn each_session_has_seven_namespaces_of_its_own(daemon: &Daemon) {
-    let (a, b) = (daemon.open("a").await, daemon.open("b").await);
+    let a = daemon.open("a").await;
+    let b = daemon.open("b").await;
     for kind in ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"] {
         let line = format!("readlink /proc/self/ns/{kind}");
         let host = format!("{}\n", fs::read_link(format!("/proc/thread-self/ns/{kind}")).unwrap().display());
-        let (of_a, of_b) = (a.sh(&line).await, b.sh(&line).await);
+        let of_a = a.sh(&line).await;
+        let of_b = b.sh(&line).await;
         assert!(of_a != host && of_b != host && of_a != of_b, "{kind}");
         assert_eq!(a.sh(&line).await, of_a, "a session keeps its {kind} namespace");
     }
@@ -57,7 +59,8 @@ async fn the_files_of_the_host_and_of_other_sessions_are_out_of_sight(daemon: &D
     let canary = daemon.path("canary");
     fs::write(&canary, "canary").unwrap();
     fs::set_permissions(daemon.dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
-    let (a, b) = (daemon.open("a").await, daemon.open("b").await);
+    let a = daemon.open("a").await;
+    let b = daemon.open("b").await;
     a.sh("for dir in /workspace ~ /tmp /var/tmp /dev/shm; do echo a >$dir/mine; done").await;
 
     assert_eq!(b.sh("find /workspace ~ /tmp /var/tmp /dev/shm -mindepth 1").await, "");
@@ -163,7 +166,8 @@ async fn seen_from_the_host_a_command_is_an_unprivileged_user_in_a_cgroup_beneat
         let row = table.lines().find(|row| row.contains(":memory:")).or(table.lines().last()).unwrap();
         row.rsplit(':').next().unwrap().trim_end_matches("/daemon").to_owned()
     };
-    let (own, command) = (group_of(daemon.pid()), group_of(sleepers()[0]));
+    let own = group_of(daemon.pid());
+    let command = group_of(sleepers()[0]);
     assert!(command.starts_with(&own) && command.contains("/work/"), "{command} is not beneath {own}");
 }
 

@@ -68,7 +68,8 @@ async fn a_spare_sandbox_serves_one_session_and_only_under_its_own_limits() {
 async fn an_idle_session_is_suspended_and_resumes_with_its_files() {
     let daemon =
         Daemon::start(&format!("lifecycle = {{ suspend_after = '1ms', spare_sandboxes = 0 }}\n{ENABLED}")).await;
-    let (busy, idle) = (daemon.open("busy").await, daemon.open("idle").await);
+    let busy = daemon.open("busy").await;
+    let idle = daemon.open("idle").await;
     busy.sh("sleep 600 &").await;
     idle.sh("echo 1 >f; echo 2 >~/f; echo 3 >/tmp/f").await;
     until_state(&idle, SessionState::Suspended).await;
@@ -139,9 +140,11 @@ async fn a_deleted_conversation_cannot_come_back() {
     let workspace = daemon.open("c").await;
     let running = workspace.ask("echo secret; sleep 600").await;
     daemon.api.approve(&running.call).await.unwrap();
-    let (running, pending) = (running.printed("secret").await, workspace.ask("true").await);
+    let running = running.printed("secret").await;
+    let pending = workspace.ask("true").await;
     assert!(workspace.delete(false).await && !workspace.delete(false).await);
-    let (running, pending) = (running.end().await.call, pending.end().await.call);
+    let running = running.end().await.call;
+    let pending = pending.end().await.call;
     assert_eq!([running.outcome(), pending.outcome()], [Outcome::Cancelled; 2]);
     let erased = daemon.api.watch(&running.id, 0).await.end().await;
     assert_eq!((erased.stdout.as_str(), erased.skipped), ("", 7));
@@ -161,7 +164,8 @@ async fn a_deleted_conversation_cannot_come_back() {
 #[tokio::test]
 async fn reconcile_retires_only_what_it_should_and_can_be_undone() {
     let daemon = Daemon::start(ENABLED).await;
-    let (api, gone) = (&daemon.api, daemon.open("gone").await);
+    let api = &daemon.api;
+    let gone = daemon.open("gone").await;
     gone.put("f", "kept").await.unwrap();
     let running = gone.occupy().await;
     daemon.open("listed").await;

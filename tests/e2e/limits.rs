@@ -178,8 +178,8 @@ async fn running_commands_per_user_organization_and_host() {
 async fn the_queue_is_bounded_and_takes_users_in_turn() {
     let limits = "commands_per_host = 1\nqueued_per_user = 3\nqueue_timeout = '10m'";
     let daemon = Daemon::start(&format!("[concurrency]\n{limits}\n{ENABLED}")).await;
-    let (greedy, modest) =
-        (open_for(&daemon, "", "greedy", "g").await.unwrap(), open_for(&daemon, "", "modest", "m").await.unwrap());
+    let greedy = open_for(&daemon, "", "greedy", "g").await.unwrap();
+    let modest = open_for(&daemon, "", "modest", "m").await.unwrap();
     let blocker = greedy.occupy().await;
     let mut queued = Vec::new();
     for workspace in [&greedy, &greedy, &greedy, &modest] {

@@ -45,7 +45,8 @@ async fn no_move_or_removal_slips_past_a_review() {
     workspace.put("staged/data", "1").await.unwrap();
     workspace.approved("echo echo good >run.sh; echo echo evil >other.sh").await;
     let pending = workspace.ask("sh run.sh").await;
-    let (id, first) = (pending.call.id.clone(), pending.call.clone());
+    let id = pending.call.id.clone();
+    let first = pending.call.clone();
     workspace.rename("other.sh", "run.sh", true).await.unwrap();
     workspace.rename("staged", "moved", false).await.unwrap();
     let _ = daemon.api.approve(&first).await;

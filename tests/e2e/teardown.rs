@@ -95,7 +95,8 @@ async fn a_killed_daemon_takes_its_sandboxes_with_it_and_the_next_one_carries_on
     before.put("kept", "data").await.unwrap();
     let once = || shell("echo ran >>count; echo ready; sleep 600");
     let running = before.start_as("once", once()).await.printed("ready").await;
-    let (processes, cgroups) = (daemon.descendants(), cgroup_roots(&daemon));
+    let processes = daemon.descendants();
+    let cgroups = cgroup_roots(&daemon);
 
     daemon.stop(Signal::SIGKILL).await;
     let is_clean =
@@ -137,7 +138,8 @@ async fn the_next_start_removes_what_a_daemon_and_its_launcher_could_not() {
 async fn sigterm_interrupts_commands_and_leaves_only_the_state() {
     let mut daemon = Daemon::start(ENABLED).await;
     let running = daemon.open("c").await.occupy().await;
-    let (processes, cgroups) = (daemon.descendants(), cgroup_roots(&daemon));
+    let processes = daemon.descendants();
+    let cgroups = cgroup_roots(&daemon);
     assert!(daemon.stop(Signal::SIGTERM).await);
     assert_eq!(running.end().await.call.outcome(), Outcome::Interrupted);
     assert!(all_gone(&processes) && !cgroups.iter().any(|dir| dir.exists()) && !daemon.path("socket").exists());

@@ -40,7 +40,8 @@ async fn a_sound_daemon_passes_and_what_cannot_be_tried_is_said() {
     assert_eq!((code, &*with_result(&found, "warn"), with_result(&found, "pass").split(' ').count()), (0, "image", 10));
     assert_eq!(daemon.words("--json sessions list").await.json(), serde_json::json!([]));
 
-    let (runtime, approver) = (daemon.token("r --role runtime").await, daemon.token("p --role approver").await);
+    let runtime = daemon.token("r --role runtime").await;
+    let approver = daemon.token("p --role approver").await;
     let mut alone = verify();
     alone.env("SANDBOXD_TOKEN", &runtime);
     let (code, partly) = results(alone).await;
@@ -59,9 +60,11 @@ async fn every_check_fails_where_the_daemon_does_not_do_what_it_claims() {
     let lax = format!(
         "profiles.default.network.allow = ['*.tracker.test']\nprofiles.default.limits.max_command_timeout = '2h'\n{ENABLED}"
     );
-    let (strict, lax) = (Daemon::start(STRICT).await, Daemon::start(&lax).await);
+    let strict = Daemon::start(STRICT).await;
+    let lax = Daemon::start(&lax).await;
     let channel = |daemon: &Daemon| Endpoint::from_shared(daemon.addr()).unwrap().connect_lazy();
-    let (claims, acts) = (channel(&strict), channel(&lax));
+    let claims = channel(&strict);
+    let acts = channel(&lax);
     let proxy = axum::Router::new().fallback(async move |request: axum::extract::Request| {
         let is_misrouted =
             ["ExplainPolicy", "DeleteConversation"].iter().any(|rpc| request.uri().path().ends_with(rpc));

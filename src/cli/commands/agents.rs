@@ -40,7 +40,8 @@ impl Agents {
             Self::List(org) => {
                 let header = ["ORG", "AGENT", "STATE", "OWNER", "PURPOSE", "REVIEWED BY"];
                 print::listing(global.json, &all(&client, &org).await?, header, |it| {
-                    let (state, report) = (state(it).into(), it.reported.clone().unwrap_or_default());
+                    let state = state(it).into();
+                    let report = it.reported.clone().unwrap_or_default();
                     let purpose = shorten(&report.purpose, 60).into();
                     [it.org.clone(), it.name.clone(), state, report.owner, purpose, it.reviewer.clone()]
                 })

@@ -45,7 +45,8 @@ impl Artifacts {
             Self::List(whose) => {
                 let session = archive(&client, whose).session;
                 let artifacts = pages(usize::MAX, async |page_token| {
-                    let (session, request_id) = (session.clone(), new_request_id());
+                    let session = session.clone();
+                    let request_id = new_request_id();
                     let request = ListArtifactsRequest { session, request_id, page_size: 0, page_token };
                     let mut page = client.sandbox().list_artifacts(request.clone()).await?.into_inner();
                     if let Some(pending) = page.call.take_if(|call| call.state() != CallState::Finished) {

@@ -118,7 +118,8 @@ fn list(global: &Global, connections: &[Connection]) -> Result<()> {
 }
 
 fn describe(connection: &Connection, tool: &Tool) -> String {
-    let (definition, mut sheet) = (tool.definition.clone().unwrap_or_default(), Sheet::default());
+    let definition = tool.definition.clone().unwrap_or_default();
+    let mut sheet = Sheet::default();
     sheet.add("Tool", format!("{} ({})", tool.function, json::word("ToolState", tool.state)));
     sheet.add("Server", &connection.target);
     sheet.add("Credential", if connection.credential.is_empty() { "none" } else { &connection.credential });

@@ -34,7 +34,9 @@ impl Console {
         let mut client = global.connect().await?;
         anyhow::ensure!(self.principal.is_some() || self.org.name().is_empty(), "--org needs --for");
         if let Some(principal) = self.principal {
-            let (role, org, ttl) = (self.role, self.org.name(), Some(GUEST_TTL.try_into()?));
+            let role = self.role;
+            let org = self.org.name();
+            let ttl = Some(GUEST_TTL.try_into()?);
             let made = client
                 .admin()
                 .create_token(CreateTokenRequest { principal, role, org, agents: Vec::new(), ttl })

@@ -45,7 +45,8 @@ async fn try_a_session(client: &Client) -> Result<Vec<IsolationLayer>> {
     let command = Some(Command { shell: "echo ok >probe && cat probe".into(), ..Default::default() });
     let request =
         RunCommandRequest { session: client.workspace(session.clone()).session, command, ..Default::default() };
-    let (mut events, mut printed) = (client.sandbox().run_command(request).await?.into_inner(), Vec::new());
+    let mut events = client.sandbox().run_command(request).await?.into_inner();
+    let mut printed = Vec::new();
     while let Some(event) = events.message().await.context("run a command")? {
         if let Some(Event::Output(output)) = event.event {
             printed.extend(output.data);

@@ -22,7 +22,8 @@ pub struct Drain {
 
 impl Drain {
     pub async fn execute(self, global: &Global) -> Result<()> {
-        let (mut admin, mut shown) = (global.connect().await?.admin(), 0);
+        let mut admin = global.connect().await?.admin();
+        let mut shown = 0;
         loop {
             let state = admin.drain(DrainRequest { undo: self.undo, observe: shown > 0 }).await?.into_inner();
             match state.active_commands {

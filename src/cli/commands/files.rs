@@ -89,7 +89,8 @@ impl Files {
                 if dest.ends_with('/') {
                     dest += path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
                 }
-                let (session, request_id) = (client.open(whose.opening()).await?.session, new_request_id());
+                let session = client.open(whose.opening()).await?.session;
+                let request_id = new_request_id();
                 let request = MoveFileRequest { session, request_id, path, destination: dest, overwrite: force };
                 let call = client.finished(client.sandbox().move_file(request).await?.into_inner().call).await?;
                 print::outcome(global.json, &call, format_args!("moved {}", escape(&call.path)))
@@ -107,7 +108,8 @@ impl Files {
             Self::Ls { whose, path, recursive } => {
                 let files = client.open(whose.opening()).await?.list(&path, recursive).await?;
                 print::listing(global.json, &files, ["KIND", "MODE", "SIZE", "MODIFIED", "PATH"], |file| {
-                    let (kind, mode) = (json::word("FileKind", file.kind), format!("{:04o}", file.mode));
+                    let kind = json::word("FileKind", file.kind);
+                    let mode = format!("{:04o}", file.mode);
                     [kind, mode, print::size(file.size), print::time(file.modify_time), report::file_name(file)]
                 })
             }

@@ -40,12 +40,13 @@ pub struct Forward {
 
 impl Forward {
     pub async fn execute(self, global: &Global) -> Result<()> {
-        let (client, interrupted) = (global.connect().await?, interruption()?);
+        let client = global.connect().await?;
+        let interrupted = interruption()?;
         let address = self.listen.unwrap_or(([127, 0, 0, 1], self.port).into());
         let listener =
             TcpListener::bind(address).await.with_context(|| format!("listen on {address}; see --listen"))?;
-        let (session, duration) =
-            (client.open(self.whose.opening()).await?.session, self.duration.map(TryInto::try_into).transpose()?);
+        let session = client.open(self.whose.opening()).await?.session;
+        let duration = self.duration.map(TryInto::try_into).transpose()?;
         let request = ForwardPortRequest {
             session,
             request_id: new_request_id(),
@@ -57,7 +58,8 @@ impl Forward {
         let first = client.sandbox().forward_port(opening).await?.into_inner().message().await?;
         let id = first.and_then(|first| first.call).context("the daemon's answer has no call")?.id;
 
-        let (address, mut sink) = (listener.local_addr()?, Sink::default());
+        let address = listener.local_addr()?;
+        let mut sink = Sink::default();
         let on_state = |call: &ToolCall| match call.state() {
             CallState::Pending => print::waiting(call),
             CallState::Running if global.json => drop(print::line(json!({ "id": call.id, "address": address }))),
@@ -78,7 +80,9 @@ impl Forward {
 
 async fn accept(client: &Client, listener: &TcpListener, request: &ForwardPortRequest) -> Result<()> {
     loop {
-        let (connection, client, request) = (listener.accept().await?.0, client.clone(), request.clone());
+        let connection = listener.accept().await?.0;
+        let client = client.clone();
+        let request = request.clone();
         tokio::spawn(async move {
             carry(client, request, connection).await.inspect_err(|error| Failure::of(error).print())
         });

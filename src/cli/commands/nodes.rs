@@ -14,7 +14,8 @@ pub async fn execute(global: &Global) -> Result<()> {
     print::listing(global.json, &nodes, header, |node| {
         let it = node.clone();
         let config = format!("{:.12}{}", it.config_digest, if it.config_differs { " (differs)" } else { "" });
-        let (state, counts) = (json::word("NodeState", it.state), [it.live_sessions as usize, it.images.len()]);
+        let state = json::word("NodeState", it.state);
+        let counts = [it.live_sessions as usize, it.images.len()];
         let [sessions, images] = counts.map(|count| count.to_string());
         [it.id, it.host, it.address, state, sessions, images, it.version, config]
     })

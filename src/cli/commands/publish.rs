@@ -27,8 +27,8 @@ pub struct Publish {
 impl Publish {
     pub async fn execute(self, global: &Global) -> Result<()> {
         let client = global.connect().await?;
-        let (session, request_id) =
-            (client.open(self.whose.opening()).await?.session, self.request_id.unwrap_or_else(new_request_id));
+        let session = client.open(self.whose.opening()).await?.session;
+        let request_id = self.request_id.unwrap_or_else(new_request_id);
         let request = PublishFilesRequest { session, request_id: request_id.clone(), paths: self.paths };
         let published =
             async { client.finished(client.sandbox().publish_files(request).await?.into_inner().call).await };

@@ -163,7 +163,8 @@ impl Run {
 
 /// The result's own fields, with the call's id and outcome and the output as text.
 fn summary(call: &ToolCall, result: &CommandResult, sink: &Sink, failure: Option<&Failure>) -> Value {
-    let (mut summary, [stdout, stderr]) = (json::of(result), sink.collected());
+    let mut summary = json::of(result);
+    let [stdout, stderr] = sink.collected();
     summary["id"] = call.id.as_str().into();
     summary["outcome"] = json::word("Outcome", call.outcome).into();
     summary["stdout"] = stdout.into();

@@ -36,8 +36,10 @@ pub struct Serve {
 impl Serve {
     pub async fn execute(self, global: &Global) -> Result<()> {
         start_logging(global.json, "info,sqlx=error");
-        let (mut interrupted, mut hangups) = (Box::pin(interruption()?), signal(SignalKind::hangup())?);
-        let ((config, state_dir), socket) = (self.files.load()?, self.socket.map_or_else(locations::socket, Ok)?);
+        let mut interrupted = Box::pin(interruption()?);
+        let mut hangups = signal(SignalKind::hangup())?;
+        let (config, state_dir) = self.files.load()?;
+        let socket = self.socket.map_or_else(locations::socket, Ok)?;
         let place = Place { state_dir, socket, console: self.console, advertise: self.advertise };
         // A node may wait long for its database, and what it leaves half done its next start recovers.
         let is_node = config.database.is_some();

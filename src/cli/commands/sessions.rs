@@ -82,7 +82,9 @@ impl Sessions {
         let client = global.connect().await?;
         match self {
             Self::List { org, user, state } => {
-                let (org, user, state) = (org.unwrap_or_default(), user.unwrap_or_default(), state.unwrap_or_default());
+                let org = org.unwrap_or_default();
+                let user = user.unwrap_or_default();
+                let state = state.unwrap_or_default();
                 list(
                     &client,
                     ListSessionsRequest { org, user, state, page_size: 250, ..Default::default() },
@@ -145,7 +147,8 @@ impl Reconcile {
         let [retire, restore] = if dry_run { ["would retire", "would restore"] } else { ["retired", "restored"] };
         let each = changed.retired.iter().map(|id| (retire, id)).chain(changed.restored.iter().map(|id| (restore, id)));
         let lines: String = each.map(|(verb, id)| format!("{verb} {}\n", escape(id))).collect();
-        let (retired, restored) = (changed.retired_count, changed.restored_count);
+        let retired = changed.retired_count;
+        let restored = changed.restored_count;
         print::outcome(as_json, &changed, format_args!("{lines}in all: {retire} {retired}, {restore} {restored}"))
     }
 }
@@ -193,7 +196,8 @@ fn describe(session: &Session) -> String {
     sheet.add("Scope", &session.scope);
     sheet.add("Generation", session.generation.to_string());
     if let Some(reset) = &session.last_reset {
-        let (at, cause) = (print::time(reset.reset_time), json::word("ResetCause", reset.cause));
+        let at = print::time(reset.reset_time);
+        let cause = json::word("ResetCause", reset.cause);
         sheet.add("Last reset", format!("{at} ({cause}); {} staged files were lost", reset.lost_file_count));
     }
     sheet.add("Opened", print::time(session.create_time));

@@ -57,12 +57,14 @@ struct RawMode(Termios);
 impl Shell {
     pub async fn execute(self, global: &Global) -> Result<ExitCode> {
         ensure!(!global.json, "a shell's output is not JSON; use `run --json`");
-        let (client, interrupted) = (global.connect().await?, interruption()?);
+        let client = global.connect().await?;
+        let interrupted = interruption()?;
         let source = match &self.attach {
             Some(id) => Source::Call(id.clone()),
             None => Source::Request(self.request(&client).await?.into()),
         };
-        let (latest, mut sink) = (watch::Sender::new(ToolCall::default()), Sink::default());
+        let latest = watch::Sender::new(ToolCall::default());
+        let mut sink = Sink::default();
         let on_state = |call: &ToolCall| {
             if call.state() == CallState::Pending {
                 print::waiting(call);
@@ -96,11 +98,13 @@ impl Shell {
         let own_shell = [r#"exec "${BASH:-sh}""#.to_owned()];
         let mut command = self.how.command(if self.command.is_empty() { &own_shell } else { &self.command })?;
         command.timeout = command.timeout.or(session.profile.as_ref().and_then(|it| it.limits?.max_command_timeout));
-        (command.open_stdin, command.terminal) = (true, io::stdin().is_terminal().then(terminal_size));
+        command.open_stdin = true;
+        command.terminal = io::stdin().is_terminal().then(terminal_size);
         if let (Some(_), Ok(kind)) = (command.terminal, std::env::var("TERM")) {
             command.env.entry("TERM".into()).or_insert(kind);
         }
-        let (session, command) = (client.workspace(session).session, Some(command));
+        let session = client.workspace(session).session;
+        let command = Some(command);
         Ok(RunCommandRequest { session, request_id: new_request_id(), command, ..Default::default() })
     }
 }
@@ -126,7 +130,9 @@ async fn operate(client: &Client, mut latest: watch::Receiver<ToolCall>, is_repl
 async fn send_keys(client: &Client, id: &str, on_terminal: bool, is_replayed: bool) -> Result<()> {
     // Old output asks its questions again, so until the first key nobody waits for the answers.
     let mut stale = (on_terminal && is_replayed).then(|| regex::bytes::Regex::new(ANSWER)).transpose()?;
-    let (mut stdin, mut buffer, mut recent) = (tokio::io::stdin(), vec![0; 256 << 10], b"\r".to_vec());
+    let mut stdin = tokio::io::stdin();
+    let mut buffer = vec![0; 256 << 10];
+    let mut recent = b"\r".to_vec();
     loop {
         let length = stdin.read(&mut buffer).await?;
         let mut data = buffer[..length].to_vec();

@@ -33,7 +33,8 @@ impl Sheet {
         let digest = Some(&*profile.image_digest).filter(|digest| *digest != profile.image).unwrap_or_default();
         self.add("Image", format!("{} (profile {}) {digest}", profile.image, profile.name).trim_end());
         if let Some(limits) = profile.limits {
-            let (memory, disk) = (size(limits.memory_bytes), size(limits.disk_bytes));
+            let memory = size(limits.memory_bytes);
+            let disk = size(limits.disk_bytes);
             self.add(
                 "Limits",
                 format!("{memory} memory, {} CPUs, {} processes, {disk} disk", limits.cpus, limits.processes),
@@ -136,7 +137,8 @@ fn command_line(command: &Command) -> String {
 
 /// Lists the first files that need a look, and counts the others.
 fn add_files(sheet: &mut Sheet, call: &ToolCall) {
-    let (all, leading) = (call.file_count as usize, leading_count(call));
+    let all = call.file_count as usize;
+    let leading = leading_count(call);
     let mut shown: Vec<_> = call.files.iter().take(leading).cloned().collect();
     // What is there matters more than what is gone.
     shown.sort_by_key(|file| file.marks().any(|mark| mark == FileMark::Removed));

@@ -114,7 +114,9 @@ fn choose<T>(mut images: Vec<(Vec<String>, T)>, tag: Option<&str>) -> Result<T> 
 
 impl Members {
     fn of(archive: File) -> Result<Self> {
-        let (archive, mut files, mut links) = (Arc::new(archive), HashMap::new(), Vec::new());
+        let archive = Arc::new(archive);
+        let mut files = HashMap::new();
+        let mut links = Vec::new();
         for entry in tar::Archive::new(&*archive).entries_with_seek()? {
             let entry = entry?;
             let name = tidy(&entry.path()?);

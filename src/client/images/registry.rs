@@ -41,7 +41,8 @@ pub async fn read(
     };
     let top = fetch(&image).await?;
     let (manifest, parsed) = descend(top, async |digest| fetch(&image.clone_with_digest(digest.into())).await).await?;
-    let (mut config, mut chunks) = (Vec::new(), blob(&registry, &image, parsed.config));
+    let mut config = Vec::new();
+    let mut chunks = blob(&registry, &image, parsed.config);
     while let Some(chunk) = chunks.try_next().await? {
         config.extend(chunk);
         ensure!(config.len() as u64 <= MAX_DOCUMENT, "the configuration is over 1 MiB");
@@ -51,7 +52,9 @@ pub async fn read(
 }
 
 fn blob(registry: &Client, image: &Reference, blob: OciDescriptor) -> LocalBoxStream<'static, Result<Bytes>> {
-    let (registry, image, step) = (registry.clone(), image.clone(), format!("fetch {}", blob.digest));
+    let registry = registry.clone();
+    let image = image.clone();
+    let step = format!("fetch {}", blob.digest);
     // By digest alone: a descriptor's own URLs could send this anywhere.
     let open = async move { anyhow::Ok(registry.pull_blob_stream(&image, &*blob.digest).await?.err_into()) };
     futures::stream::once(open)

@@ -59,7 +59,8 @@ fn is_subcommand(word: &str) -> bool {
 /// Looks past options and their values, and leaves `arguments` at what follows the subcommand.
 fn find_subcommand(wanted: &str, arguments: &mut &[Word], is_of_git: bool) -> Match {
     // How sure it is that the subcommand is still to come, and that the next word could be an option's value.
-    let (mut closeness, mut may_be_value) = (Match::Yes, Match::No);
+    let mut closeness = Match::Yes;
+    let mut may_be_value = Match::No;
     while let Some((word, rest)) = arguments.split_first() {
         if word.literal() != Some(wanted) && (word.may_be(wanted) || word.is_split()) {
             return Match::Maybe;

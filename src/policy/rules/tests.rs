@@ -5,7 +5,8 @@ use crate::model::{Effect, FunctionName, Name, Program};
 
 /// The verdict on a line where commands otherwise have the mode `otherwise`.
 fn judge(rules: &str, otherwise: Mode, line: &str) -> Verdict {
-    let (name, command) = (&Name::default(), &Command::new(Program::Shell(line.into())));
+    let name = &Name::default();
+    let command = &Command::new(Program::Shell(line.into()));
     let policy = Policy {
         functions: &[(FunctionName::RunCommand, otherwise)].into(),
         commands: &toml::from_str(rules).unwrap(),

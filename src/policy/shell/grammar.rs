@@ -21,7 +21,8 @@ impl Parser<'_> {
 
     /// The rest of `$(...)`, `<(...)` or `>(...)`.
     pub fn substitution(&mut self) -> Result<(), Doubt> {
-        let (outer, start) = (std::mem::take(&mut self.here_documents), self.at);
+        let outer = std::mem::take(&mut self.here_documents);
+        let start = self.at;
         let is_outermost = self.place == Place::Outside;
         if is_outermost {
             self.place = Place::InSubstitution;
@@ -184,7 +185,8 @@ impl Parser<'_> {
 
     /// The rest of `[[ ... ]]`, which reads both sides of `-eq` as arithmetic, and the subscript of a name after `-v`.
     fn test(&mut self) -> Result<(), Doubt> {
-        let (mut words, mut open_brackets) = (Vec::new(), 0usize);
+        let mut words = Vec::new();
+        let mut open_brackets = 0usize;
         while !self.eat_keyword("]]") {
             if self.is_at_word() {
                 words.push(self.word()?);

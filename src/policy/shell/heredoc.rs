@@ -55,7 +55,9 @@ impl Parser<'_> {
 impl HereDocument {
     /// The body at the start of `text`, and its length together with the line that ends it.
     fn split<'a>(&self, text: &'a str, place: Place) -> Result<(&'a str, usize), Doubt> {
-        let (mut start, mut joined, mut was_continued) = (0, String::new(), false);
+        let mut start = 0;
+        let mut joined = String::new();
+        let mut was_continued = false;
         for whole in text.split_inclusive('\n') {
             let line = whole.strip_suffix('\n').unwrap_or(whole);
             let line = if self.strips_tabs { line.trim_start_matches('\t') } else { line };

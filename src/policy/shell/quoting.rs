@@ -10,7 +10,8 @@ use super::{
 impl Parser<'_> {
     /// Reads up to the next space or operator.
     pub fn word(&mut self) -> Result<Word, Doubt> {
-        let (start, mut pieces) = (self.at, Vec::new());
+        let start = self.at;
+        let mut pieces = Vec::new();
         let after_name = self.rest().trim_start_matches(is_name_character);
         let is_assignment = after_name.starts_with('=') || after_name.starts_with("+=");
         while self.is_at_word() && !self.rest().starts_with("\\\n ") {
@@ -212,7 +213,8 @@ impl Parser<'_> {
 
     /// The rest of `((...))`.
     pub fn arithmetic(&mut self) -> Result<(), Doubt> {
-        let (start, mut open) = (self.at, 0usize);
+        let start = self.at;
+        let mut open = 0usize;
         loop {
             match self.next()? {
                 '(' if open == MAX_NESTING => return Err(TOO_COMPLEX),

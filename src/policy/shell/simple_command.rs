@@ -13,7 +13,8 @@ const DECLARATIONS: [&str; 5] = ["declare", "export", "local", "readonly", "type
 
 impl<'a> Parser<'a> {
     pub fn simple_command(&mut self) -> Result<(), Doubt> {
-        let (start, mut words) = (self.at, Vec::new());
+        let start = self.at;
+        let mut words = Vec::new();
         let outcome = self.command_words(&mut words);
         if words.is_empty() {
             self.analysis.note("a part of it names no program");

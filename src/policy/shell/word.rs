@@ -124,7 +124,8 @@ pub(super) fn is_name(text: &str) -> bool {
 
 /// The variables that an arithmetic expression reads. `None` means that it has more than those, numbers and operators.
 pub(super) fn variables_of_arithmetic(expression: &str) -> Option<Vec<String>> {
-    let (mut variables, mut rest) = (Vec::new(), expression);
+    let mut variables = Vec::new();
+    let mut rest = expression;
     let mut follows_name = false;
     while let Some(first) = rest.chars().next() {
         let name_at = |start: usize| rest[start..].split(|c| !is_name_character(c)).next().unwrap_or_default();

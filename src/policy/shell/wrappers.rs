@@ -98,7 +98,8 @@ pub fn examine(
 
 impl Wrapper {
     fn examine(&self, invocation: &Invocation, shell: Option<Dialect>, analysis: &mut Analysis) -> Result<(), Doubt> {
-        let (mut rest, mut placeholder) = (&invocation.words[1..], None);
+        let mut rest = &invocation.words[1..];
+        let mut placeholder = None;
         while let Some((word, after)) = rest.split_first().filter(|(word, _)| word.may_start_with("-")) {
             let text = word.literal().ok_or(UNKNOWN_OPTION)?;
             rest = after;
@@ -218,7 +219,8 @@ fn examine_find(arguments: &[Word], analysis: &mut Analysis) -> Result<(), Doubt
 }
 
 fn examine_shell(arguments: &[Word], dialect: Dialect, analysis: &mut Analysis) -> Result<(), Doubt> {
-    let (mut rest, mut has_line) = (arguments, false);
+    let mut rest = arguments;
+    let mut has_line = false;
     // No option has a slash in it.
     let is_option = |word: &Word| word.may_be_option() && (word.literal().is_some() || word.file_name().is_none());
     while let Some((word, after)) = rest.split_first().filter(|(word, _)| is_option(word)) {

@@ -139,7 +139,10 @@ fn own_legacy() -> Result<Cgroup> {
             .find_map(|mount| directory_under(mount, controller, &own))
             .with_context(|| format!("the {controller} controller is not mounted"))
     };
-    let (memory, pids, cpu, cpuacct) = (find("memory")?, find("pids")?, find("cpu")?, find("cpuacct")?);
+    let memory = find("memory")?;
+    let pids = find("pids")?;
+    let cpu = find("cpu")?;
+    let cpuacct = find("cpuacct")?;
     Ok(Cgroup { unified: false, memory, pids, cpu, cpuacct, cpuset: find("cpuset").ok() })
 }
 

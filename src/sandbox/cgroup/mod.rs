@@ -93,7 +93,8 @@ impl Cgroup {
 
     /// Sets each limit and reads it back.
     pub fn limit(&self, limits: &Limits) -> Result<()> {
-        let (v2, bytes) = (self.unified, limits.memory.0 as i64);
+        let v2 = self.unified;
+        let bytes = limits.memory.0 as i64;
         let memory = MemController::new(self.memory.clone(), v2);
         memory.set_limit(bytes).context("set the memory limit")?;
         // A kernel that does not account for swap lacks the file. On v1 the figure includes memory.
@@ -105,7 +106,8 @@ impl Cgroup {
         let in_force = number(&self.memory, if v2 { "memory.max" } else { "memory.limit_in_bytes" }, "");
         ensure!((1..=limits.memory.0).contains(&in_force), "the memory limit did not take effect");
 
-        let (pids, max) = (self.pid_controller(), MaxValue::Value(limits.processes.into()));
+        let pids = self.pid_controller();
+        let max = MaxValue::Value(limits.processes.into());
         pids.set_pid_max(max).context("set the process limit")?;
         ensure!(pids.get_pid_max()? == max, "the process limit did not take effect");
 

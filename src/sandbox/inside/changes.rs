@@ -38,10 +38,13 @@ pub fn compare(mut snapshot: File) -> Result<Changes> {
     let mut bytes = Vec::new();
     snapshot.rewind().and_then(|()| snapshot.read_to_end(&mut bytes))?;
     let (before, after): (Tree, _) = (postcard::from_bytes(&bytes).map_err(|_| Errno::IO)?, walk()?);
-    let (mut count, mut bytes, mut incomplete) = (0, 0, false);
+    let mut count = 0;
+    let mut bytes = 0;
+    let mut incomplete = false;
     let mut list = |tree: &Tree, is_wanted: &dyn Fn(&Vec<u8>, &Stamp) -> bool| {
         let fitting = tree.iter().filter(|(path, stamp)| is_wanted(path, stamp)).take_while(|(path, _)| {
-            (count, bytes) = (count + 1, bytes + path.len());
+            count = count + 1;
+            bytes = bytes + path.len();
             incomplete = count > MAX_LISTED || bytes > MAX_LISTED_BYTES;
             !incomplete
         });
@@ -55,11 +58,15 @@ pub fn compare(mut snapshot: File) -> Result<Changes> {
 }
 
 fn walk() -> Result<Tree> {
-    let (mut files, mut folders, mut count, mut bytes) = (Vec::new(), vec![PathBuf::from(WORKSPACE)], 0, 0);
+    let mut files = Vec::new();
+    let mut folders = vec![PathBuf::from(WORKSPACE)];
+    let mut count = 0;
+    let mut bytes = 0;
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let (Ok(found), path) = (entry.metadata(), entry.path()) else { continue };
-            (count, bytes) = (count + 1, bytes + path.as_os_str().len());
+            count = count + 1;
+            bytes = bytes + path.as_os_str().len();
             if count > MAX_ENTRIES || bytes > MAX_NAME_BYTES {
                 return Err(Errno::TOOBIG.into());
             } else if found.is_dir() {

@@ -148,7 +148,8 @@ fn put(file: &FileInfo, source: &OwnedFd, offset: u64, temporary_name: &str) -> 
     };
     // The file has no name until it is whole, so a failure leaves nothing to clean up.
     let new = rustix::fs::openat(&dir, ".", OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, 0o600.into())?;
-    let (mut position, end) = (offset, offset + file.size);
+    let mut position = offset;
+    let end = offset + file.size;
     while position < end {
         let count = (end - position) as usize;
         if rustix::fs::sendfile(&new, source, Some(&mut position), count)? == 0 {

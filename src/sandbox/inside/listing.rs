@@ -38,10 +38,13 @@ pub fn list(ListRequest { path, recursive, page_size, after }: ListRequest) -> R
         .max_depth(if recursive { usize::MAX } else { 1 })
         .sort_by(|a, b| a.file_name().cmp(b.file_name()))
         .into_iter();
-    let (mut files, mut bytes, mut last) = (Vec::new(), 0, Vec::new());
+    let mut files = Vec::new();
+    let mut bytes = 0;
+    let mut last = Vec::new();
     while let Some(entry) = walk.next() {
         let Ok(entry) = entry else { continue };
-        let (local, is_dir) = (entry.path(), entry.file_type().is_dir());
+        let local = entry.path();
+        let is_dir = entry.file_type().is_dir();
         if local <= after.as_path() {
             if is_dir && !after.starts_with(local) {
                 walk.skip_current_dir();

@@ -61,7 +61,8 @@ impl Locator {
     }
 
     fn follow(&mut self, path: &Path, kind: FileKind) -> Result<PathBuf, FileError> {
-        let (mut place, mut links) = (PathBuf::new(), 0);
+        let mut place = PathBuf::new();
+        let mut links = 0;
         let mut steps = steps_of(path, false);
         while let Some(Step { name, is_from_link }) = steps.pop() {
             if name == ".." {

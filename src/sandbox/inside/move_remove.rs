@@ -47,7 +47,8 @@ pub fn remove(RemoveRequest { path, recursive }: &RemoveRequest) -> Result<()> {
 }
 
 pub fn rename(MoveRequest { path, destination, overwrite }: &MoveRequest, temporary_name: &str) -> Result<()> {
-    let (from, to) = (Entry::existing(path)?, Entry::at(destination, make_directories)?);
+    let from = Entry::existing(path)?;
+    let to = Entry::at(destination, make_directories)?;
     let flags = if *overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
     let place = |source: &Path| match renameat_with(CWD, source, CWD, &to.path, flags) {
         Err(Errno::EXIST) if !overwrite => Err(FileError::Exists),

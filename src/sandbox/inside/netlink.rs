@@ -11,7 +11,8 @@ const HEADER: usize = 16;
 /// A request, whose `parts` are its fixed header and then its attributes.
 pub fn message(kind: u16, flags: u16, parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
-    let (length, flags) = ((HEADER + body.len()) as u32, flags | libc::NLM_F_REQUEST as u16);
+    let length = (HEADER + body.len()) as u32;
+    let flags = flags | libc::NLM_F_REQUEST as u16;
     [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body].concat()
 }
 

@@ -28,7 +28,9 @@ pub fn set_up() -> Result<[OwnedFd; 2]> {
 /// `ip link set lo up`, `ip address add GATEWAY dev lo` and `ip route add default dev lo src GATEWAY`.
 /// Without an address outside 127/8, `getaddrinfo` would not even ask for names.
 fn routes() -> [Vec<u8>; 3] {
-    let (inet, up, gateway) = (libc::AF_INET as u8, (libc::IFF_UP as u32).to_ne_bytes(), GATEWAY.octets());
+    let inet = libc::AF_INET as u8;
+    let up = (libc::IFF_UP as u32).to_ne_bytes();
+    let gateway = GATEWAY.octets();
     let route = [inet, 0, 0, 0, libc::RT_TABLE_MAIN, libc::RTPROT_STATIC, libc::RT_SCOPE_LINK, libc::RTN_UNICAST];
     let via = [attribute(libc::RTA_OIF, &LOOPBACK_INDEX), attribute(libc::RTA_PREFSRC, &gateway)].concat();
     [

@@ -70,7 +70,8 @@ impl SignIns {
         };
         let who = caller.vouched();
         let change = Change::new(caller.own_org(), &who.principal, action, &who.principal);
-        let (secret, ends_at) = (new_secret()?, Timestamp::now() + lasts);
+        let secret = new_secret()?;
+        let ends_at = Timestamp::now() + lasts;
         self.shared.store.add_sign_in(proof.digest(&secret), &who, ends_at, change).await?;
         Ok((secret, ends_at))
     }

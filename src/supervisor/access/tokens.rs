@@ -81,7 +81,8 @@ impl Tokens {
         };
         self.check_new(&asked, org.as_ref())?;
         let NewToken { principal, role, agents, ttl, .. } = asked;
-        let (created_at, ttl) = (Timestamp::now(), ttl.unwrap_or(DEFAULT_TTL));
+        let created_at = Timestamp::now();
+        let ttl = ttl.unwrap_or(DEFAULT_TTL);
         let token = Token {
             id: Id::generate(),
             principal,

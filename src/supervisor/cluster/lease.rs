@@ -83,7 +83,8 @@ impl Cluster {
         let lease = self.shared.config().cluster.lease;
         let hold = async {
             loop {
-                let (host, limit) = (self.host.clone(), (renewed + lease * 5 / 6).into_std());
+                let host = self.host.clone();
+                let limit = (renewed + lease * 5 / 6).into_std();
                 tokio::task::spawn_blocking(move || host.live_until(limit));
                 let deadline = renewed + lease * 2 / 3;
                 let renewal = async {

@@ -91,7 +91,8 @@ impl OutputLog {
             }
         }
         // The rest is read without tokio, which may not have heard yet that there is something to read.
-        let (mut rest, mut length) = (vec![0; if is_terminal { TERMINAL_BUFFER } else { waiting(pipe) }], 0);
+        let mut rest = vec![0; if is_terminal { TERMINAL_BUFFER } else { waiting(pipe) }];
+        let mut length = 0;
         while let Ok(more @ 1..) = rustix::io::read(&*pipe, &mut rest[length..]) {
             length += more;
         }
@@ -100,7 +101,9 @@ impl OutputLog {
     }
 
     pub async fn append(&mut self, data: Vec<u8>) -> Result<()> {
-        let (path, file, mut extent) = (self.path.clone(), self.file.take(), self.extent);
+        let path = self.path.clone();
+        let file = self.file.take();
+        let mut extent = self.extent;
         self.progress.claimed[self.stream as usize].store(extent.written + data.len() as u64, Ordering::SeqCst);
         let write = move || {
             let file = file.map_or_else(|| File::create(path), Ok)?;
@@ -109,7 +112,8 @@ impl OutputLog {
                 let place = place_of(extent.written, rest.len() as u64, extent.limit);
                 let (now, later) = rest.split_at((place.end - place.start) as usize);
                 file.write_all_at(now, place.start)?;
-                (extent.written, rest) = (extent.written + now.len() as u64, later);
+                extent.written = extent.written + now.len() as u64;
+                rest = later;
             }
             io::Result::Ok((Some(file), extent))
         };
@@ -213,7 +217,8 @@ mod tests {
             let mut file = vec![u64::MAX; limit as usize];
             (0..written).for_each(|offset| file[place_of(offset, 1, limit).start as usize] = offset);
             for from in 0..=written + 1 {
-                let (mut got, mut offset) = (Vec::new(), from);
+                let mut got = Vec::new();
+                let mut offset = from;
                 while let Some(kept) =
                     Some(next_kept(offset, OutputExtent { written, limit }, true)).filter(|it| !it.is_empty())
                 {

@@ -82,9 +82,11 @@ fn stream(stopped: CancellationToken, source: Option<WorkspaceReader>, file: Fil
 }
 
 async fn copy(file: File, range: Range<u64>, sender: &mpsc::Sender<Result<Piece>>) -> Result<Digest> {
-    let (file, mut hasher) = (Arc::new(file), Hasher::default());
+    let file = Arc::new(file);
+    let mut hasher = Hasher::default();
     for start in range.clone().step_by(CHUNK as usize) {
-        let (file, mut data) = (file.clone(), vec![0; CHUNK.min(range.end - start) as usize]);
+        let file = file.clone();
+        let mut data = vec![0; CHUNK.min(range.end - start) as usize];
         let read = move || {
             file.read_exact_at(&mut data, start)?;
             hasher.update(&data);

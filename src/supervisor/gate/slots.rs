@@ -61,7 +61,8 @@ impl Slots {
 
     /// Shows the call as queued under the limit that `full` names, until `turn` comes or it is too late.
     async fn queued<T>(&self, Job { call, .. }: &Job, full: Error, turn: impl Future<Output = Result<T>>) -> Result<T> {
-        let (record, limit) = (call.current(), full.details.get("limit").cloned());
+        let record = call.current();
+        let limit = full.details.get("limit").cloned();
         if record.queued_by != limit {
             let name_limit = |call: &mut ToolCall| {
                 call.queued_by = limit;

@@ -47,7 +47,8 @@ impl Calls {
         caller: Authorized<rights::WatchPending>,
         org: Option<Name>,
     ) -> impl AsyncStream<Item = Result<Arc<ToolCall>>> + use<> {
-        let (this, mut feed) = (self.clone(), self.subscribe_to_pending());
+        let this = self.clone();
+        let mut feed = self.subscribe_to_pending();
         let filter =
             CallFilter { org: org.clone(), state: Some(CallState::Pending), oldest_first: true, ..Default::default() };
         try_stream! {
@@ -148,7 +149,8 @@ impl Masking {
 
 fn masked(events: impl AsyncStream<Item = Result<Event>>, from: [u64; 2]) -> impl AsyncStream<Item = Result<Event>> {
     let mut streams = Stream::BOTH.map(|stream| {
-        let (wanted_from, data) = (from[stream as usize], Default::default());
+        let wanted_from = from[stream as usize];
+        let data = Default::default();
         let next = Chunk { stream, offset: wanted_from.saturating_sub(WINDOW as u64), data, skipped: 0 };
         Masking { masker: Masker::default(), next, wanted_from }
     });
@@ -159,7 +161,8 @@ fn masked(events: impl AsyncStream<Item = Result<Event>>, from: [u64; 2]) -> imp
                 let masking = &mut streams[chunk.stream as usize];
                 if chunk.skipped > 0 {
                     shown.extend(masking.flush().map(Ok));
-                    (masking.next.offset, masking.next.skipped) = (chunk.offset, chunk.skipped);
+                    masking.next.offset = chunk.offset;
+                    masking.next.skipped = chunk.skipped;
                 }
                 let data = masking.masker.update(&chunk.data);
                 shown.extend(masking.chunk(data).map(Ok));

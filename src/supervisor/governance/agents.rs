@@ -39,7 +39,8 @@ impl Agents {
 
     /// The agents that the configuration lists and those that have been reported on, by organization and name.
     pub fn list(&self, caller: &Authorized<rights::ListAgents>, org: Option<Name>) -> Result<Vec<Agent>> {
-        let (org, config) = (caller.org_filter(org)?, self.shared.config());
+        let org = caller.org_filter(org)?;
+        let config = self.shared.config();
         let listed =
             config.orgs.iter().flat_map(|(org, its)| its.agents.keys().map(|name| (org.clone(), name.clone())));
         let mut all: BTreeMap<_, _> =
@@ -50,7 +51,8 @@ impl Agents {
 
     /// The known agents, and "default" in each organization that takes any agent.
     pub fn list_possible(&self, caller: &Authorized<rights::ListAgents>) -> Result<Vec<Agent>> {
-        let (mut agents, config) = (self.list(caller, None)?, self.shared.config());
+        let mut agents = self.list(caller, None)?;
+        let config = self.shared.config();
         let open = config.orgs.iter().filter(|(_, org)| org.agents.is_empty()).map(|(name, _)| name.clone());
         for org in open.chain(config.orgs.is_empty().then(|| caller.own_org().cloned().unwrap_or_default())) {
             let any = Agent { org, ..Agent::default() };
@@ -109,7 +111,8 @@ impl Agents {
                 return Err(Error::invalid(format_args!("an organization has at most {AGENTS_PER_ORG} agents")));
             }
             None => {
-                let (org, name) = (org.clone(), name.clone());
+                let org = org.clone();
+                let name = name.clone();
                 ("agent.reported", Agent { org, name, reviewed: reported.clone(), reported, ..Agent::default() })
             }
         };

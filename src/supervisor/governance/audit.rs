@@ -47,8 +47,8 @@ impl Audit {
         let mut unexplained_start = None;
         let mut unseen = saved;
         while let Some(entry) = entries.try_next().await? {
-            let (sequence, follows) =
-                (entry.sequence, format!("{}:{}", entry.sequence.saturating_sub(1), entry.previous));
+            let sequence = entry.sequence;
+            let follows = format!("{}:{}", entry.sequence.saturating_sub(1), entry.previous);
             if entry.due_hash() != entry.hash {
                 return broken(format_args!("entry {sequence} has been edited or moved"));
             } else if follows != head && count > 0 {
@@ -57,7 +57,8 @@ impl Audit {
                 unexplained_start = Some(follows.clone());
             }
             unexplained_start.take_if(|start| entry.change.action == AUDIT_PRUNED && entry.change.subject == *start);
-            (count, head) = (count + 1, entry.head());
+            count = count + 1;
+            head = entry.head();
             unseen.take_if(|saved| *saved == head || *saved == follows);
         }
         match (unexplained_start, unseen) {

@@ -82,7 +82,8 @@ impl Configuration {
         let old = self.shared.store.settings().await?;
         let new: BTreeMap<_, _> =
             config.settings().into_iter().map(|(key, value)| (key, mask(&value).into_owned())).collect();
-        let (mut entries, mut changes) = (Vec::new(), BTreeMap::new());
+        let mut entries = Vec::new();
+        let mut changes = BTreeMap::new();
         for key in old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).collect::<BTreeSet<_>>() {
             let [from, to] = [&old, &new].map(|settings| settings.get(key).map_or("unset", String::as_str));
             // An organization's operators read the entries on its own settings.

@@ -54,7 +54,8 @@ impl Images {
         } else if self.records.lock().len() >= MAX_IMAGES {
             return Err(Error::invalid(format_args!("a host holds at most {MAX_IMAGES} images; retire some")));
         }
-        let (spool, storage) = (self.shared.dir.spool(), self.shared.config().storage.clone());
+        let spool = self.shared.dir.spool();
+        let storage = self.shared.config().storage.clone();
         let room = self.shared.usable_space()?;
         let bounds = Bounds { bytes: storage.image_size.0.min(room), files: storage.image_files };
         let (sender, mut receiver) = mpsc::channel(4);

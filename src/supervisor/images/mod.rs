@@ -76,7 +76,8 @@ impl Images {
 
     /// Every image, newest first.
     pub async fn list(&self, _: &Authorized<rights::ListImages>) -> Result<Vec<ImageView>> {
-        let (uses, mut records) = (self.shared.store.image_uses().await?, self.records.lock().clone());
+        let uses = self.shared.store.image_uses().await?;
+        let mut records = self.records.lock().clone();
         records.sort_by_key(|image| std::cmp::Reverse(image.imported_at));
         let view = |record: ImageRecord| ImageView {
             sessions: uses.get(&record.digest).copied().unwrap_or(0),
@@ -100,7 +101,8 @@ impl Images {
         let this = self.clone();
         let work = async move {
             let _changing = this.changing.write().await;
-            let (state, approved_at) = (ImageState::Approved, Some(Timestamp::now()));
+            let state = ImageState::Approved;
+            let approved_at = Some(Timestamp::now());
             let record = ImageRecord { state, approved_at, ..this.find(&digest, false)? };
             this.save(&caller, "image.approved", record).await
         };
@@ -135,7 +137,8 @@ impl Images {
             return Ok(());
         }
         let changing = self.changing.write().await;
-        let (uses, records) = (self.shared.store.image_uses().await?, self.records.lock().clone());
+        let uses = self.shared.store.image_uses().await?;
+        let records = self.records.lock().clone();
         for image in records.iter().filter(|image| is_retired(image) && !uses.contains_key(&image.digest)) {
             self.shared.store.delete_image(&image.digest, change(DAEMON, "image.removed", image)).await?;
             self.change_records(|records| records.retain(|own| own.digest != image.digest));
@@ -205,7 +208,8 @@ impl Images {
     }
 
     fn find(&self, reference: &str, by_name_too: bool) -> Result<ImageRecord> {
-        let (digits, images) = (reference.trim_start_matches("sha256:"), self.records.lock());
+        let digits = reference.trim_start_matches("sha256:");
+        let images = self.records.lock();
         let matches = |image: &&ImageRecord| {
             let is_start =
                 digits.len() >= SHORT_DIGEST && image.digest.trim_start_matches("sha256:").starts_with(digits);
@@ -228,7 +232,9 @@ fn change(principal: &str, action: &str, image: &ImageRecord) -> Change {
 fn with_built_in(mut stored: Vec<ImageRecord>) -> Vec<ImageRecord> {
     if !stored.iter().any(|image| image.digest == HOST_IMAGE) {
         let (size, file_count, env, imported_at, approved_at) = Default::default();
-        let (name, digest, source) = (HOST_IMAGE.into(), HOST_IMAGE.into(), "the host's /usr".into());
+        let name = HOST_IMAGE.into();
+        let digest = HOST_IMAGE.into();
+        let source = "the host's /usr".into();
         let state = ImageState::Approved;
         stored.push(ImageRecord { name, digest, state, source, size, file_count, env, imported_at, approved_at });
     }

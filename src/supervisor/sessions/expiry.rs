@@ -41,7 +41,8 @@ impl Sessions {
         let unused_since = Timestamp::now() - self.shared.config().lifecycle.expire_after;
         for stored in self.shared.store.sessions_to_erase(unused_since).await? {
             let Ok(session) = self.find(&stored.key).await else { continue };
-            let (_admission, mut life) = (session.admission.lock().await, session.life.lock().await);
+            let _admission = session.admission.lock().await;
+            let mut life = session.life.lock().await;
             let record = session.record();
             let cause = match record.erase_at {
                 Some(at) if at <= Timestamp::now() => ResetCause::Retired,
@@ -61,7 +62,8 @@ impl Sessions {
         let unused_since = Timestamp::now() - lifecycle.expire_after - lifecycle.keep_tool_calls;
         for stored in self.shared.store.sessions_to_forget(unused_since).await? {
             let Ok(session) = self.find(&stored.key).await else { continue };
-            let (_admission, life) = (session.admission.lock().await, session.life.lock().await);
+            let _admission = session.admission.lock().await;
+            let life = session.life.lock().await;
             if session.record().last_used_at < unused_since && session.is_idle(&life) {
                 self.shared.store.forget_session(&session.id, stored.change(DAEMON, "session.forgotten")).await?;
                 let _ = session.gone.set(not_found(&session.key));

@@ -72,8 +72,9 @@ pub async fn migrate(config: &Config, state_dir: &Path) -> Result<Vec<(&'static 
         config.database.as_ref().zip(config.storage.artifacts.as_ref()).context("the configuration has no database")?;
     let dir = StateDir::claim(state_dir)?;
     ensure!(dir.database().exists(), "{} holds no SQLite state", state_dir.display());
-    let (source, target, bucket) =
-        (Store::open(&dir.database()).await?, Store::connect(url).await?, Bucket::open(bucket).await?);
+    let source = Store::open(&dir.database()).await?;
+    let target = Store::connect(url).await?;
+    let bucket = Bucket::open(bucket).await?;
 
     ensure!(
         !target.is_used().await?,
@@ -91,7 +92,8 @@ pub async fn migrate(config: &Config, state_dir: &Path) -> Result<Vec<(&'static 
 }
 
 fn new_node_id(dir: &StateDir) -> Result<String> {
-    let (id, mut file) = (Id::generate().to_string(), tempfile::NamedTempFile::new_in(dir.spool())?);
+    let id = Id::generate().to_string();
+    let mut file = tempfile::NamedTempFile::new_in(dir.spool())?;
     file.write_all(id.as_bytes())?;
     file.as_file().sync_all()?;
     file.persist(dir.node())?;

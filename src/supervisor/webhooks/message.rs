@@ -46,7 +46,8 @@ fn standard(call: &ToolCall, summary: &str, url: Option<String>) -> Value {
 
 /// What an agent chose goes only into `plain_text`, where Slack makes no link or mention of it.
 fn slack(call: &ToolCall, summary: &str, url: Option<String>) -> Value {
-    let (function, is_pending) = (call.request.function(), call.state == CallState::Pending);
+    let function = call.request.function();
+    let is_pending = call.state == CallState::Pending;
     let headline = match is_pending {
         true => format!("{function} waits for approval"),
         false => format!("{function} has ended: {}", call.status().replace('_', " ")),
@@ -67,7 +68,8 @@ fn slack(call: &ToolCall, summary: &str, url: Option<String>) -> Value {
 
 /// Makes one attempt. Its error never holds the URL, which may be a secret.
 pub async fn send(client: &reqwest::Client, webhook: &Webhook, Notice { id, body, .. }: &Notice) -> Result<()> {
-    let (id, seconds) = (format!("msg_{id}"), Timestamp::now().0 / 1_000_000);
+    let id = format!("msg_{id}");
+    let seconds = Timestamp::now().0 / 1_000_000;
     let mut request = client.post(&webhook.address.0).timeout(TIMEOUT).header("content-type", "application/json");
     if let Some(key) = webhook.signing_key() {
         request = request.header("webhook-signature", signature(&key, &id, seconds, body));

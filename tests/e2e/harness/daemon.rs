@@ -161,7 +161,8 @@ impl Daemon {
     pub fn descendants(&self) -> Vec<i32> {
         let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let parents: Vec<(i32, _)> = pids.map(|pid| (pid, status_field(pid, "PPid"))).collect();
-        let (mut family, mut at) = (vec![self.pid()], 0);
+        let mut family = vec![self.pid()];
+        let mut at = 0;
         while let Some(parent) = family.get(at).map(i32::to_string) {
             family.extend(parents.iter().filter(|(_, own)| *own == parent).map(|(pid, _)| pid));
             at += 1;
@@ -181,7 +182,8 @@ impl Drop for Daemon {
         }
         if self.process.as_mut().is_some_and(|process| process.try_wait().unwrap().is_none()) {
             self.signal(Signal::SIGTERM);
-            let (mut process, socket) = (self.process.take().unwrap(), self.path("socket"));
+            let mut process = self.process.take().unwrap();
+            let socket = self.path("socket");
             process.wait().unwrap();
             assert!(std::thread::panicking() || !socket.exists(), "the daemon did not stop cleanly:\n{}", self.log());
         }

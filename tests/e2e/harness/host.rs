@@ -73,7 +73,8 @@ pub fn without_system_call(missing: i64, command: process::Command) -> Printed {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
     // A process inherits its filter from the thread that starts it.
     let started = std::thread::spawn(move || {
-        let (lacking, arch) = (SeccompAction::Errno(libc::ENOSYS as u32), std::env::consts::ARCH.try_into().unwrap());
+        let lacking = SeccompAction::Errno(libc::ENOSYS as u32);
+        let arch = std::env::consts::ARCH.try_into().unwrap();
         let filter = SeccompFilter::new([(missing, Vec::new())].into(), SeccompAction::Allow, lacking, arch).unwrap();
         seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
         tokio::runtime::Runtime::new().unwrap().block_on(run_program(command, ""))

@@ -57,7 +57,8 @@ impl Api {
 
     pub async fn review_file(&self, call: &ToolCall, path: &str) -> Result<Vec<u8>, Status> {
         let request = ReadReviewFileRequest { id: call.id.clone(), path: path.into() };
-        let (mut chunks, mut data) = (self.calls().read_review_file(request).await?.into_inner(), Vec::new());
+        let mut chunks = self.calls().read_review_file(request).await?.into_inner();
+        let mut data = Vec::new();
         while let Some(chunk) = chunks.message().await? {
             data.extend(chunk.data);
         }
@@ -146,7 +147,8 @@ impl Workspace {
     pub async fn read_as(&self, request: ReadFileRequest) -> Result<(ToolCall, Vec<u8>), Status> {
         let request = ReadFileRequest { session: self.session(), ..request };
         let mut messages = self.api.sandbox().read_file(request).await?.into_inner();
-        let (call, mut data) = (messages.message().await?.unwrap().call.unwrap(), Vec::new());
+        let call = messages.message().await?.unwrap().call.unwrap();
+        let mut data = Vec::new();
         while let Some(message) = messages.message().await? {
             data.extend(message.data);
             assert!(message.sha256.is_empty() || message.sha256 == sha256(&data));
@@ -189,7 +191,9 @@ impl Workspace {
     }
 
     pub async fn rename(&self, path: &str, destination: &str, overwrite: bool) -> Result<ToolCall, Status> {
-        let (session, path, destination) = (self.session(), path.into(), destination.into());
+        let session = self.session();
+        let path = path.into();
+        let destination = destination.into();
         let request = MoveFileRequest { session, path, destination, overwrite, ..Default::default() };
         Ok(self.api.sandbox().move_file(request).await?.into_inner().call.unwrap())
     }

@@ -129,8 +129,10 @@ fn short(digest: &str) -> String {
 
 fn list(as_json: bool, images: &[Image]) -> Result<()> {
     print::listing(as_json, images, ["NAME", "DIGEST", "STATE", "SIZE", "SESSIONS", "IMPORTED", "SOURCE"], |it| {
-        let (state, size) = (json::word("ImageState", it.state), print::size(it.size_bytes));
-        let (sessions, imported) = (it.session_count.to_string(), print::time(it.import_time));
+        let state = json::word("ImageState", it.state);
+        let size = print::size(it.size_bytes);
+        let sessions = it.session_count.to_string();
+        let imported = print::time(it.import_time);
         [it.name.clone(), short(&it.digest), state, size, sessions, imported, it.source.clone()]
     })
 }

@@ -56,7 +56,9 @@ pub async fn policy(trial: &Trial) -> Result<Finding> {
 
 /// The call's first state.
 async fn call(trial: &Trial, workspace: &Workspace, function: FunctionName) -> Result<Option<ToolCall>> {
-    let (mut sandbox, session, path) = (trial.client.sandbox(), workspace.session.clone(), SOME_FILE.to_owned());
+    let mut sandbox = trial.client.sandbox();
+    let session = workspace.session.clone();
+    let path = SOME_FILE.to_owned();
     Ok(match function {
         FunctionName::ListFiles => {
             sandbox.list_files(ListFilesRequest { session, ..Default::default() }).await?.into_inner().call

@@ -24,7 +24,8 @@ const MAX_FILES: u64 = 256;
 const MAX_COMMANDS: u32 = 512;
 
 pub async fn timeout(trial: &Trial) -> Result<Finding> {
-    let (workspace, longest) = (trial.open().await?, span(trial.limits.max_command_timeout));
+    let workspace = trial.open().await?;
+    let longest = span(trial.limits.max_command_timeout);
     let short = longest.min(Duration::from_secs(1));
     let call = trial.start(&workspace, "sleep 10 & sleep 10", Some(short)).await?.end().await?;
     ensure!(
@@ -89,7 +90,8 @@ pub async fn concurrency(trial: &Trial, name: &str, limit: u32) -> Result<Findin
         return Ok((NotTried, format!("{limit} commands are too many to start")));
     }
     let per_user = if name == "commands_per_user" { u32::MAX } else { trial.policy.commands_per_user.max(1) };
-    let (mut workspace, longest) = (trial.open().await?, span(trial.limits.max_command_timeout));
+    let mut workspace = trial.open().await?;
+    let longest = span(trial.limits.max_command_timeout);
     let mut running = Vec::new();
     for count in 0..=limit {
         if count > 0 && count % per_user == 0 {

@@ -57,7 +57,8 @@ impl Verify {
             Some(token) => global.connect_as(Some(token)).await?,
             None => client.clone(),
         };
-        let (trial, mut findings) = (Trial::new(client, approver, self.asker.inquiry()).await?, Vec::new());
+        let trial = Trial::new(client, approver, self.asker.inquiry()).await?;
+        let mut findings = Vec::new();
         let mut interrupted = Box::pin(interruption()?);
         for &check in Check::value_variants() {
             let outcome = tokio::select! {

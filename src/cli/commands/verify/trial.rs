@@ -42,7 +42,8 @@ impl Trial {
 
     pub async fn open_as(&self, user: String) -> Result<Session> {
         let ExplainPolicyRequest { org, agent, profile, .. } = self.asker.clone();
-        let (conversation, scope) = (format!("verify-{}", new_request_id()), "verify".into());
+        let conversation = format!("verify-{}", new_request_id());
+        let scope = "verify".into();
         let request = OpenSessionRequest { org, conversation, user, agent, profile, scope, agent_report: None };
         let session = self.client.sandbox().open_session(request).await?.into_inner();
         self.opened.borrow_mut().push(session.clone());
@@ -129,7 +130,8 @@ impl Trial {
 
     /// Asks for a file, approving if need be, and hangs up once its bytes are on their way.
     pub async fn download(&self, workspace: &Workspace, path: &str) -> Result<()> {
-        let (session, request_id) = (workspace.session.clone(), new_request_id());
+        let session = workspace.session.clone();
+        let request_id = new_request_id();
         let request = ReadFileRequest { session, request_id, path: path.into(), ..Default::default() };
         loop {
             let first = self.client.sandbox().read_file(request.clone()).await?.into_inner().message().await?;

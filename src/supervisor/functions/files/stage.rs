@@ -74,7 +74,8 @@ impl Function for StageRequest {
         let is_still = call.sandbox()?.sandbox.stillness().is_some();
 
         let plan = {
-            let (asked, session) = (asked.clone(), call.session().clone());
+            let asked = asked.clone();
+            let session = call.session().clone();
             move |workspace: &Workspace, server: &Files| {
                 let located = locate(server, &asked)?;
                 let paths: Vec<_> = located.files.iter().map(|file| file.path.clone()).collect();

@@ -108,7 +108,8 @@ impl Frozen {
         if total > self.limits.disk.0 {
             return Err(Error::limit(Reason::TransferLimit, "disk", "a publish is no larger than the disk"));
         }
-        let (mut hasher, mut scanner) = (Hasher::default(), Scanner::default());
+        let mut hasher = Hasher::default();
+        let mut scanner = Scanner::default();
         info.size = pump(file.take(info.size), |data| {
             hasher.update(data);
             scanner.update(data);
@@ -139,7 +140,8 @@ impl Frozen {
 /// Copies part of `from` to a new file, which is on the disk and has the expected digest if this succeeds.
 pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path) -> Result<()> {
     let copy = || {
-        let (mut source, mut hasher) = (File::open(from)?, Hasher::default());
+        let mut source = File::open(from)?;
+        let mut hasher = Hasher::default();
         let mut target = File::create_new(to)?;
         source.seek(SeekFrom::Start(offset))?;
         pump(source.take(size), |data| {
@@ -158,7 +160,8 @@ pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path)
 
 /// Returns how many bytes there were.
 fn pump(mut source: impl Read, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<u64> {
-    let (mut buffer, mut total) = (vec![0; 256 << 10], 0);
+    let mut buffer = vec![0; 256 << 10];
+    let mut total = 0;
     loop {
         match source.read(&mut buffer)? {
             0 => return Ok(total),

@@ -74,7 +74,8 @@ pub async fn outlast(
         group.end(GRACE).await;
     };
     let drain = async {
-        let (mut out, mut err) = (tokio::io::sink(), tokio::io::sink());
+        let mut out = tokio::io::sink();
+        let mut err = tokio::io::sink();
         let _ = tokio::join!(tokio::io::copy(&mut stdout, &mut out), tokio::io::copy(&mut stderr, &mut err));
         std::future::pending().await
     };

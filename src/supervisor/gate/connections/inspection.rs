@@ -45,7 +45,8 @@ impl Connections {
             let config = this.shared.config();
             let is_wanted =
                 |name: &Name| config.policy().allows(&org, name) && only.as_ref().is_none_or(|it| it == name);
-            let (this, org) = (&this, &org);
+            let this = &this;
+            let org = &org;
             let views =
                 config.connections.iter().filter(|(name, _)| is_wanted(name)).map(|(name, settings)| async move {
                     let tools = this.inspect(org, name, |_, tools| async { Ok(tools) }).await;
@@ -73,7 +74,8 @@ impl Connections {
             if tool.digest() != digest {
                 return Err(Reason::ReviewChanged.because("that is not the digest of the tool as it is now defined"));
             }
-            let (principal, at) = (caller.principal(), Timestamp::now());
+            let principal = caller.principal();
+            let at = Timestamp::now();
             let acceptance = Acceptance { org: org.clone(), function, digest, effect, principal, at, lapsed: false };
             this.accepted_tools.accept(acceptance).await?;
             Ok(this.tool_view(&org, tool))
@@ -89,7 +91,8 @@ impl Connections {
         request: ToolRequest,
     ) -> Result<String> {
         let org = caller.org(org)?;
-        let (config, function) = (self.shared.config(), request.function.clone());
+        let config = self.shared.config();
+        let function = request.function.clone();
         if let Some(credential) = guard::in_arguments(&request).first() {
             return Err(guard::refusal(credential));
         } else if config.orgs.get(&org).and_then(|own| own.overrides.functions.get(&function)) == Some(&Mode::Disabled)
@@ -112,7 +115,8 @@ impl Connections {
     }
 
     fn tool_view(&self, org: &Name, definition: ToolDefinition) -> ToolView {
-        let (proposed_effect, doubts) = (claims::proposed_effect(&definition), claims::doubts(&definition));
+        let proposed_effect = claims::proposed_effect(&definition);
+        let doubts = claims::doubts(&definition);
         ToolView { acceptance: self.accepted_tools.get(org, &definition.function), definition, proposed_effect, doubts }
     }
 

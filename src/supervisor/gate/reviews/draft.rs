@@ -101,7 +101,8 @@ impl Reviews {
         workspace: &mut LockedWorkspace,
         profile: &ProfileSummary,
     ) -> Result<Shown> {
-        let (record, last_command_at) = (call.current(), session.record().last_command_at);
+        let record = call.current();
+        let last_command_at = session.record().last_command_at;
         let command = command.clone();
         let is_of_format_1 = record.review.as_ref().is_some_and(|it| it.workspace.is_none() && it.profile == *profile);
 
@@ -155,8 +156,10 @@ impl Draft {
     /// Makes `call` pending on this review.
     pub fn put_in(self, call: &mut ToolCall, expires_at: Timestamp) {
         let last = call.review.take();
-        (call.files, call.file_count) = (Arc::new(self.shown.files), self.shown.count);
-        (call.state, call.queued_by) = (CallState::Pending, None);
+        call.files = Arc::new(self.shown.files);
+        call.file_count = self.shown.count;
+        call.state = CallState::Pending;
+        call.queued_by = None;
         call.review = Some(Review {
             digest: self.digest,
             expires_at: last.as_ref().map_or(expires_at, |last| last.expires_at),

@@ -44,7 +44,8 @@ impl Reviews {
         let mut files: Vec<_> = call.files.iter().skip(first).take(count).cloned().collect();
         let next = first.saturating_add(files.len());
         if let Some(reviewed) = call.reviewed_workspace().filter(|_| files.len() < count && next < call.file_count) {
-            let (id, skip) = (WorkspaceId::of_call(call), next - reviewed.named_count);
+            let id = WorkspaceId::of_call(call);
+            let skip = next - reviewed.named_count;
             files.extend(self.shared.store.reviewed_files(&id, reviewed, skip, count - files.len()).await?);
         }
         Ok(files)

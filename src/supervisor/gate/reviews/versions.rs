@@ -48,7 +48,8 @@ impl Reviews {
         live: Option<Arc<LiveSandbox>>,
         files: &[FileInfo],
     ) {
-        let (record, dir) = (call.current(), self.shared.dir.versions(&session.id));
+        let record = call.current();
+        let dir = self.shared.dir.versions(&session.id);
         let mut wanted = worth_keeping(&record, files);
         wanted.retain(|(.., digest)| !dir.join(digest.to_string()).exists());
         let has_work = !wanted.is_empty();
@@ -79,7 +80,8 @@ impl Reviews {
 
     /// Makes what an approved call showed the version that later reviews are compared with.
     pub(in crate::supervisor::gate) async fn remember_approved(&self, Job { session, call }: &Job) {
-        let (record, dir) = (call.current(), self.shared.dir.versions(&session.id));
+        let record = call.current();
+        let dir = self.shared.dir.versions(&session.id);
         if record.decision.is_none() || record.files.is_empty() {
             return;
         }

@@ -82,7 +82,8 @@ impl Verdicts {
     }
 
     pub(in crate::supervisor::gate) fn ruling(&self, session: &SessionRecord, subject: &Subject) -> Ruling {
-        let (verdict, (effect, _)) = (self.verdict(session, subject), self.effect(&session.key.org, subject));
+        let verdict = self.verdict(session, subject);
+        let (effect, _) = self.effect(&session.key.org, subject);
         let line = self.shared.config().line_of(&verdict.key);
         Ruling { subject: subject.function.to_string(), effect: Some(effect), verdict, line }
     }

@@ -80,7 +80,8 @@ impl Verdicts {
         request: &Request,
         call: Option<&Call>,
     ) -> Result<Verdict> {
-        let (record, function) = (session.record(), request.function());
+        let record = session.record();
+        let function = request.function();
         let uses_workspace = function_of(request).needs() != Needs::Records;
         if uses_workspace { session.check_usable() } else { session.check_exists() }?;
         let profile = self.shared.profile(&record)?;

@@ -125,7 +125,8 @@ impl Workspace {
         {
             self.end_entry(removal);
         }
-        let (written_in, written_digest) = (self.head.position + 1, info.own_digest());
+        let written_in = self.head.position + 1;
+        let written_digest = info.own_digest();
         self.add(info, written_in, written_digest, stamp);
     }
 
@@ -171,7 +172,8 @@ impl Workspace {
         let is_bound = !info.has(FileMark::BeingWritten);
         let unbound_at = (!is_bound).then(Timestamp::now);
         if was_bound == is_bound && (!is_bound || staged.entry.file.content() == info.content()) {
-            (staged.stamp, staged.unbound_at) = (stamp.filter(|stamp| stamp.has_settled()), unbound_at);
+            staged.stamp = stamp.filter(|stamp| stamp.has_settled());
+            staged.unbound_at = unbound_at;
             return;
         }
         let Entry { written_in, written_digest, .. } = staged.entry;

@@ -92,7 +92,8 @@ impl Inspector {
             let message = format_args!("{path} has grown too large to review; stage it again, or remove it");
             Error::limit(Reason::DiskLimit, "disk", message)
         })?;
-        let (mut hasher, mut scanner) = (Hasher::default(), Scanner::default());
+        let mut hasher = Hasher::default();
+        let mut scanner = Scanner::default();
         let mut content = BufReader::with_capacity((*size).clamp(1, 256 << 10) as usize, content.take(*size));
         while let data @ [_, ..] = content.fill_buf().map_err(Error::provider)? {
             hasher.update(data);
@@ -119,7 +120,8 @@ impl Inspector {
         let began_at = Timestamp::now();
         for batch in paths.chunks(BATCH) {
             for (path, Stat { mut info, stamp }) in batch.iter().zip(self.stat(batch)?) {
-                let (staged, is_link) = (&workspace.files()[path], info.kind == FileKind::Symlink);
+                let staged = &workspace.files()[path];
+                let is_link = info.kind == FileKind::Symlink;
                 if staged.stamp.is_some() && staged.stamp == stamp && !is_link {
                     continue;
                 }

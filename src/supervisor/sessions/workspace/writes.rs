@@ -123,7 +123,8 @@ impl LockedWorkspace {
         live: &Arc<LiveSandbox>,
         work: impl FnOnce(&mut Workspace, &LiveSandbox) -> Result<T> + Send + 'static,
     ) -> Result<(Workspace, Result<T>)> {
-        let (live, before) = (live.clone(), (workspace.head().revision, workspace.head().position));
+        let live = live.clone();
+        let before = (workspace.head().revision, workspace.head().position);
         let (mut workspace, outcome) = blocking(move || {
             let outcome = work(&mut workspace, &live);
             (workspace, outcome)
