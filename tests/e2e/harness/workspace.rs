@@ -275,3 +275,40 @@ impl Running {
         self.stdout
     }
 }
+
+/// Sends `data` to a forwarded port, closes that direction, and returns the call with all that came back.
+pub async fn exchange(
+    workspace: &Workspace,
+    request_id: &str,
+    port: u32,
+    data: &[u8],
+) -> Result<(ToolCall, Vec<u8>), Status> {
+    let first =
+        ForwardPortRequest { session: workspace.session(), request_id: request_id.into(), port, ..Default::default() };
+    let rest: Vec<_> = data
+        .chunks(1 << 16)
+        .map(|data| ForwardPortRequest { data: data.to_vec().into(), ..Default::default() })
+        .collect();
+    let mut answers = workspace
+        .api
+        .sandbox()
+        .forward_port(futures::stream::iter([first].into_iter().chain(rest)))
+        .await?
+        .into_inner();
+    let call = answers.message().await?.unwrap().call.unwrap();
+    let mut received = Vec::new();
+    while let Some(answer) = answers.message().await? {
+        received.extend(answer.data);
+    }
+    Ok((call, received))
+}
+
+/// A command that prints the errno of each raw system call, given as `number, arguments...`.
+pub fn errnos(calls: &[String]) -> String {
+    format!(
+        "python3 -c 'import ctypes as c, errno\nl = c.CDLL(None, use_errno=True)\nfor call in [{}]:\n  \
+         r = l.syscall(*[a if isinstance(a, bytes) else c.c_long(a) for a in call])\n  \
+         print(errno.errorcode[c.get_errno()] if r < 0 else \"ok\")'",
+        calls.iter().map(|call| format!("({call},)")).collect::<Vec<_>>().join(", ")
+    )
+}

@@ -3,36 +3,8 @@
 use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tonic::Status;
 
 use crate::harness::*;
-
-/// Sends `data`, closes that direction, and returns the call with all that came back.
-pub async fn exchange(
-    workspace: &Workspace,
-    request_id: &str,
-    port: u32,
-    data: &[u8],
-) -> Result<(ToolCall, Vec<u8>), Status> {
-    let first =
-        ForwardPortRequest { session: workspace.session(), request_id: request_id.into(), port, ..Default::default() };
-    let rest: Vec<_> = data
-        .chunks(1 << 16)
-        .map(|data| ForwardPortRequest { data: data.to_vec().into(), ..Default::default() })
-        .collect();
-    let mut answers = workspace
-        .api
-        .sandbox()
-        .forward_port(futures::stream::iter([first].into_iter().chain(rest)))
-        .await?
-        .into_inner();
-    let call = answers.message().await?.unwrap().call.unwrap();
-    let mut received = Vec::new();
-    while let Some(answer) = answers.message().await? {
-        received.extend(answer.data);
-    }
-    Ok((call, received))
-}
 
 #[tokio::test]
 async fn one_approval_carries_many_connections_within_the_transfer_limit_until_it_is_cancelled() {

@@ -30,16 +30,6 @@ probes!(
     landlock_is_the_first_to_refuse_a_device,
 );
 
-/// Prints the errno of each raw system call, given as `number, arguments...`.
-pub fn errnos(calls: &[String]) -> String {
-    format!(
-        "python3 -c 'import ctypes as c, errno\nl = c.CDLL(None, use_errno=True)\nfor call in [{}]:\n  \
-         r = l.syscall(*[a if isinstance(a, bytes) else c.c_long(a) for a in call])\n  \
-         print(errno.errorcode[c.get_errno()] if r < 0 else \"ok\")'",
-        calls.iter().map(|call| format!("({call},)")).collect::<Vec<_>>().join(", ")
-    )
-}
-
 async fn each_session_has_seven_namespaces_of_its_own(daemon: &Daemon) {
     let a = daemon.open("a").await;
     let b = daemon.open("b").await;

@@ -4,7 +4,7 @@ use std::fs;
 
 use nix::sys::signal::SIGTERM;
 
-use crate::{harness::*, isolation};
+use crate::{confinement::isolation, harness::*};
 
 const CONFIG: &str = r#"
 [profiles.default]
@@ -23,7 +23,8 @@ run_command = "enabled"
 #[tokio::test]
 async fn as_root_the_data_image_draws_a_chart_and_a_writable_root_takes_packages_and_stays_isolated() {
     let dir = tempfile::tempdir().unwrap();
-    let recipe = include_str!("../../images/data.toml").replace("packages = [", r#"packages = ["apt", "iproute2", "#);
+    let recipe =
+        include_str!("../../../images/data.toml").replace("packages = [", r#"packages = ["apt", "iproute2", "#);
     fs::write(dir.path().join("data.toml"), recipe).unwrap();
     let mut daemon = Daemon::start_in(dir, CONFIG).await;
     let built = tokio::process::Command::from(daemon.command(&["--json", "images", "build", "data.toml"]))
@@ -72,7 +73,7 @@ async fn root_has_no_power_beyond_the_sessions_files(daemon: &Daemon) {
         format!("{SYS_unshare}, {CLONE_NEWUSER}"),
         format!("{SYS_chroot}, b\"/tmp\""),
     ];
-    assert_eq!(workspace.sudo(&isolation::errnos(&calls)).await, "EPERM\nEPERM\nEPERM\n");
+    assert_eq!(workspace.sudo(&errnos(&calls)).await, "EPERM\nEPERM\nEPERM\n");
     for attempt in [
         "mknod /disk b 7 0",
         "ls /proc/1/fd",

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{forwarding::exchange, harness::*};
+use crate::harness::*;
 
 const SECRET: &str = "canary-Zq7-value";
 
@@ -20,7 +20,7 @@ impl World {
         make_certificate(dir.path(), "git.test,other.test").await;
         fs::write(dir.path().join("secret"), format!("\u{feff}{SECRET}\r\n")).unwrap();
         host_shell(dir.path(), "mkdir site; echo private >site/page; echo me:pw >login").await;
-        let (servers, ports) = python_servers(dir.path(), include_str!("servers.py")).await;
+        let (servers, ports) = python_servers(dir.path(), include_str!("../harness/servers.py")).await;
         let config = format!(
             r#"{ENABLED}forward_port = "enabled"
             [profiles.default]

@@ -1,0 +1,9 @@
+//! What a sandbox cannot do, and that ordinary programs still work in it.
+
+mod egress;
+pub mod isolation;
+mod limits;
+mod ordinary;
+mod programs;
+mod secrets;
+mod teardown;

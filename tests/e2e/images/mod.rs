@@ -1,0 +1,4 @@
+//! Images, imported and built.
+
+mod built;
+mod imported;

@@ -1,0 +1,4 @@
+//! The command line, and running the daemon.
+
+mod cli;
+mod daemon;

@@ -1,0 +1,8 @@
+//! What an agent does in its workspace.
+
+mod commands;
+mod files;
+mod forwarding;
+mod interactive;
+mod lifecycle;
+mod move_remove;
