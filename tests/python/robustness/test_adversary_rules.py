@@ -7,13 +7,12 @@ For a longer search:
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 
 from adversary import channel_to, seeds
 from adversary.rules import ALLOW, DENY, Effects, Rules
-from harness import ENABLED, PATIENCE, Daemon
+from harness import ENABLED, HELPERS, PATIENCE, Daemon
 from sandboxd import Client
 from sandboxd.v1.admin_pb2 import ExplainPolicyRequest
 from sandboxd.v1.admin_pb2_grpc import AdminStub
@@ -25,7 +24,7 @@ LINES = int(os.environ.get("ADVERSARY_LINES", "4000"))
 CONTROLS = 200
 #: Lines for one command in the sandbox.
 BATCH = 1000
-RUNNER_SOURCE = Path(__file__).with_name("adversary").joinpath("bash.py").read_text()
+RUNNER_SOURCE = (HELPERS / "adversary/bash.py").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from typing import TypeVar
 import pytest
 
 from footprint import Watched, leave_the_mounts, leave_the_network
-from harness import until
+from harness import HELPERS, until
 from sandboxd import Client, Result, Session, errors
 from sandboxd.v1 import call_pb2
 
@@ -278,7 +278,7 @@ def test_a_neighbour_of_a_session_that_exhausts_everything(host: Host, backgroun
             network = {{allow = ["server.test:{port}", "*.wild.test"], allow_private = ["127.0.0.1/32"]}}
         """)
         greedy, neighbour = client.open("greedy", user="greedy", profile="greedy"), client.open("neighbour")
-        greedy.stage({"greed.py": Path(__file__).with_name("greed.py").read_bytes()})
+        greedy.stage({"greed.py": (HELPERS / "greed.py").read_bytes()})
         works(neighbour)
         memory, log, descriptors = host.daemon.memory(), len(host.daemon.log()), len(host.daemon.descriptors())
 

@@ -13,7 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+HELPERS = Path(__file__).resolve().parent
+REPOSITORY = HELPERS.parents[2]
 BINARY = Path(os.environ.get("SANDBOXD_BINARY") or REPOSITORY / "target/debug/sandboxd").resolve()
 #: A configuration under which commands need no approval.
 ENABLED = '[functions]\nrun_command = "enabled"\n'

@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from inspect_ai.util import SandboxUserUnsupportedError
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from harness import ENABLED
+from harness import ENABLED, HELPERS
 from sandboxd.inspect import SandboxdConfig, SandboxdEnvironment
 
 pytestmark = pytest.mark.anyio
@@ -52,7 +51,7 @@ async def sandbox_env(daemon, profile, monkeypatch):
 @pytest.mark.parametrize("name", ["default", "writable"])
 def test_an_eval_uses_inspects_tools_and_deletes_its_sessions(daemon, image, tmp_path, name):
     env = daemon.env(daemon.token(name, "runtime")) | {"XDG_DATA_HOME": str(tmp_path)}
-    script = Path(__file__).with_name("inspect_eval.py")
+    script = HELPERS / "inspect_eval.py"
     subprocess.run([sys.executable, script, name], cwd=tmp_path, env=env, check=True)
     calls = [call for call in daemon.json("calls list") if call["principal"] == name]
     assert len({call["conversation"] for call in calls}) == 2
