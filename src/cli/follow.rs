@@ -13,10 +13,10 @@ use crate::{
     proto::{call_event::Event, *},
 };
 
-/// How long a daemon that has gone is waited for, once it has the call.
+/// How long to keep reconnecting to a daemon that went away after it had accepted the call.
 const RECONNECT_FOR: Duration = Duration::from_secs(30);
 
-/// Either can be sent again when the stream breaks.
+/// What to follow: a new request, or an existing call's id. Either can be sent again if the stream breaks.
 pub enum Source {
     Request(Box<RunCommandRequest>),
     Call(String),

@@ -99,7 +99,7 @@ enum Command {
 
 /// The `sandboxd` program.
 pub fn main() -> ExitCode {
-    // Before anything else, since the launcher must have one thread and own no descriptor.
+    // The launcher is dispatched before anything else, since it must have one thread and own no descriptor.
     if std::env::args_os().nth(1).is_some_and(|argument| argument == sandbox::LAUNCHER_ARGUMENT) {
         return sandbox::launcher_main()
             .map_or_else(|error| failure::report(&error, false, false), |()| ExitCode::SUCCESS);
@@ -113,7 +113,7 @@ pub fn main() -> ExitCode {
 fn execute(global: Global, command: Command) -> Result<ExitCode> {
     let is_daemon =
         matches!(&command, Command::Serve(_) | Command::Doctor | Command::Run(run::Run { standalone: true, .. }));
-    // For the libraries that look for one. It fails only if there is one already.
+    // Some libraries look for a default TLS provider. Installing it fails only if there is one already.
     let _ = Arc::unwrap_or_clone(crate::egress::cryptography()).install_default();
     let mut runtime = match is_daemon {
         true => {
@@ -153,7 +153,7 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
         }
         .map(|()| ExitCode::SUCCESS)
     });
-    // A question at the terminal may still be waiting for its answer.
+    // Do not wait for blocking tasks: a prompt at the terminal may still be reading stdin.
     runtime.shutdown_background();
     outcome
 }

@@ -15,7 +15,7 @@ use crate::{
 /// The most of a file that is shown at the terminal.
 const PREVIEW_BYTES: usize = 64 << 10;
 
-/// The top of a longer review, which has the command, may have scrolled away.
+/// In a review of more lines than this, the command at the top may have scrolled off the screen.
 const SCREEN_LINES: usize = 22;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +26,7 @@ pub async fn watch(client: &Client, org: Option<String>) -> Result<Streaming<Too
     Ok(client.calls().watch_pending(WatchPendingRequest { org: org.unwrap_or_default() }).await?.into_inner())
 }
 
-/// Passes over the news that has been overtaken while a person was thinking.
+/// The next call that is still pending. It skips updates that went stale while the person was deciding.
 pub async fn next_pending(client: &Client, pending: &mut Streaming<ToolCall>) -> Result<Option<ToolCall>> {
     while let Some(news) = pending.message().await? {
         if news.state() == CallState::Pending {
@@ -75,7 +75,7 @@ pub async fn show(client: &Client, call: &ToolCall) -> Result<()> {
     Ok(writeln!(io::stderr(), "{}", describe(client, call).await?)?)
 }
 
-/// The call, with the stdin of one that is pending.
+/// Describes a call. If it is pending and has stdin, a preview of that follows.
 pub async fn describe(client: &Client, call: &ToolCall) -> Result<String> {
     let has_stdin = call.state() == CallState::Pending && call.command.as_ref().is_some_and(|it| it.stdin_size > 0);
     match has_stdin {
@@ -103,7 +103,7 @@ async fn preview(client: &Client, call: &ToolCall, path: &str) -> Result<String>
     let mut chunks = client.calls().read_review_file(request).await?.into_inner();
     let mut shown = Vec::new();
     let mut total = 0;
-    // To the end, which is where the daemon says if these are not the reviewed bytes.
+    // Read to the end, since only then does the daemon report bytes that differ from the reviewed ones.
     while let Some(chunk) = chunks.message().await? {
         total += chunk.data.len();
         shown.extend(chunk.data.iter().take(PREVIEW_BYTES - shown.len()));

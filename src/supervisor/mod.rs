@@ -55,7 +55,8 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Proves that this host can isolate, then picks up what the last daemon left. A node of a cluster has an `identity`.
+    /// Proves that this host can isolate, then picks up what the last daemon left. Only a node of a cluster has an
+    /// `identity`.
     pub async fn start(
         config: Config,
         storage: Storage,

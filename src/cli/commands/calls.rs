@@ -174,7 +174,7 @@ impl Filter {
 }
 
 async fn output(client: &Client, id: String, as_json: bool) -> Result<()> {
-    // The reader may be an approver, whose terminal is not the workload's to command.
+    // The output is escaped, so that a workload cannot send control sequences to an approver's terminal.
     let mut sink = Sink { collect: as_json, escape: true, ..Sink::default() };
     follow(client, Source::Call(id), &mut sink, |_| {}).await?;
     let [stdout, stderr] = sink.collected();

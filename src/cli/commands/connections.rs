@@ -91,7 +91,7 @@ async fn ask(client: &Client, org: &Org, name: &str) -> Result<Vec<Connection>> 
     Ok(client.admin().list_connections(request).await?.into_inner().connections)
 }
 
-/// A connection with all its tools, or with the one that `name` goes on to name.
+/// Finds a connection with all its tools or, if `name` is `CONNECTION.tool`, with only that tool.
 async fn find(client: &Client, org: &Org, name: &str) -> Result<Connection> {
     let (own, tool) = name.split_once('.').unwrap_or((name, ""));
     let mut connection = ask(client, org, own).await?.pop().context("there is no such connection")?;

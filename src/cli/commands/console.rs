@@ -14,7 +14,7 @@ use crate::{
     proto::*,
 };
 
-/// As long as a link waits and a sign-in lasts.
+/// How long a guest's token lasts: long enough to cover the link's validity and the sign-in after it.
 const GUEST_TTL: Duration = Duration::from_hours(13);
 
 #[derive(Args)]

@@ -95,7 +95,7 @@ async fn carry(client: Client, first: ForwardPortRequest, connection: TcpStream)
     let chunks = tokio_stream::StreamExt::map_while(ReaderStream::with_capacity(reader, 64 << 10), Result::ok);
     let messages = stream::iter([first]).chain(chunks.map(|data| ForwardPortRequest { data, ..Default::default() }));
     let mut answers = client.sandbox().forward_port(messages).await?.into_inner();
-    // A browser that hangs up is no news.
+    // It is not an error if the local client, such as a browser, hangs up.
     while let Some(answer) = answers.message().await?
         && writer.write_all(&answer.data).await.is_ok()
     {}

@@ -31,7 +31,7 @@ impl Review {
                 }
                 Ok(None) => {}
                 Err(error) if error.is::<NoAnswer>() => return Ok(()),
-                // Decided by another, changed or expired. A changed one comes round again.
+                // Someone else decided the call, or it changed or expired. A changed call is shown again.
                 Err(error) => Failure::of(&error).print(),
             }
         }

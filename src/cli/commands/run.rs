@@ -111,7 +111,7 @@ impl Run {
         let workspace = client.open(self.whose.opening()).await?;
         let request = self.request(&workspace).await?;
         if !self.stage.is_empty() {
-            // Derived, so that repeating the whole line stages once too.
+            // This id is derived from the command's, so that repeating the whole line stages only once too.
             let request_id = format!("stage-{}", Digest::of(request.request_id.as_bytes()));
             workspace.stage(self.stage.clone(), request_id).await?;
         }
@@ -132,7 +132,7 @@ impl Run {
                 Ok(_) if as_json => {}
                 Ok(_) => print::note(format_args!("fetched {}", escape(&fetch.path))),
                 Err(error) => {
-                    // If the command failed too, that is the news.
+                    // If the command failed too, its exit code takes precedence.
                     let missed = failure.insert(Failure::of(&error));
                     code = if code == 0 { missed.exit_code() } else { code };
                 }

@@ -26,10 +26,10 @@ use crate::{
     proto::*,
 };
 
-/// As in ssh, after a newline.
+/// The keys that detach from the shell: `~.` after a newline, as in ssh.
 const DETACH: &[u8] = b"\r~.";
 
-/// What a terminal types when it is asked for its focus, position, kind, modes, size or colours.
+/// Matches a terminal's replies to queries about its focus, position, kind, modes, size or colours.
 const ANSWER: &str = r"(?-u)\x1b(\[([IO]|\?[0-9]*u|[?>]?[0-9;]*([Rcnt]|\$y))|[\]P_][^\x07\x1b]*(\x07|\x1b\\))";
 
 #[derive(Args)]
@@ -51,7 +51,7 @@ pub struct Shell {
     command: Vec<String>,
 }
 
-/// Our terminal passes every key on until this is dropped.
+/// Keeps our terminal in raw mode, which passes every key on, until this is dropped.
 struct RawMode(Termios);
 
 impl Shell {
@@ -128,7 +128,7 @@ async fn operate(client: &Client, mut latest: watch::Receiver<ToolCall>, is_repl
 }
 
 async fn send_keys(client: &Client, id: &str, on_terminal: bool, is_replayed: bool) -> Result<()> {
-    // Old output asks its questions again, so until the first key nobody waits for the answers.
+    // Replayed output repeats old terminal queries. The replies to them are dropped until the first real key.
     let mut stale = (on_terminal && is_replayed).then(|| regex::bytes::Regex::new(ANSWER)).transpose()?;
     let mut stdin = tokio::io::stdin();
     let mut buffer = vec![0; 256 << 10];

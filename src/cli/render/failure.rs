@@ -13,7 +13,7 @@ const REFUSED: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 impl Failure {
-    /// For `run`, whose other codes are the command's.
+    /// The exit code that `run` gives for this failure. Its other exit codes are the command's own.
     pub fn exit_code(&self) -> u8 {
         match self.reason.as_str() {
             "REJECTED"
@@ -37,7 +37,7 @@ impl Failure {
 }
 
 pub fn report(error: &anyhow::Error, as_json: bool, is_run: bool) -> ExitCode {
-    // Whoever read our output has had enough, as `head` does.
+    // The reader of our output has closed the pipe, as `head` does.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return (128 + libc::SIGPIPE as u8).into();
     }

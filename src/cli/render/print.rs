@@ -15,7 +15,7 @@ use crate::{
     proto::{Artifact, File, ToolCall},
 };
 
-/// Unlike `println!`, a closed pipe is an error and no panic.
+/// Prints a line. Unlike `println!`, it returns an error on a closed pipe, and does not panic.
 pub fn line(text: impl Display) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
@@ -24,7 +24,7 @@ pub fn json(value: &serde_json::Value) -> anyhow::Result<()> {
     line(format_args!("{value:#}"))
 }
 
-/// A word from sandboxd itself, apart from any command's output.
+/// Prints a message from sandboxd itself on stderr, with a prefix that tells it from a command's output.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "sandboxd: {text}");
 }
@@ -62,7 +62,7 @@ pub fn listing<M: prost::Name, const N: usize>(
     if as_json { json(&to_json::list(items)) } else { line(columns(header, items.iter().map(row))) }
 }
 
-/// What a command has done: the message as JSON, or a sentence.
+/// Prints a command's result: the message as JSON, or else the sentence.
 pub fn outcome(as_json: bool, message: &impl prost::Name, sentence: impl Display) -> anyhow::Result<()> {
     if as_json { json(&to_json::of(message)) } else { line(sentence) }
 }

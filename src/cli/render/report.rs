@@ -100,7 +100,7 @@ pub fn describe(call: &ToolCall) -> String {
     sheet.text()
 }
 
-/// What became of a file, unless it still waits.
+/// Says whether one file was published. Returns `None` while it still waits.
 pub fn publication(PublishResult { path, artifact, error }: &PublishResult) -> Option<String> {
     let failure = error.clone().map(Failure::from).map(|it| format!("{path} is not published: {it} [{}]", it.reason));
     artifact.as_ref().map(|it| format!("{path} is the artifact {}", it.id)).or(failure)
@@ -140,7 +140,7 @@ fn add_files(sheet: &mut Sheet, call: &ToolCall) {
     let all = call.file_count as usize;
     let leading = leading_count(call);
     let mut shown: Vec<_> = call.files.iter().take(leading).cloned().collect();
-    // What is there matters more than what is gone.
+    // Removed files are listed last, since the files that exist matter more.
     shown.sort_by_key(|file| file.marks().any(|mark| mark == FileMark::Removed));
     shown.truncate(FILES_SHOWN);
     sheet.add_lines("Files", &file_table(&shown));
@@ -154,7 +154,7 @@ fn add_files(sheet: &mut Sheet, call: &ToolCall) {
 }
 
 fn leading_count(call: &ToolCall) -> usize {
-    // A daemon that has no revisions does not count them.
+    // An older daemon, which has no revisions, does not count the leading files.
     let review = call.review.as_ref().filter(|review| !review.revision.is_empty());
     review.map_or(call.file_count, |review| review.leading_file_count) as usize
 }
@@ -179,7 +179,7 @@ pub fn file_table(files: &[File]) -> String {
     if files.is_empty() { String::new() } else { columns([""; 4], files.iter().map(row)) }
 }
 
-/// An upload that leaves a file's mode as it is has no time either.
+/// A file's mode, if it is not the usual one. Mode 0 with no time means that an upload did not set a mode.
 fn unusual_mode(file: &File) -> Option<u32> {
     let usual = match file.kind() {
         FileKind::File => 0o644,
@@ -219,7 +219,7 @@ pub fn gist(call: &ToolCall) -> String {
     }
 }
 
-/// What a command ran into, even if it exited with 0.
+/// The limits, denials and other notable things that a command ran into, even if it exited with 0.
 pub fn remarks(result: &CommandResult) -> Vec<String> {
     let limits = result.limits_hit.iter().map(|&limit| format!("hit the {} limit", word("Limit", limit)));
     let denials = result.denials.iter().map(|denial| {

@@ -12,7 +12,7 @@ pub enum Caller {
     HostUser { uid: u32 },
     /// Whoever sent the daemon SIGHUP. It may reload the configuration, and nothing else.
     Hangup,
-    /// It has the rights of the token's role.
+    /// The holder of a token, who has the rights of the token's role.
     Token(Arc<Token>),
 }
 
@@ -40,7 +40,7 @@ impl Caller {
         }
     }
 
-    /// The name that records give it. Only a name that is not a token's has a colon.
+    /// The caller's name in records. A token's principal never has a colon, and every other caller's has one.
     pub fn principal(&self) -> String {
         match self {
             Self::HostUser { uid } => format!("uid:{uid}"),
@@ -61,7 +61,7 @@ impl Caller {
         }
     }
 
-    /// The form in which a sign-in or another node remembers it.
+    /// The form in which a sign-in stores this caller, or a node passes it on to another.
     pub fn vouched(&self) -> Vouched {
         Vouched { principal: self.principal(), token: self.token().map(|token| token.id.clone()) }
     }
@@ -89,7 +89,7 @@ impl Caller {
         self.token()?.org.as_ref()
     }
 
-    /// The agents that it is limited to. An empty list means no limit.
+    /// The agents that the caller is limited to. An empty list means no limit.
     pub fn agents(&self) -> &[Name] {
         self.token().map_or(&[], |token| &token.agents)
     }

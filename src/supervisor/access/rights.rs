@@ -11,7 +11,7 @@ pub trait Right: Send + Sync + 'static {
 /// The roles that have one right.
 #[derive(Clone, Copy)]
 pub struct Rule {
-    /// As `Service/Method`.
+    /// The name of the RPC, as `Service/Method`.
     pub rpc: &'static str,
     pub roles: &'static [Role],
 }

@@ -103,7 +103,7 @@ impl Tokens {
         Ok((token, secret))
     }
 
-    /// Returns one more than the page holds, if another page follows.
+    /// Returns one page of tokens, plus one extra token if another page follows.
     pub async fn list(
         &self,
         caller: &Authorized<rights::ListTokens>,

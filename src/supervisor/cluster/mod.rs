@@ -92,7 +92,7 @@ impl Cluster {
             .is_some_and(|it| it.steady_since.lock().elapsed() >= self.shared.config().cluster.lease)
     }
 
-    /// The others learn of them at the next renewal.
+    /// Records which images this node holds. The other nodes learn of them at the next renewal.
     pub(super) fn set_held_images(&self, digests: Vec<String>) {
         *self.held_images.lock() = digests;
     }

@@ -97,7 +97,7 @@ impl Gate {
         };
         let prepare = async {
             let live = admission.sandbox.as_ref().filter(|_| function_of(&call.request).needs() == Needs::Process)?;
-            // This lets the store begin first.
+            // Yielding lets the store begin its write first.
             tokio::task::yield_now().await;
             live.sandbox.prepare_spawn().ok()
         };
@@ -128,7 +128,7 @@ impl Gate {
     }
 
     async fn give_up(&self, call: &Call, error: Error) {
-        // Whatever fails after a call is stopped fails because of that.
+        // If the call was stopped, report why: any later error is only a consequence of the stop.
         let error = Error { started: error.started, ..call.why_stopped().unwrap_or(error) };
         let waits_for_next_daemon =
             self.shared.tasks.is_stopping() && error.reason == Reason::Interrupted && call.current().survives_restart();

@@ -28,7 +28,7 @@ use crate::{
 /// Proof that this request has passed policy and, where needed, approval, and is stored as running. Only the gate
 /// makes one, and nothing else lets a function write to a sandbox or start a process in it.
 pub struct Admitted<F> {
-    /// As it was sent, with nothing masked.
+    /// The request as it was sent, with nothing masked.
     pub request: F,
     pub(super) admission: Admission,
 }
@@ -40,7 +40,7 @@ pub struct Admission {
     pub(super) calls: Arc<Calls>,
     pub(super) job: Job,
     pub(super) sandbox: Option<Arc<LiveSandbox>>,
-    /// Locked since the last check of the review, if that binds anything in the workspace.
+    /// The workspace lock, held since the last check. It is absent if the review binds nothing in the workspace.
     pub(super) workspace: Option<LockedWorkspace>,
     pub(super) slot: Option<Permit>,
     pub(super) prepared_spawn: Option<PreparedSpawn>,
@@ -215,7 +215,7 @@ impl<F> DerefMut for Admitted<F> {
     }
 }
 
-/// The function has used something that it did not say it needs.
+/// The error for a function that uses something which it did not declare that it needs.
 fn lacks(what: &str) -> Error {
     Error::provider(format_args!("the call has no {what}"))
 }

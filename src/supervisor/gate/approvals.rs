@@ -125,11 +125,11 @@ impl Approvals {
                 why = call.stopped() => return Err(why),
                 _ = record.changed() => {}
                 _ = outdated.changed() => match self.present(job, verdict).await {
-                    // The check before the start catches what this misses.
+                    // A failed refresh is safe to skip, since the review is checked again before the call starts.
                     Err(error) if error.recoverable() => {}
                     other => other?,
                 },
-                // A sleep does not count the time for which the host is suspended, so it is the clock that decides.
+                // A sleep does not count time while the host is suspended, so expiry is judged by the clock.
                 () = sleep(review.expires_at.remaining()) => review.check_current()?,
             }
         }

@@ -32,7 +32,7 @@ pub struct Call {
     pub(super) record: watch::Sender<Arc<ToolCall>>,
     /// Held to change the record.
     pub(super) writing: tokio::sync::Mutex<()>,
-    /// What its command would run, once there are rules that must know.
+    /// The parsed command line. It is set only if policy has command rules to check it against.
     pub(super) script: OnceLock<Script>,
     /// The digest of the review that was last drafted, if no process ran meanwhile.
     pub(super) drafted: Mutex<Option<(Digest, Stillness)>>,

@@ -35,7 +35,7 @@ pub struct Calls {
     cluster: Arc<Cluster>,
     sessions: Arc<Sessions>,
     webhooks: Arc<Webhooks>,
-    /// Says what a call asks for, in so many bytes.
+    /// Summarizes a call's request in at most the given number of bytes.
     summarize: fn(&ToolCall, usize) -> String,
     /// The calls that are unfinished, or have left processes running.
     active: Mutex<HashMap<Id, Arc<Call>>>,
@@ -158,7 +158,7 @@ impl Calls {
         if self.shared.store.revision(&workspace).await? == reviewed {
             return Ok(true);
         }
-        // A review that was stored before a restart has had no notice.
+        // A review stored before a restart was never told of the write, so tell it now.
         self.sessions.loaded(&record.key).inspect(|session| session.outdate_reviews());
         Ok(tokio::time::timeout(REFRESH_TIMEOUT, records.changed()).await.is_ok())
     }
@@ -248,7 +248,8 @@ impl Calls {
         let _ = self.pending_feed.send(None);
     }
 
-    /// Tries every second to store a call's end. Returns false if the daemon stops first, or this node has been given up for lost.
+    /// Tries every second to store a call's end. Returns false if the daemon stops first, or if the cluster has
+    /// declared this node lost.
     async fn keep_saving(&self, call: &ToolCall, effects: &SideEffects, mut stored: Result<()>) -> bool {
         while let Err(error) = stored {
             tracing::error!(call = %call.id, %error, "the end of a call is not stored yet");

@@ -11,7 +11,7 @@ use crate::{model::*, policy::guard::Field, supervisor::access::rights::Right};
 ///
 /// Nothing that protects anyone has a default, so a new function cannot leave it out.
 pub trait Function: Send + Sync + 'static {
-    /// What a caller needs in order to ask for it.
+    /// The right that a caller needs to call this function.
     type Right: Right
     where
         Self: Sized;
@@ -20,7 +20,7 @@ pub trait Function: Send + Sync + 'static {
 
     fn binds(&self) -> Binds<'_>;
 
-    /// Every part of it whose text the agent chose. The credential guard scans and masks these.
+    /// Every field of the request whose text the agent chose. The credential guard scans and masks these.
     fn fields(&mut self) -> Vec<Field<'_>>;
 
     /// What is asked, for a row in a listing or a notification.
@@ -35,7 +35,7 @@ pub trait Function: Send + Sync + 'static {
     /// How long it asks to run for, which the profile limits.
     fn timeout(&self) -> Option<Duration>;
 
-    /// For a function that binds [`Binds::FrozenCopies`]: makes them, before anyone reviews the call.
+    /// Copies files before anyone reviews the call. Only a function that binds [`Binds::FrozenCopies`] needs this.
     fn freeze(_: Screened<Self>) -> impl Future<Output = Result<()>> + Send
     where
         Self: Sized,

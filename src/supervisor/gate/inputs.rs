@@ -53,7 +53,7 @@ pub fn exact_request(dir: &StateDir, call: &ToolCall) -> Option<Request> {
 fn exact_request_path(dir: &StateDir, call: &ToolCall) -> Option<PathBuf> {
     let is_masked = match function_of(&call.request).binds() {
         Binds::Nothing | Binds::Workspace(_) | Binds::Paths(_) => !call.credentials.is_empty(),
-        // Their credentials are in their files.
+        // These calls can hold credentials only in their files, so their requests are not masked.
         Binds::Upload | Binds::FrozenCopies => false,
     };
     is_masked.then(|| dir.exact_request(&call.id))

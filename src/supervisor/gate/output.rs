@@ -167,7 +167,7 @@ pub async fn read(
             data.drain(..data.len().min((intact - kept.start) as usize));
             (intact, data)
         }
-        // Pruned, or erased with its session.
+        // The log has been pruned, or erased with its session.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => {
             (extent.written, Vec::new())
         }
@@ -193,7 +193,7 @@ pub async fn prune(dir: PathBuf, session: &Session, added: [OutputExtent; 2]) {
     let in_use: Vec<_> = session.calls().iter().map(|call| call.id.to_string()).collect();
     let prune = move || {
         let mut logs: Vec<_> = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        // Their names start with ids, which sort by time.
+        // The names of logs start with call ids, which sort by time.
         logs.sort();
         let mut total = 0;
         for log in logs.iter().rev() {

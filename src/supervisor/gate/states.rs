@@ -11,7 +11,7 @@
 
 use crate::{model::*, policy::Mode};
 
-/// The change that ends a call, in place of voiding one more approval.
+/// The third change to an approved review ends the call, where earlier ones only void the approval.
 const LAST_CHANGE: u32 = 3;
 
 /// A call that has paused stays bound to its review, whatever the policy now is. One that has started before is a
@@ -78,7 +78,7 @@ pub fn lose_node(call: &mut ToolCall) {
     });
 }
 
-/// What a step takes of the cluster's limits.
+/// Which of the cluster's limits this step newly counts against, if any.
 pub fn newly_taken(before: &ToolCall, after: &ToolCall, takes_slot: bool) -> Option<Counted> {
     match after.state {
         CallState::Pending => before.review.is_none().then_some(Counted::Pending),

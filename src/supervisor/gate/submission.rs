@@ -26,7 +26,7 @@ use crate::{
     },
 };
 
-/// Unfinished calls and background jobs in one session.
+/// The most calls in one session that are unfinished, or still have background jobs.
 const CALLS_PER_SESSION: usize = 1024;
 
 /// Where a function call goes, and under which request id. `R` is the right that the function needs.
@@ -160,7 +160,7 @@ impl Origin {
         self.gate.calls.find_by_request(&self.session, self.request_id.as_ref()).await
     }
 
-    /// Scans the request, and masks it for its record. A call that is refused here is born stopped.
+    /// Scans the request, and masks it for its record. A call that is refused here is created already stopped.
     async fn new_call(&self, request: Request, attachments: Attachments, fingerprint: Digest) -> Result<Arc<Call>> {
         let Self { gate, session, .. } = self;
         let Attachments { files, input, credentials: attached_credentials, refusal } = attachments;

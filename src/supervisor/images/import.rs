@@ -69,7 +69,7 @@ impl Images {
         let feeding = async move {
             let mut parts = pin!(parts);
             while let Some(part) = parts.next().await {
-                // The unpacking has failed, and says why.
+                // Sending fails only if the unpacking has failed, and its error is reported below.
                 if sender.send(part?).await.is_err() {
                     break;
                 }

@@ -131,7 +131,7 @@ impl Images {
         if !self.records.lock().iter().any(is_retired) {
             return Ok(());
         }
-        // First without the lock, since waiting for it holds up every sandbox's start.
+        // Check first without the lock, since waiting for it holds up every sandbox's start.
         let uses = self.shared.store.image_uses().await?;
         if !self.records.lock().iter().any(|image| is_retired(image) && !uses.contains_key(&image.digest)) {
             return Ok(());
@@ -150,7 +150,7 @@ impl Images {
     async fn remove_strays(&self, changing: RwLockWriteGuard<'_, ()>) -> Result<()> {
         let mut doomed = Vec::new();
         for stray in self.library.strays(&self.records.lock()).map_err(Error::provider)? {
-            // Out of the way at once, so that no session waits for the removal.
+            // The folder is moved aside now and deleted after unlocking, so that no session waits for that.
             let aside = self.shared.dir.spool().join(&*Id::generate());
             std::fs::rename(stray, &aside).map_err(Error::provider)?;
             doomed.push(aside);

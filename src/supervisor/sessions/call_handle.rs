@@ -26,10 +26,10 @@ pub struct Processes {
 }
 
 impl Processes {
-    /// The most that a review or a result lists.
+    /// The most processes that a review or a result lists.
     pub const MAX_LISTED: usize = 32;
 
-    /// This blocks.
+    /// Lists the processes. This blocks the thread.
     pub fn list(&self) -> Vec<ProcessInfo> {
         self.group.processes(Self::MAX_LISTED, self.deadline)
     }

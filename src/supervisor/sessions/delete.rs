@@ -56,7 +56,7 @@ impl Sessions {
         self.shared.tasks.detach(work).await
     }
 
-    /// Returns whether this is what deleted it.
+    /// Returns false if another request had already deleted the session.
     async fn delete_session(&self, session: &Session, change: Change) -> Result<bool> {
         let _admission = session.admission.lock().await;
         let life = session.life.lock().await;

@@ -77,7 +77,7 @@ impl Sessions {
 /// Whether dropping a session from memory would lose anything, or let a second copy of it be loaded.
 fn is_needed(session: &Arc<Session>) -> bool {
     let has_sandbox = || !session.life.try_lock().is_ok_and(|life| life.live.is_none());
-    // A live one stays even if it has lost its sandbox, since only a session in memory is ever suspended.
+    // A live session stays even if it has lost its sandbox, since only sessions in memory are ever suspended.
     let is_live = session.state_and_last_use().0 == SessionState::Live;
     Arc::strong_count(session) > 1 || session.unsaved.load(Ordering::Acquire) || is_live || has_sandbox()
 }

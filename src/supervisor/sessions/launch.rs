@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// The wait before a spare is replaced, so that this does not compete with the first command of whoever took it.
+/// The wait before a spare is replaced, so that building it does not slow the new session's first command.
 const RESTOCK_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct SandboxFactory {
@@ -53,7 +53,7 @@ impl SandboxFactory {
         let is_new = record.storage.is_none();
         if is_new {
             self.shared.check_free_space()?;
-            // Only a workspace's files hold a retired image in place.
+            // A workspace with no files yet may not use a retired image, so its image is chosen again.
             let approved = |wanted| self.images.approved_digest(wanted);
             let digest = approved(&record.image).or_else(|_| approved(&profile.image))?;
             session.edit(|record| record.image = digest);
@@ -106,7 +106,7 @@ impl SandboxFactory {
         span.in_scope(|| Egress::serve(sockets, self.authority.clone(), policy)).map_err(Error::provider)
     }
 
-    /// Replaces all spares, at the start and after a reload. Until a workspace is made, they are of the default profile.
+    /// Replaces all spares, at the start and after a reload. The new ones are built for the default profile.
     pub async fn restock_spares(&self) {
         self.spares.discard().await;
         if let Ok((_, profile)) = self.shared.profile_for(&Name::default(), &Name::default(), None)

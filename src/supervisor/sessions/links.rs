@@ -7,11 +7,11 @@ use tokio_util::sync::DropGuard;
 
 use crate::mcp_client::Server;
 
-/// By the connection's name.
+/// A session's links, by the name of their connection.
 #[derive(Default)]
 pub struct Links(Mutex<HashMap<String, LinkSlot>>);
 
-/// It is locked while its link is being made.
+/// The place for one connection's link. It is locked while the link is being made.
 type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Link>>>>;
 
 pub struct Link {

@@ -56,7 +56,8 @@ impl LiveSandbox {
         blocking(move || work(&live.sandbox.files_for_review()?)).await?
     }
 
-    /// How to execute a command here. Each source of its environment overrides those before it: the defaults, the image, the profile's secrets, the request.
+    /// How to execute a command here. Each source of its environment overrides those before it: the defaults, the
+    /// image, the profile's secrets, the request.
     pub fn exec_for(&self, profile: &Profile, command: &Command) -> Exec {
         let on_terminal = matches!(command.stdin, Stdin::Terminal(_));
         let (user, home) = if command.as_root { ("root", "/root") } else { ("sandbox", "/home/sandbox") };

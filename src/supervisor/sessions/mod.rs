@@ -70,7 +70,7 @@ impl Sessions {
         self.live_sessions.taken()
     }
 
-    /// Follows a new configuration. A pending call's review shows its profile, and a spare is built for one.
+    /// Refreshes pending reviews and rebuilds the spares after a reload, since both depend on profiles.
     pub(super) async fn follow_reload(&self) {
         self.all_in_memory().iter().for_each(|session| session.outdate_reviews());
         self.factory.restock_spares().await;

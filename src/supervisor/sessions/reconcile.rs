@@ -15,13 +15,13 @@ pub struct Reconciliation {
     pub caller: Authorized<rights::Reconcile>,
     pub org: Name,
     pub scope: Name,
-    /// From the server's clock, before the runtime read its list.
+    /// The server's time just before the runtime read its list of conversations.
     pub as_of: Timestamp,
-    /// The digests of the live conversations' ids, which bounds what a million of them take.
+    /// The digests of the live conversations' ids. Digests have a fixed size, which bounds the memory used.
     pub live: HashSet<Digest>,
     pub allow_empty: bool,
     pub dry_run: bool,
-    /// Another node has asked, and sees to the rest of the cluster.
+    /// Whether another node forwarded this request. That node then handles the rest of the cluster.
     pub is_forwarded: bool,
 }
 

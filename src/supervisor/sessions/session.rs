@@ -106,7 +106,7 @@ impl Session {
         self.admission.lock().await
     }
 
-    /// Oldest first.
+    /// The calls that are unfinished or have left processes running, oldest first.
     pub fn calls(&self) -> Vec<Arc<CallHandle>> {
         self.calls.lock().clone()
     }
@@ -132,7 +132,7 @@ impl Session {
         self.reviews_outdated.subscribe()
     }
 
-    /// Those of each of its commands.
+    /// The processes of each of the session's commands.
     pub fn processes(&self) -> Vec<Processes> {
         self.calls.lock().iter().filter_map(|call| call.processes()).collect()
     }

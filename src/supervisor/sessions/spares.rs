@@ -15,9 +15,9 @@ use crate::{
 pub struct Spares {
     shared: Arc<Shared>,
     host: Arc<Host>,
-    /// Oldest first.
+    /// The spares that are ready, oldest first.
     ready: Mutex<VecDeque<Spare>>,
-    /// What the latest new workspaces were like, and so what to build.
+    /// The specs of the latest new workspaces, which the next spares are built to match.
     to_build: Mutex<VecDeque<Spec>>,
     more_to_build: Notify,
 }
@@ -59,7 +59,8 @@ impl Spares {
         self.more_to_build.notified().await;
     }
 
-    /// Returns false if none is wanted. A failure is left for the session that then has no spare to meet and report.
+    /// Builds one spare, or returns false if none is wanted. A failure is ignored here: the next session builds its own
+    /// sandbox, and reports the error.
     pub(super) async fn build_next(&self) -> bool {
         let Some(spec) = self.to_build.lock().pop_back() else { return false };
         let host = self.host.clone();

@@ -14,7 +14,7 @@ use crate::model::{Claim, Name, Result, exceeded};
 #[derive(Clone, Default)]
 pub struct Quota(Arc<Mutex<Ledger>>);
 
-/// One of what is counted. Dropping it gives it back.
+/// One unit of a quota. Dropping the permit gives it back.
 pub struct Permit {
     quota: Quota,
     owner: Owner,

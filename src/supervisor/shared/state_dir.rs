@@ -12,10 +12,10 @@ use anyhow::{Context, ensure};
 
 use crate::model::{Error, Id, Result, Size, Stream};
 
-/// Each is closed to other users, so the state directory itself need not be.
+/// The folders that are closed to other users, so that the state directory itself need not be.
 const PRIVATE: [&str; 7] = ["artifacts", "database", "images", "inputs", "sessions", "spares", "spool"];
 
-/// Held by one daemon at a time.
+/// The state directory, which one daemon at a time holds locked.
 pub struct StateDir {
     path: PathBuf,
     _lock: File,
@@ -57,7 +57,7 @@ impl StateDir {
         self.path.join("node")
     }
 
-    /// For temporary files. Emptied at each start.
+    /// The folder for temporary files. It is emptied at each start.
     pub fn spool(&self) -> PathBuf {
         self.path.join("spool")
     }
@@ -76,7 +76,7 @@ impl StateDir {
         self.inputs().join(&**call)
     }
 
-    /// A pending command whose record is masked, as it was sent.
+    /// The file with the unmasked request of a pending call whose record is masked.
     pub fn exact_request(&self, call: &Id) -> PathBuf {
         self.input(call).with_extension("request")
     }
@@ -102,7 +102,7 @@ impl StateDir {
         self.sessions().join(&**session)
     }
 
-    /// Small files as they were approved.
+    /// The folder with copies of small files as they were approved, for diffs in later reviews.
     pub fn versions(&self, session: &Id) -> PathBuf {
         self.session(session).join("versions")
     }

@@ -21,7 +21,7 @@ impl Storage {
     /// A node that has run before waits for its database and its bucket. Any other daemon fails at once.
     pub async fn open(config: &Config, state_dir: &Path) -> Result<Self> {
         let dir = StateDir::claim(state_dir)?;
-        // Either mistake would erase every workspace, as one that has no record.
+        // With the wrong database no workspace would have a record, and recovery would erase them all.
         match (config.database.is_some(), dir.database().exists(), dir.node().exists()) {
             (true, true, _) => {
                 anyhow::bail!("{} holds a SQLite state; run `sandboxd migrate` first", state_dir.display())
@@ -51,7 +51,7 @@ impl Storage {
         let store = Store::connect(url).await?.for_node(old.clone());
         let is_kept = match store.nodes().await?.iter().find(|node| node.id == old) {
             Some(node) => node.state != NodeState::Lost,
-            // Only a migrated state has sessions and has not joined.
+            // A node id that is not listed is kept only after a migration, which stores sessions first.
             None => !old.is_empty() && !store.session_ids().await?.is_empty(),
         };
         let would_erase = !is_kept && fs::read_dir(dir.sessions())?.next().is_some();

@@ -81,7 +81,7 @@ pub fn stopping() -> Error {
     Reason::Interrupted.because("the daemon is stopping")
 }
 
-/// For a step of the cleanup, which the next round tries again.
+/// Logs the failure of a cleanup step. The next round tries that step again.
 pub fn log_failure(outcome: Result<()>) {
     if let Err(error) = outcome {
         tracing::warn!(%error, "housekeeping failed");

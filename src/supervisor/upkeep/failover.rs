@@ -25,7 +25,7 @@ impl Failover {
     }
 
     async fn give_up_lost_nodes(&self) -> Result<()> {
-        // After an outage of the database every lease has ended, and the others get a whole one to come back in.
+        // After a database outage every lease has ended, so the other nodes get one full lease to come back.
         let is_steady = self.cluster.is_steady();
         let mut nodes = self.cluster.read_nodes().await?;
         let is_lost = |node: &&Node| is_steady && node.state == NodeState::Silent && node.id != self.cluster.node_id();
@@ -36,7 +36,7 @@ impl Failover {
         }
         for node in nodes.iter().filter(|node| node.state == NodeState::Lost) {
             tracing::warn!(node = node.id, host = node.host, "giving up a lost node's calls and workspaces");
-            // The calls go first, so that a repeated request which reaches the session's next node finds its call ended.
+            // The calls end first, so that a repeated request finds its call ended on the session's next node.
             self.calls.abandon_those_of(&node.id).await?;
             self.sessions.abandon_those_of(&node.id).await?;
             self.shared.store.forget_node(&node.id).await?;

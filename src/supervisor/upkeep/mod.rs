@@ -1,4 +1,4 @@
-//! Work that nobody asks for. Each of these runs until the daemon stops.
+//! Background tasks. Each of them runs until the daemon stops.
 
 mod cleanup;
 mod failover;

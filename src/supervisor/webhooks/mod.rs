@@ -11,7 +11,7 @@ use super::shared::Shared;
 use crate::model::*;
 
 const TICK: Duration = Duration::from_secs(1);
-/// Requests in flight to one webhook.
+/// The most requests in flight to one webhook.
 const AT_ONCE: usize = 16;
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 const GIVE_UP_AFTER: Duration = Duration::from_hours(72);
@@ -29,7 +29,7 @@ impl Webhooks {
         Arc::new(Self { shared, outbox_changed: Notify::new() })
     }
 
-    /// What a change to a call adds to the outbox. `summarize` says what the call asks for, in so many bytes.
+    /// The notices that a change to a call adds to the outbox. `summarize` takes the most bytes to return.
     pub fn notices(&self, before: &ToolCall, after: &ToolCall, summarize: impl Fn(usize) -> String) -> Vec<Notice> {
         let is_news = before.state != after.state && matches!(after.state, CallState::Pending | CallState::Finished);
         let config = self.shared.config();
@@ -49,7 +49,7 @@ impl Webhooks {
         }
     }
 
-    /// Delivers notices until the daemon stops. Each webhook has a task of its own, so that a slow one holds up no other.
+    /// Delivers notices until the daemon stops. Each webhook has its own task, so a slow one delays no other.
     pub async fn run(self: Arc<Self>) {
         let mut senders: HashMap<Name, JoinHandle<()>> = HashMap::new();
         while self.shared.tasks.unless_stopping(timeout(TICK, self.outbox_changed.notified())).await.is_ok() {

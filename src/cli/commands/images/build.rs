@@ -23,7 +23,7 @@ const BUILT_IN: [(&str, &str); 2] = [
     ("data", include_str!("../../../../images/data.toml")),
 ];
 
-/// mmdebstrap copies the host's name and resolver in, and leaves apt pointed at the mirror that it used. `$1` is the root.
+/// Undoes what mmdebstrap takes from the host: its name, its resolver and the apt mirror. `$1` is the root.
 const FORGET_THE_HOST: &str = r#"cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/sources.list.d/* &&
     rm -f etc/dpkg/dpkg.cfg.d/99mmdebstrap &&
     echo "deb http://deb.debian.org/debian $SUITE main" >etc/apt/sources.list"#;

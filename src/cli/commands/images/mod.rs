@@ -117,7 +117,7 @@ impl Images {
     }
 }
 
-/// So that a mistyped file is not asked of a registry.
+/// Whether `source` looks like a local path, so that a mistyped file name is not sent to a registry.
 fn is_path(source: &str) -> bool {
     let is_archive = [".tar", ".gz", ".tgz", ".zst", ".xz"].iter().any(|ending| source.ends_with(ending));
     is_archive || source.starts_with(['/', '.']) || Path::new(source).exists()

@@ -12,7 +12,7 @@ use crate::{
     proto::*,
 };
 
-/// Every sandbox has it.
+/// A file that every sandbox has.
 const SOME_FILE: &str = "/etc/hostname";
 
 pub async fn policy(trial: &Trial) -> Result<Finding> {
@@ -54,7 +54,7 @@ pub async fn policy(trial: &Trial) -> Result<Finding> {
     Ok((Pass, groups.join("; ")))
 }
 
-/// The call's first state.
+/// Calls the function, and returns the call in its first state.
 async fn call(trial: &Trial, workspace: &Workspace, function: FunctionName) -> Result<Option<ToolCall>> {
     let mut sandbox = trial.client.sandbox();
     let session = workspace.session.clone();
@@ -105,7 +105,7 @@ async fn call(trial: &Trial, workspace: &Workspace, function: FunctionName) -> R
         FunctionName::ResetWorkspace => {
             sandbox.reset_workspace(ResetWorkspaceRequest { session, ..Default::default() }).await?.into_inner().call
         }
-        // No rule allows a redirection.
+        // No `allow` rule matches a line with a redirection, so the function's own mode decides.
         FunctionName::RunCommand => Some(trial.ask(workspace, ": >probe", None).await?.call),
         FunctionName::PublishFiles => {
             sandbox

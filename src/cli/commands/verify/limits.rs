@@ -18,7 +18,7 @@ use crate::{
     proto::*,
 };
 
-/// Beyond these, trying a limit would burden the host.
+/// Limits above these values are not tried, since that would burden the host.
 const MAX_UPLOAD: u64 = 4 << 30;
 const MAX_FILES: u64 = 256;
 const MAX_COMMANDS: u32 = 512;
@@ -103,7 +103,7 @@ pub async fn concurrency(trial: &Trial, name: &str, limit: u32) -> Result<Findin
                 continue;
             }
             Ok(attempt) => attempt.call.queued_by,
-            // With no patience for a queue, the limit refuses at once.
+            // Where calls may not queue, the limit refuses the command at once.
             Err(error) if Failure::of(&error).message.ends_with(&format!("({name})")) => name.into(),
             Err(error) => return Err(error),
         };

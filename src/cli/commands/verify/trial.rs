@@ -100,7 +100,7 @@ impl Trial {
         Ok(())
     }
 
-    /// Approves a call of another function if it waits, and returns once it has succeeded.
+    /// Approves a call that is not a command, if it is pending, and returns once it has succeeded.
     pub async fn settle(&self, call: Option<ToolCall>) -> Result<ToolCall> {
         let call = match call.context("the daemon's answer has no call")? {
             call if call.state() == CallState::Pending => prompt::approve(&self.approver, &call).await?,

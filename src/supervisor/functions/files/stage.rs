@@ -88,7 +88,7 @@ impl Function for StageRequest {
             let mut placed = Vec::new();
             let outcome = put_all(server, &located.files, &spool, temporary_name, &mut placed);
             if let Err(error) = outcome.and(located.failure.map_or(Ok(()), Err)) {
-                // With `started`, an inspection records the files that are in place.
+                // An error marked `started` makes the daemon inspect the workspace, and record the files it finds.
                 let started = error.started || !placed.is_empty();
                 return Err(Error { started, ..error }.with("staged_count", placed.len()));
             }
@@ -129,7 +129,7 @@ fn put_all(
 ) -> Result<()> {
     let is_closed =
         |file: &FileInfo| file.kind == FileKind::Directory && file.mode.is_some_and(|mode| mode & 0o700 != 0o700);
-    // A directory's own mode may forbid filling it, so that comes last.
+    // A directory's own mode may forbid writing into it, so that mode is set last.
     let opened = |file: &FileInfo| FileInfo {
         mode: file.mode.map(|mode| if is_closed(file) { mode | 0o700 } else { mode }),
         ..file.clone()
@@ -148,10 +148,10 @@ fn put_all(
     Ok(())
 }
 
-/// A stamp is kept only if no process can have had the file mapped.
+/// Records the placed files. Their stamps are kept only if no process could have had them memory-mapped.
 fn record(workspace: &mut Workspace, placed: &[Stat], is_still: bool) {
     let last_at_each_path: BTreeMap<_, _> = placed.iter().map(|stat| (&stat.info.path, stat)).collect();
-    // Backwards, so that a review, which has the newest first, lists them by name.
+    // A review lists the newest entry first, so adding them in reverse lists them by name.
     for Stat { info, stamp } in last_at_each_path.into_values().rev() {
         workspace.add_written(Stat { info: info.clone(), stamp: stamp.filter(|_| is_still) });
     }

@@ -44,7 +44,7 @@ struct Upload {
     credentials: Vec<Credential>,
     name_bytes: usize,
     data_bytes: u64,
-    /// Taken from the session's budget so far, so that uploads in progress cannot fill the host.
+    /// Bytes taken from the session's transfer budget so far, so that uploads in progress cannot fill the host.
     reserved: u64,
 }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const MAX_FILES: usize = 1000;
-/// The size of all the paths, so that a record which names each four times fits in a message.
+/// The limit on the total length of the paths. A record names each path four times, and must fit in a message.
 const MAX_NAME_BYTES: usize = 256 << 10;
 
 /// The copies, one after another in one file.
@@ -69,7 +69,7 @@ fn expand(server: &ReadOnlyFiles, paths: Vec<WorkspacePath>) -> Result<Vec<Strin
         let mut request = ListRequest { path: path.clone(), recursive: true, page_size: MAX_FILES, after: Vec::new() };
         loop {
             let Ok(listing) = server.list(request.clone()) else {
-                // Copying it says why.
+                // The path is kept, so that the attempt to copy it reports the error.
                 break all.push(path.to_string());
             };
             let wanted = listing.files.into_iter().filter(|file| file.kind == FileKind::File || file.path == *path);
@@ -158,7 +158,7 @@ pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path)
     }
 }
 
-/// Returns how many bytes there were.
+/// Passes all of `source` to `take` in chunks, and returns the number of bytes.
 fn pump(mut source: impl Read, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<u64> {
     let mut buffer = vec![0; 256 << 10];
     let mut total = 0;

@@ -26,7 +26,7 @@ pub struct Ending {
     /// Absent if the sandbox died.
     ended: Option<Ended>,
     cut: Option<Cut>,
-    /// Counted before the cut, since killing a group refuses its forks too.
+    /// How many forks were refused before the command was killed. Killing a group refuses its forks too.
     refused_forks: Option<u64>,
 }
 
@@ -98,7 +98,7 @@ impl Ending {
         let limits = [
             (Limit::Timeout, matches!(self.cut, Some(Cut::Timeout))),
             (Limit::Memory, usage.oom_kills > 0),
-            // A brief burst is throttled too, and nobody notices.
+            // Brief bursts are throttled too, so only noticeable throttling counts as hitting the limit.
             (Limit::Cpu, usage.throttled > (result.wall_time / 10).max(Duration::from_millis(50))),
             (Limit::Processes, self.refused_forks.unwrap_or(usage.refused_forks) > 0),
             (Limit::Disk, self.ended.as_ref().is_some_and(|ended| ended.disk_full)),

@@ -40,7 +40,7 @@ struct OpenStdin {
     /// Absent once it is closed.
     pipe: Option<Sender>,
     written: u64,
-    /// The latest bytes, where a credential may have begun.
+    /// The last bytes written, kept to detect a credential that spans two writes.
     tail: Vec<u8>,
 }
 
@@ -64,12 +64,13 @@ impl Controls {
         }
     }
 
-    /// Nobody can be asked in the middle of a stream, so only a response of `allow` lets a credential through.
+    /// Scans new input for credentials, and charges it to the transfer budget. A stream cannot pause for approval, so a
+    /// credential passes only if policy says `allow`.
     fn screen_input(&self, tail: &[u8], fresh: &[u8]) -> Result<()> {
         let is_guarded =
             self.shared.config().policy().response(&self.session.key.org, &FunctionName::RunInteractive).mode
                 != Mode::Enabled;
-        // The fresh bytes are also scanned alone, since what came before may hide where one begins.
+        // The new bytes are also scanned alone, since earlier bytes may hide the start of a credential.
         if let Some(found) = is_guarded.then(|| find(&[tail, fresh].concat()).or_else(|| find(fresh))).flatten() {
             return Err(guard::refusal(&Credential { kind: found.kind.into(), place: "stdin".into() }));
         }

@@ -15,11 +15,11 @@ use crate::{
     },
 };
 
-/// The size of all the definitions that one session is offered, so that they fit in a message.
+/// The limit on the total size of the definitions offered to one session, so that they fit in a message.
 const OFFER_BYTES: usize = 3 << 20;
 
 pub struct Offer {
-    /// Those that are not disabled. A tool comes with its definition.
+    /// The functions that are not disabled. A tool comes with its definition.
     pub functions: Vec<(Ruling, Option<ToolDefinition>)>,
     /// An error for each connection whose tools are missing.
     pub failures: Vec<Error>,

@@ -33,11 +33,11 @@ pub struct Draft {
 
 /// The files of a review.
 struct Shown {
-    /// For a command, those that it names and the first page of the others.
+    /// The listed files. A command's review lists the files that it names, then the first page of the others.
     files: Vec<FileInfo>,
     count: usize,
     workspace: Option<ReviewedWorkspace>,
-    /// For a command: what stands in the digest for all the files that it binds.
+    /// One digest that stands for all the files that a command's review binds. Other calls have none.
     state: Option<Digest>,
 }
 
@@ -180,7 +180,7 @@ fn digest_of(call: &ToolCall, profile: &ProfileSummary, shown: &Shown) -> Digest
     let digest =
         Digest::of_value(&(&call.id, call.fingerprint, call.tool.to_form(), profile.to_form(), call.generation, files));
 
-    // What format 1 lacked is added only where there is some, so that its pending calls keep their digests.
+    // Fields newer than format 1 are hashed only when set, so that its pending calls keep their digests.
     let detours = shown.files.iter().filter_map(|file| Some((&file.path, file.resolved_path.as_ref()?)));
     match (shown.state, detours.collect::<Vec<_>>()) {
         (None, detours) if detours.is_empty() => digest,
@@ -224,7 +224,8 @@ fn with_resolved_paths(
     Ok(files.zip(server.locate(placements)?).map(resolved).collect())
 }
 
-/// An approver reads an upload's files by path, and an upload that stops half-way may leave any of them in place.
+/// Refuses an upload that has two contents for one path. An approver reads files by path and so sees only the last, but
+/// an upload that stops half-way could leave either in place.
 fn check_each_file_can_be_read(files: &[FileInfo]) -> Result<()> {
     let mut digests = HashMap::new();
     match files.iter().find(|file| *digests.entry(&file.path).or_insert(file.sha256) != file.sha256) {
@@ -236,7 +237,7 @@ fn check_each_file_can_be_read(files: &[FileInfo]) -> Result<()> {
     }
 }
 
-/// A file that the call itself brings.
+/// Marks a file that the call itself brings as bound by the review.
 fn bound(file: &FileInfo) -> FileInfo {
     let flag = file.has(FileMark::Credential).then_some(FileMark::Credential);
     FileInfo { marks: [FileMark::Binding].into_iter().chain(flag).collect(), resolved_path: None, ..file.clone() }

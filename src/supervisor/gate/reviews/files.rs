@@ -145,7 +145,7 @@ impl Reviews {
     async fn own_names(&self, call: &ToolCall) -> Result<OwnNames> {
         let mut names = OwnNames::default();
         names.extend(call.files.iter().map(|file| &file.path));
-        // What is published does not run here.
+        // Published files never run here, so the workspace's file names need not stay unmasked in them.
         if matches!(function_of(&call.request).binds(), Binds::FrozenCopies) {
             return Ok(names);
         }

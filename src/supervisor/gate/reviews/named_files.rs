@@ -7,7 +7,7 @@ use crate::{
     supervisor::sessions::workspace::{Inspector, Workspace},
 };
 
-/// Words of a command that are tried as paths.
+/// The most words of a command that are tried as paths.
 const MAX_NAMED: usize = 256;
 
 pub struct NamedFiles {
@@ -17,7 +17,8 @@ pub struct NamedFiles {
 }
 
 impl NamedFiles {
-    /// Each under its resolved path. A staged one is as its entry has it, so the workspace has just been surveyed.
+    /// Finds the files that `command` names, under their resolved paths. Staged files are described from their entries,
+    /// so the caller must have just surveyed the workspace.
     pub fn find(command: &Command, inspector: &Inspector, workspace: &Workspace) -> Result<Self> {
         let stdin = command.stdin_path().map(ToString::to_string);
         let places = inspector.locate(stdin.iter().chain(&candidates(command)))?;
@@ -43,7 +44,7 @@ impl NamedFiles {
         self.files
     }
 
-    /// Gives each file its marks. A stdin file that was never staged is bound here, and its content is returned.
+    /// Gives each file its marks. A stdin file that was never staged is bound here, and its digest is returned.
     pub fn mark(
         &mut self,
         inspector: &mut Inspector,

@@ -25,7 +25,7 @@ use crate::{
 
 const MAX_BYTES: u64 = 128 << 10;
 const FILES_PER_REVIEW: usize = 32;
-/// Contents and links in a session's folder.
+/// The most contents and links that a session's folder keeps.
 const MAX_ENTRIES: usize = 512;
 
 impl Reviews {
@@ -41,7 +41,7 @@ impl Reviews {
         if is_same { None } else { tokio::fs::read(link).await.ok() }
     }
 
-    /// Copies what a review shows, since by the time that it has run the files may be otherwise.
+    /// Copies the files that a review shows now, since they may have changed by the time the call has run.
     pub(in crate::supervisor::gate) async fn remember_shown(
         &self,
         Job { session, call }: &Job,
@@ -95,7 +95,8 @@ impl Reviews {
     }
 }
 
-/// The files to keep, each with its offset among the call's copies and its digest. Of a command's files, those that it names come first.
+/// The files to keep, each with its offset among the call's copies and its digest. The files that a command names come
+/// first.
 fn worth_keeping(call: &ToolCall, files: &[FileInfo]) -> Vec<(FileInfo, u64, Digest)> {
     let offsets = files.iter().scan(0, |next: &mut u64, file| Some(std::mem::replace(next, *next + file.size)));
     let is_notable = |file: &FileInfo| {
@@ -111,7 +112,7 @@ fn link_for(dir: &Path, file: &FileInfo) -> PathBuf {
     dir.join(format!("{}.path", Digest::of(file.path.as_bytes())))
 }
 
-/// Removes the oldest.
+/// Removes the oldest entries beyond `MAX_ENTRIES`.
 fn prune(dir: &Path) -> io::Result<()> {
     let mut entries: Vec<_> = fs::read_dir(dir)?.flatten().collect();
     if entries.len() > MAX_ENTRIES {

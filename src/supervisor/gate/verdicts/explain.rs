@@ -24,7 +24,7 @@ pub struct Inquiry {
 pub struct Explanation {
     pub rulings: Vec<Ruling>,
     pub profile: ProfileSummary,
-    /// Per user, organization and host.
+    /// The limits on concurrent commands: per user, per organization and per host.
     pub command_limits: [usize; 3],
 }
 

@@ -37,7 +37,7 @@ pub struct Subject<'a> {
     pub has_credential: bool,
     /// The digest of a tool, once its server has been asked.
     pub definition: Option<Digest>,
-    /// It is a write, and a process of an approved command lives.
+    /// Whether the call is a write made while a process of an approved command is running.
     pub is_edit_while_running: bool,
 }
 

@@ -10,17 +10,17 @@ use crate::{
     store::{EntryChanges, format::Stored},
 };
 
-/// Staged files and folders in one workspace. The daemon keeps them all in memory.
+/// The most staged files and folders in one workspace. The daemon keeps them all in memory.
 const MAX_STAGED: usize = 300_000;
 
 pub struct Workspace {
     id: WorkspaceId,
     head: WorkspaceHead,
-    /// By the path that the sandbox resolved.
+    /// The staged files, by the path that the sandbox resolved.
     files: BTreeMap<String, StagedFile>,
     /// The paths of the links among them. A link's entry has the digest of the file that it leads to.
     links: BTreeSet<String>,
-    /// No review refers to a later entry.
+    /// The number of the last entry that any review may refer to.
     reviewed_position: u64,
     approved_position: u64,
     /// How many of the files' entries come after `approved_position`.
@@ -40,7 +40,7 @@ pub struct StagedFile {
     pub entry: Entry,
     /// The file matches its entry for as long as it has this stamp.
     pub stamp: Option<Stamp>,
-    /// When it was last found to be one that a job is writing.
+    /// When a survey last found that a background job was writing the file.
     pub unbound_at: Option<Timestamp>,
 }
 

@@ -14,7 +14,7 @@ use crate::{
     supervisor::sessions::LiveSandbox,
 };
 
-/// Paths whose descriptions are in memory at once.
+/// How many paths are described at once, which bounds the memory used.
 const BATCH: usize = 4096;
 
 pub struct Inspector {
@@ -68,7 +68,7 @@ impl Inspector {
         let opened = match self.server.open(&file.path) {
             Ok(opened) => opened,
             Err(error) if error.recoverable() => return Err(error),
-            // It has just gone, or it is a link that leads to no regular file.
+            // The file has just gone, or it is a link that leads to no regular file.
             Err(_) => return Ok(()),
         };
         file.size = opened.stat.info.size;
@@ -152,13 +152,14 @@ impl Inspector {
 /// Tells the work of processes that are still running from that of commands that have returned.
 #[derive(Clone, Copy)]
 struct Jobs {
-    /// When a command last started or returned. Any later change is theirs.
+    /// When a command last started or returned. Any later change was made by a process that is still running.
     alone_since: Timestamp,
     last_survey_at: Timestamp,
 }
 
 impl Jobs {
-    /// For a file that differs from its entry. A job can hide a change from the file's time, but not from two surveys.
+    /// Whether running jobs changed a file that differs from its entry. A job can fake the file's time, so a change
+    /// since a survey that followed the last command counts too.
     fn have_changed(self, file: &FileInfo) -> bool {
         file.modified > Some(self.alone_since) || self.last_survey_at > self.alone_since
     }
