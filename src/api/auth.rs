@@ -28,12 +28,12 @@ pub async fn guard(State(supervisor): State<Arc<Supervisor>>, request: Request, 
     serve(&supervisor, request, next).await.unwrap_or_else(|error| Status::from(error).into_http())
 }
 
-/// Probes have no token, and learn only whether the daemon serves.
+/// Health probes need no token, and learn only whether the daemon is serving.
 pub fn is_health(uri: &http::Uri) -> bool {
     uri.path().starts_with("/grpc.health.v1.Health/")
 }
 
-/// The caller that [`guard`] let in, with proof of the right that the handler's use case takes, and its message.
+/// Splits a request into its message and the caller that [`guard`] authenticated, with proof of the right `R`.
 pub fn enter<R: Right, T>(request: tonic::Request<T>) -> Result<(Authorized<R>, T)> {
     let caller =
         request.extensions().get::<Caller>().ok_or_else(|| Reason::Unauthenticated.because("the caller is unknown"))?;

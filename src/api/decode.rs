@@ -1,4 +1,4 @@
-//! From messages to checked types.
+//! Converts protobuf messages to checked types.
 
 use std::{str::FromStr, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::{
 
 const MAX_PAGE: usize = 1000;
 
-/// An empty string is an absent one.
+/// Parses an optional field, in which the empty string means absent.
 pub fn optional<T: FromStr<Err = Error>>(text: &str) -> Result<Option<T>> {
     (!text.is_empty()).then(|| text.parse()).transpose()
 }
@@ -65,7 +65,7 @@ pub fn time(time: prost_types::Timestamp) -> Timestamp {
     Timestamp::from_parts(time.seconds, time.nanos.into())
 }
 
-/// The value whose number in the API is `number`. Zero is none.
+/// The enum variant whose protobuf number is `number`. Zero (unspecified) gives `None`.
 pub fn variant<T: strum::IntoEnumIterator + Copy, P: From<T> + Into<i32>>(number: i32) -> Result<Option<T>> {
     let unknown = || Error::invalid(format_args!("{number} is not a value of that enum"));
     (number != 0).then(|| T::iter().find(|&value| P::from(value).into() == number).ok_or_else(unknown)).transpose()
@@ -110,7 +110,7 @@ pub fn positive(number: u32, what: &str) -> Result<u16> {
     u16::try_from(number).ok().filter(|&it| it > 0).ok_or_else(|| Error::invalid(format_args!("{what} is 1 to 65535")))
 }
 
-/// Where an empty path is not to mean the whole workspace.
+/// Parses a required path. An empty one is an error here, and does not mean the whole workspace.
 pub fn path(text: &str) -> Result<WorkspacePath> {
     optional(text)?.ok_or_else(|| Error::invalid("a path is missing"))
 }

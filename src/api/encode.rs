@@ -1,4 +1,4 @@
-//! From records to messages.
+//! Converts records to protobuf messages.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +12,7 @@ use crate::{
     supervisor::{DescribeCall, Event, SessionView},
 };
 
-/// One page of a call's files. With the largest command it fits in a 4 MiB message.
+/// The size limit of one page of a call's files. A page and the largest command together fit in a 4 MiB message.
 const FILE_PAGE_BYTES: usize = 1 << 20;
 
 /// Maps enums whose variants have the same names on both sides.
@@ -129,7 +129,7 @@ impl From<&ProfileSummary> for proto::Profile {
     }
 }
 
-/// The call with one page of `files`, which are its own from the one at `first` on.
+/// Encodes a call with one page of its files. `files` holds the call's files from index `first` on.
 pub fn call_from(call: &ToolCall, first: usize, files: &[FileInfo]) -> proto::ToolCall {
     let mut bytes = 0;
     let files = files.iter().map(proto::File::from).take_while(|file| {

@@ -1,4 +1,4 @@
-//! From records to the Admin service's messages.
+//! Converts records to the Admin service's messages.
 
 use super::encode::{text, time};
 use crate::{

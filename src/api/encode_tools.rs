@@ -1,4 +1,4 @@
-//! From functions and other servers' tools to messages.
+//! Converts functions and other MCP servers' tools to protobuf messages.
 
 use serde_json::Value;
 

@@ -32,7 +32,7 @@ pub fn stream<T: 'static>(items: impl Stream<Item = model::Result<T>> + Send + '
     Ok(Response::new(Box::pin(items.map_err(Status::from))))
 }
 
-/// The next message of a stream that has not yet said that it is complete.
+/// The next message of a client stream. It is an error for the stream to end before a message with `complete`.
 pub async fn next<T>(messages: &mut Streaming<T>) -> model::Result<T> {
     match tokio::time::timeout(MESSAGE_TIMEOUT, messages.message()).await {
         Ok(Ok(Some(message))) => Ok(message),
@@ -44,7 +44,7 @@ pub async fn next<T>(messages: &mut Streaming<T>) -> model::Result<T> {
     }
 }
 
-/// Only a lack of room, or a lost connection, is worth a retry.
+/// The error for a client stream that failed. It is retryable only for a full buffer or a lost connection.
 pub fn broken_off(status: Status) -> Error {
     let message = format!("the stream broke off: {}", status.message());
     if status.code() == tonic::Code::Unavailable { Error::provider(message) } else { Error::invalid(message) }

@@ -1,4 +1,4 @@
-//! Hands each request's messages on whole, and bounds the time and memory that one may take while it arrives.
+//! Buffers each gRPC message until it is complete, and limits the time and memory that receiving it may take.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,19 +18,19 @@ use tonic::Status;
 use super::auth::is_health;
 use crate::model::Error;
 
-/// A flag and a length come before each message.
+/// The size of gRPC's message prefix: a compression flag and a length.
 pub const PREFIX: usize = 5;
-/// For all the messages that are arriving.
+/// The memory budget shared by all large messages that are being received.
 pub const ROOM: usize = 128 << 20;
-/// One of this size needs no room, so that large ones cannot keep ordinary calls out.
-const SMALL: usize = 64 << 10;
+/// Messages up to this size are exempt from the budget, so that large ones cannot starve ordinary calls.
+const MAX_SMALL: usize = 64 << 10;
 const MAX_MESSAGE: usize = 4 << 20;
-/// Whoever asks needs no token.
+/// Health checks need no token, so their messages are kept small.
 const MAX_HEALTH_MESSAGE: usize = 1 << 10;
-/// A field of two bytes can take hundreds once it is decoded.
+/// The most top-level fields in a message. A two-byte field can take hundreds of bytes once it is decoded.
 const MAX_FIELDS: usize = 250_000;
-/// From a message's first byte to its last.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// The time allowed from a message's first byte to its last.
+const RECEIVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn bound(State(room): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
     let most = if is_health(request.uri()) { MAX_HEALTH_MESSAGE } else { MAX_MESSAGE };
@@ -42,7 +42,7 @@ fn messages(body: Body, room: Arc<Semaphore>, most: usize) -> impl Stream<Item =
         let mut arriving = Arriving { data: body.into_data_stream(), held: BytesMut::new() };
         while arriving.reaches(1).await? {
             let late = |_| Status::from(Error::invalid("a message took over 30 seconds to arrive; send smaller ones"));
-            yield timeout(PATIENCE, arriving.message(&room, most)).await.map_err(late)??;
+            yield timeout(RECEIVE_TIMEOUT, arriving.message(&room, most)).await.map_err(late)??;
         }
     }
 }
@@ -53,7 +53,7 @@ struct Arriving {
 }
 
 impl Arriving {
-    /// With its prefix.
+    /// Reads one complete message, including its prefix.
     async fn message(&mut self, room: &Semaphore, most: usize) -> Result<Bytes, BoxError> {
         self.reaches(PREFIX).await?;
         let length = self.held.first_chunk().map_or(0, |&[_, a, b, c, d]| u32::from_be_bytes([a, b, c, d]));
@@ -61,13 +61,13 @@ impl Arriving {
         if length as usize > most {
             return Err(Status::out_of_range(format!("a message is at most {most} bytes, not {length}")).into());
         }
-        // To wait for room would stall the connection, and with it the messages that are to give some back.
+        // Fail instead of waiting: a wait would stall the connection, including messages that would free memory.
         let busy = |_| Status::from(Error::provider("too many large messages are arriving at once"));
-        let _room = (length as usize > SMALL).then(|| room.try_acquire_many(length)).transpose().map_err(busy)?;
+        let _room = (length as usize > MAX_SMALL).then(|| room.try_acquire_many(length)).transpose().map_err(busy)?;
         if !self.reaches(end).await? {
             return Err(Status::from(Error::invalid("the stream ended inside a message")).into());
         }
-        // A copy, so that a stream which now falls silent keeps nothing of this message's buffer.
+        // Copy the remainder, so that a stream which now goes idle does not keep this message's buffer alive.
         let rest = BytesMut::from(&self.held.split_off(end)[..]);
         let message = std::mem::replace(&mut self.held, rest).freeze();
         if fields(&message[PREFIX..]).nth(MAX_FIELDS).is_some() {
@@ -77,7 +77,7 @@ impl Arriving {
         Ok(message)
     }
 
-    /// False if the stream ends first.
+    /// Reads until `length` bytes are buffered. Returns false if the stream ends first.
     async fn reaches(&mut self, length: usize) -> Result<bool, BoxError> {
         while self.held.len() < length {
             let Some(data) = self.data.try_next().await? else { return Ok(false) };
@@ -87,7 +87,7 @@ impl Arriving {
     }
 }
 
-/// Those at the top level, for as long as they are well-formed.
+/// Yields once for each top-level field of a protobuf message, stopping at the first malformed one.
 fn fields(mut message: &[u8]) -> impl Iterator<Item = ()> {
     std::iter::from_fn(move || {
         let (tag, kind) = (!message.is_empty()).then(|| decode_key(&mut message))?.ok()?;

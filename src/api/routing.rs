@@ -1,4 +1,4 @@
-//! Tells from a request's first message what it is about, for a cluster to take it to the right node.
+//! Finds the call or conversation in a request's first message, so that a cluster can route it to the right node.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub async fn route(State(peers): State<Arc<Peers>>, request: Request, next: Next
         let mut messages = body.into_data_stream();
         let silent = |_| Error::invalid("the stream was silent for five minutes, so nothing was changed");
         let first = tokio::time::timeout(MESSAGE_TIMEOUT, messages.next()).await.map_err(silent)?;
-        // What is wrong with a message is for its handler to say.
+        // Decoding errors are ignored here. The handler reports them.
         let message =
             first.iter().flatten().find_map(|bytes| DynamicMessage::decode(kind.clone(), &bytes[PREFIX..]).ok());
         let about = message.and_then(|message| about(&caller, &message));
@@ -63,7 +63,7 @@ pub async fn reconcile_on(
     Ok(answer.map_err(failed)?)
 }
 
-/// The type of an RPC's requests, unless any node can answer it.
+/// The request type of an RPC that must be routed. `None` if any node can answer it.
 fn routed(path: &str) -> Option<prost_reflect::MessageDescriptor> {
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;
     let is_routed = matches!(service, "sandboxd.v1.Sandbox" | "sandboxd.v1.ToolCalls") && method != "ListToolCalls";

@@ -1,4 +1,4 @@
-//! Errors as `google.rpc.Status`, the same in a trailer and in a record.
+//! Converts errors to `google.rpc.Status`, which is used both in gRPC trailers and in call records.
 
 use std::collections::HashMap;
 

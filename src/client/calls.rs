@@ -1,4 +1,4 @@
-//! Reading a call whole, and waiting for it to finish.
+//! Reads a call with all its files, and waits for a call to finish.
 
 use anyhow::{Context, Result, ensure};
 
@@ -19,13 +19,13 @@ impl Client {
         Ok(call)
     }
 
-    /// With the first page of its files.
+    /// Fetches a call, with only the first page of its files.
     pub async fn call(&self, id: &str) -> Result<ToolCall> {
         let request = GetToolCallRequest { id: id.into(), ..Default::default() };
         Ok(self.calls().get_tool_call(request).await?.into_inner())
     }
 
-    /// Waits for a pending call to be decided and done. If it has failed, that is the error.
+    /// Waits for a call to finish, including any approval. If the call failed, returns its error.
     pub async fn finished(&self, call: Option<ToolCall>) -> Result<ToolCall> {
         let mut call = call.context("the daemon's answer has no call")?;
         if call.state() != CallState::Finished {

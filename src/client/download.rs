@@ -22,14 +22,14 @@ use crate::{
 
 const FILES_AT_ONCE: usize = 8;
 
-/// A workspace path, and where it goes here.
+/// A workspace path to download, and its local destination.
 #[derive(Clone)]
 pub struct Fetch {
     pub path: String,
     pub dest: Option<PathBuf>,
 }
 
-/// A file whose bytes are on their way.
+/// A download in progress.
 struct Download {
     file: File,
     messages: Streaming<ReadFileResponse>,
@@ -122,7 +122,7 @@ impl Workspace {
         self.begin(async || self.client.sandbox().read_file(request.clone()).await).await?.save(local, progress).await
     }
 
-    /// Sends the request, and again once it has been approved if it must be.
+    /// Sends the request. If the call needs approval, waits for it and sends the request again.
     async fn begin(
         &self,
         send: impl AsyncFn() -> Result<Response<Streaming<ReadFileResponse>>, Status>,
@@ -144,13 +144,13 @@ impl Workspace {
 }
 
 impl Download {
-    /// The local file is replaced only by a whole one.
+    /// Saves the download. An existing local file is replaced only once the download is complete.
     async fn save(self, local: &Path, progress: Option<&ProgressBar>) -> Result<File> {
         let unwritable = || format!("write {}", local.display());
         if local == "-" {
             return self.copy(&mut io::stdout(), progress).await;
         }
-        // Such as /dev/null, which is to be written to and not replaced.
+        // A special file, such as /dev/null, is written to instead of replaced.
         if local.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
             return self.copy(&mut fs::File::create(local).with_context(unwritable)?, progress).await;
         }
@@ -179,7 +179,7 @@ impl Download {
     }
 }
 
-/// `dest` itself, unless it is absent or a folder: then the file keeps its name.
+/// The local path for a download: `dest`, or the file's own name under `dest` if that is a folder or absent.
 fn destination(path: &str, dest: Option<&Path>) -> PathBuf {
     match dest {
         Some(dest) if !dest.is_dir() && !dest.as_os_str().as_encoded_bytes().ends_with(b"/") => dest.into(),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tonic::{Code, Status};
 use tonic_types::{RpcStatusExt, pb};
 
-/// An error of the daemon's, or of this program's in the same form.
+/// An error from the daemon, or a client-side error in the same form.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
@@ -15,7 +15,7 @@ pub struct Failure {
     pub message: String,
     pub recoverable: bool,
     pub advice: Option<String>,
-    /// The rest of its `ErrorInfo`.
+    /// The remaining metadata of the error's `ErrorInfo`.
     pub details: HashMap<String, String>,
 }
 

@@ -69,7 +69,7 @@ pub fn word(enumeration: &str, number: i32) -> String {
         .unwrap_or_default()
 }
 
-/// The number of the value that `word` gives this name.
+/// A parser from an enum value's name, as `word` spells it, to its number.
 pub fn number(enumeration: &'static str) -> impl Fn(&str) -> Result<i32, String> + Clone {
     move |name| {
         let words: Vec<_> = (1..).map(|number| word(enumeration, number)).take_while(|word| !word.is_empty()).collect();

@@ -1,4 +1,4 @@
-//! How a client tells its user of a wait, of progress, or of something that it has skipped.
+//! Callbacks through which a client reports waits, progress and skipped files to its user.
 
 use std::fmt::Arguments;
 
@@ -6,14 +6,14 @@ use indicatif::ProgressBar;
 
 use crate::proto::ToolCall;
 
-/// By default nothing is told.
+/// Receives a client's reports. The default methods show nothing.
 pub trait Observer: Sync {
     fn note(&self, _text: Arguments) {}
 
     /// The call is pending, and the client waits for its approval.
     fn waiting(&self, _call: &ToolCall) {}
 
-    /// For a transfer of so many bytes.
+    /// A progress bar for a transfer of the given size.
     fn progress(&self, _bytes: u64) -> ProgressBar {
         ProgressBar::hidden()
     }

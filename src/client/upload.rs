@@ -26,7 +26,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// An empty `dest`, `.`, or one that ends in a slash, is the folder to put it in.
+    /// If `dest` is empty, is `.` or ends in a slash, it is the folder in which `source` is put under its own name.
     pub fn new(source: &str, dest: &str) -> Result<Self> {
         fs::metadata(source).with_context(|| format!("read {source}"))?;
         let name = Path::new(source).file_name().filter(|_| matches!(dest, "" | ".") || dest.ends_with('/'));
@@ -90,7 +90,7 @@ fn send(
             bytes += data.len() + part.path.len() + part.link_target.len() + 16;
             message.parts.push(FilePart { data: data.into(), ..std::mem::take(&mut part) });
             if bytes >= MESSAGE_BYTES {
-                // The daemon has answered already, with the reason.
+                // A failed send means that the daemon has already answered, with the reason.
                 if sender.blocking_send(std::mem::take(&mut message)).is_err() {
                     return Ok(());
                 }
@@ -118,7 +118,7 @@ fn walk(stage: &Stage) -> Result<Vec<(PathBuf, FilePart, u64)>> {
             kind if kind.is_symlink() => (FileKind::Symlink, text(&fs::read_link(local)?)?),
             _ => bail!("it is not a file, a folder or a link"),
         };
-        // The folder that receives the rest may be one that exists, and is not ours to change.
+        // The top folder gets no mode: it may already exist in the workspace, and its mode must not change.
         let mode =
             (kind == FileKind::File || (kind == FileKind::Directory && local != top)).then_some(found.mode() & 0o777);
         let path = text(&stage.dest.join(local.strip_prefix(&top)?))?;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Client;
 use crate::proto::{OpenSessionRequest, Session, SessionRef};
 
-/// An open session, at the generation that it had then.
+/// An open session, with the generation that it had when it was opened.
 #[derive(Clone)]
 pub struct Workspace {
     pub client: Client,

@@ -1,5 +1,5 @@
-//! Takes a request to the node that must answer it. Every front door passes its requests through [`Peers::relay`], whole,
-//! so no handler knows where a session is.
+//! Forwards a request to the node that must answer it. The API and the console pass whole requests through
+//! [`Peers::relay`], so no handler needs to know where a session is.
 
 mod trust;
 
@@ -24,18 +24,18 @@ use crate::{
     supervisor::{Caller, Supervisor},
 };
 
-/// Who the node that took a request found its caller to be. It counts only on the port for nodes.
+/// The header in which a forwarding node names the caller that it authenticated. Only the cluster port trusts it.
 pub const CALLER: &str = "sandboxd-caller";
 const PEER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Peers {
     supervisor: Arc<Supervisor>,
     keys: Keys,
-    /// By the node's certificate, which is new at each of its starts.
+    /// Channels to other nodes, keyed by certificate. A node makes a new certificate at each start.
     channels: Mutex<HashMap<String, Channel>>,
 }
 
-/// On a request that came from another node.
+/// A request extension that marks a request as forwarded by another node, and names its caller.
 #[derive(Clone)]
 pub struct Forwarded(pub Vouched);
 
@@ -44,7 +44,7 @@ impl Peers {
         Arc::new(Self { supervisor, keys, channels: Mutex::default() })
     }
 
-    /// A request is forwarded once at most.
+    /// Forwards the request to the node that owns its subject, or handles it here. No request is forwarded twice.
     pub async fn relay(
         &self,
         about: Option<About>,
@@ -86,13 +86,13 @@ impl Peers {
         Ok(channels.entry(node.certificate.clone()).or_insert(endpoint.connect_lazy()).clone())
     }
 
-    /// For the next connection from another node.
+    /// The TLS configuration for the next incoming connection, which trusts the nodes that are listed now.
     pub fn tls(&self) -> Arc<rustls::ServerConfig> {
         self.keys.for_answering(&self.supervisor.cluster.nodes())
     }
 }
 
-/// What the port for nodes serves.
+/// The router of the cluster port, which serves requests that other nodes forward.
 pub fn router(api: Router, console: Router) -> Router {
     Router::new().fallback(async move |mut request: Request| {
         let vouched = request.headers().get(CALLER).and_then(|value| BASE64_STANDARD.decode(value).ok());

@@ -1,5 +1,5 @@
-//! Mutual TLS with nothing to set up. A node makes a key at each start and lists its certificate in the database, so the
-//! nodes trust exactly those who can write there, who could mint any token anyway.
+//! Mutual TLS between nodes, with no set-up. Each node makes a key at start-up and lists its certificate in the
+//! database. Nodes therefore trust exactly those who can write to the database, who could mint any token anyway.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::{
     model::{Id, Node, NodeState},
 };
 
-/// Every node's name. What tells them apart is that a caller trusts one certificate alone.
+/// The server name in every node's certificate. A client tells nodes apart by trusting only one certificate.
 const NAME: &str = "node.sandboxd.invalid";
 
 pub struct Keys {

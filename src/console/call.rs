@@ -1,4 +1,4 @@
-//! One call: its review and the decision on it, or what came of it.
+//! The page of one call: its review and the decision form, or its result.
 
 use std::sync::Arc;
 
@@ -38,9 +38,9 @@ const RECENT_CALLS: usize = 6;
 struct CallPage<'a> {
     viewer: &'a Viewer,
     call: &'a ToolCall,
-    /// Why the decision that was just sent decided nothing.
+    /// Why the decision that was just submitted had no effect.
     notice: Option<String>,
-    /// The whole of what is to run.
+    /// The full command line, highlighted.
     line: Option<Text>,
     stdin: Option<Preview>,
     files: Vec<FileRow<'a>>,
@@ -50,7 +50,7 @@ struct CallPage<'a> {
 
 struct FileRow<'a> {
     file: &'a FileInfo,
-    /// Where its preview is, if it has one.
+    /// The URL of the file's preview, if it has one.
     source: Option<String>,
     open: Option<Preview>,
 }
@@ -184,7 +184,7 @@ impl CallPage<'_> {
         self.call.request.command()?.timeout.or(default).as_ref().map(span)
     }
 
-    /// How many files that an earlier approval has covered come after this page.
+    /// How many files on later pages an earlier approval has already covered.
     fn earlier_files(&self) -> Option<usize> {
         Some(self.call.file_count - self.next_file()?.max(self.call.leading_file_count())).filter(|count| *count > 0)
     }
@@ -195,7 +195,7 @@ impl CallPage<'_> {
 }
 
 impl FileRow<'_> {
-    /// Each with the class that colours it.
+    /// The file's badges, each as a CSS class and a label.
     fn marks(&self) -> Vec<(&'static str, &'static str)> {
         let is_removed = self.file.has(FileMark::Removed);
         let is_unbound = !self.file.marks.is_empty() && !self.file.has(FileMark::Binding) && !is_removed;

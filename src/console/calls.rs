@@ -43,9 +43,9 @@ struct Calls {
 }
 
 pub trait Describe {
-    /// What was asked, on one line.
+    /// A one-line summary of the request.
     fn what(&self) -> Text;
-    /// The class that colours its status.
+    /// The CSS class that colours the call's status.
     fn tone(&self) -> &'static str;
 }
 

@@ -1,4 +1,5 @@
-//! What keeps other sites, and the content of workspaces, from acting in the console's origin.
+//! Origin checks and security headers, which keep other sites and workspace content from acting in the
+//! console's origin.
 
 use axum::{
     Router,

@@ -1,4 +1,4 @@
-//! Colours a command. It only colours: every character is shown, in its place, whatever the pattern makes of it.
+//! Syntax highlighting for commands. Every character is shown in its place, however the line is tokenized.
 
 use std::sync::LazyLock;
 

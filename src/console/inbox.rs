@@ -48,7 +48,7 @@ pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing) -> Answ
     part(&waiting(&supervisor, &viewer).await?)
 }
 
-/// Says only that the list has changed, first of all because it may have since the page was made.
+/// Sends an event whenever the pending list changes, and one at once, since it may have changed after rendering.
 pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
     let changes = supervisor.gate.calls().watch_pending(viewer.authorize()?, None).ready_chunks(SHOWN).map(drop);
     let events = iter([()]).chain(changes).map(|()| Ok::<_, Infallible>(Event::default().data("changed")));

@@ -1,4 +1,4 @@
-//! The web console, a front door for people: it authenticates, calls the supervisor, and renders. It decides nothing.
+//! The web console. It authenticates, calls the supervisor, and renders pages. It makes no policy decisions.
 
 mod call;
 mod calls;
@@ -28,10 +28,10 @@ pub use guard::guarded;
 
 use crate::{cluster::Peers, model::Reason, supervisor::Supervisor};
 
-/// Above a reason of 2000 bytes, however it is encoded.
+/// The size limit of a form. It fits a reason of 2000 bytes, however that is encoded.
 const MAX_FORM_BYTES: usize = 16 << 10;
 
-/// Every page. It is fit for a browser once it is [`guarded`].
+/// The routes of every page. Wrap them with [`guarded`] before serving them to a browser.
 pub fn router(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> Router {
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
     Router::new()

@@ -1,4 +1,4 @@
-//! A call's states and output, as they come.
+//! Streams a call's state changes and output to the browser.
 
 use std::pin::pin;
 
@@ -25,7 +25,7 @@ use crate::{
     supervisor::{Chunk, Event},
 };
 
-/// Of each stream, in a page.
+/// The most bytes of each output stream that a page shows.
 const SHOWN_BYTES: u64 = 256 << 10;
 
 #[derive(Deserialize)]
@@ -82,7 +82,7 @@ pub async fn download(
     Ok(inert(None, viewer.while_signed_in(&supervisor, content)))
 }
 
-/// The text so far. A character that has only begun stays in `held`.
+/// Decodes the complete characters received so far. An incomplete UTF-8 sequence at the end stays in `held`.
 fn whole_characters(held: &mut Vec<u8>, data: &[u8]) -> String {
     held.extend(data);
     let length = whole_length(held);

@@ -134,7 +134,7 @@ pub async fn audit(State(supervisor): Shared, Extension(viewer): Viewing, Query(
 }
 
 impl Asked {
-    /// With the link to the next page.
+    /// The requested page of `all`, and the link to the next page.
     fn page_of(&self, all: Vec<Agent>, path: &str) -> (Vec<Agent>, Option<String>) {
         let end = self.from.saturating_add(ROWS);
         let next = (end < all.len()).then(|| link(path, &[("user", &self.user), ("from", &end.to_string())]));

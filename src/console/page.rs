@@ -1,4 +1,4 @@
-//! The frame round every page, and the page for an error.
+//! The layout shared by every page, and the error page.
 
 use std::str::FromStr;
 
@@ -41,7 +41,7 @@ struct Frame<'a> {
     viewer: Option<&'a Viewer>,
     section: &'a str,
     title: &'a str,
-    /// What a template rendered.
+    /// The page's content, as rendered HTML.
     body: String,
 }
 
@@ -56,12 +56,12 @@ pub fn alone(title: &str, body: &impl Template) -> Answer {
     part(&Frame { viewer: None, section: "", title, body: body.render().map_err(Error::provider)? })
 }
 
-/// With no frame, for a script to put into a page.
+/// Renders a template without the page layout, for a script to insert into a page.
 pub fn part(body: &impl Template) -> Answer {
     Ok(Html(body.render().map_err(Error::provider)?).into_response())
 }
 
-/// A path with those of the parameters that are not empty.
+/// Builds a URL from a path and query parameters, leaving out the empty ones.
 pub fn link(path: &str, parameters: &[(&str, &str)]) -> String {
     let set = parameters.iter().filter(|(_, value)| !value.is_empty());
     match url::form_urlencoded::Serializer::new(String::new()).extend_pairs(set).finish() {
@@ -70,12 +70,12 @@ pub fn link(path: &str, parameters: &[(&str, &str)]) -> String {
     }
 }
 
-/// The page at `path` for one conversation.
+/// The URL of the page at `path` for one conversation.
 pub fn about(path: &str, key: &SessionKey) -> String {
     link(path, &[("org", &key.org), ("conversation", &key.conversation)])
 }
 
-/// A field that was left empty is absent.
+/// Parses an optional form field, in which the empty string means absent.
 pub fn filled<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<Option<T>> {
     (!text.is_empty()).then(|| text.parse().map_err(Error::invalid)).transpose()
 }

@@ -1,4 +1,5 @@
-//! What the files of a review hold. Only raster images are ever served as what they are; all else is text or a download.
+//! Previews of a review's files. Only raster images are served with their own media type; all else is shown as text or
+//! offered as a download.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -30,21 +31,21 @@ const MAX_LINES: usize = 4000;
 const MAX_ROWS: usize = 100;
 const MAX_COLUMNS: usize = 40;
 const MAX_IMAGE_BYTES: u64 = 8 << 20;
-const DIFF_PATIENCE: Duration = Duration::from_millis(200);
-/// What stands in a stream for at least part of a credential.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
+/// The run of asterisks that marks a masked credential, or a part of one, in a file's content.
 const MASK: &str = "********";
 
 #[derive(Default, Template)]
 #[template(path = "preview.html")]
 pub struct Preview {
-    /// Where the whole file is.
+    /// The URL of the whole file.
     source: String,
     is_image: bool,
     table: Vec<Vec<Text>>,
     lines: Vec<Line>,
-    /// Against the version that was last approved.
+    /// The differences from the version that was last approved.
     diff: Vec<Line>,
-    /// What the reader should know, above all what is not shown.
+    /// Notes for the reader, mainly about what the preview leaves out.
     notes: Vec<String>,
 }
 
@@ -106,7 +107,7 @@ fn image_type(file: &FileInfo) -> Option<&'static str> {
 }
 
 impl Preview {
-    /// Of one of the call's files, or of its stdin. A failure to read is a note.
+    /// Previews one of the call's files, or its stdin if `file` is `None`. A read error becomes a note.
     pub async fn of(
         supervisor: &Arc<Supervisor>,
         caller: &Authorized<ReadReviewFile>,
@@ -174,7 +175,7 @@ impl Preview {
 
     fn add_diff(&mut self, old: &str, new: &str, is_flagged: bool) {
         let end = if line_end(old) == line_end(new) { line_end(new) } else { "\n" };
-        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(old, new);
+        let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, new);
         for group in diff.grouped_ops(3) {
             self.diff.extend((!self.diff.is_empty()).then(|| Line { class: "gap", number: None, text: "⋯".shown() }));
             self.diff.extend(group.iter().flat_map(|op| diff.iter_changes(op)).map(|change| {
@@ -194,7 +195,7 @@ impl Preview {
     }
 }
 
-/// One byte more than can be shown, if there are that many.
+/// Reads the start of a file: up to one byte more than can be shown, so that truncation can be detected.
 async fn start_of(
     supervisor: &Arc<Supervisor>,
     caller: &Authorized<ReadReviewFile>,
@@ -213,7 +214,7 @@ async fn start_of(
     Ok(bytes)
 }
 
-/// CRLF only if every line has it, and none after a backslash.
+/// The text's line ending. It is CRLF only if every line ends in CRLF, and no CR follows a backslash.
 fn line_end(text: &str) -> &'static str {
     let crlf = text.matches("\r\n").count();
     let all = text.matches('\n').count();

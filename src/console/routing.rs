@@ -1,4 +1,4 @@
-//! Tells from a page's address what it is about, for a cluster to take it to the right node.
+//! Finds the call or conversation in a page's URL, so that a cluster can route the request to the right node.
 
 use std::sync::Arc;
 

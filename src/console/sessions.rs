@@ -59,7 +59,7 @@ struct Row {
 #[template(path = "gauge.html")]
 struct Gauge {
     name: &'static str,
-    /// Absent where it is not known.
+    /// The amount in use, if it is known.
     used: Option<u64>,
     limit: u64,
     is_bytes: bool,

@@ -1,4 +1,4 @@
-//! Who is at the browser: signing in and out, and telling their forms from forged ones.
+//! Console authentication: signing in and out, and CSRF checks on forms.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ use crate::{
 const COOKIE_NAMES: [&str; 2] = ["__Host-sandboxd", "sandboxd"];
 const FORM_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A form from one of the viewer's own pages.
+/// A submitted form whose CSRF token has been checked.
 pub struct Posted<T>(pub T);
 
 #[derive(Deserialize)]
@@ -44,10 +44,10 @@ pub struct Nothing {}
 #[serde(default)]
 #[template(path = "sign_in.html")]
 pub struct SignIn {
-    /// From a link.
+    /// The one-time code from a sign-in link.
     code: String,
     token: String,
-    /// The page that was asked for.
+    /// The page to return to after signing in.
     next: String,
     #[serde(skip)]
     problem: String,
@@ -73,7 +73,7 @@ pub async fn identify(State(supervisor): Shared, jar: CookieJar, mut request: Re
     }
 }
 
-/// Opening a link uses nothing up, since chat programs open the links that they carry.
+/// Shows the sign-in form. This does not consume a link's code, since chat programs prefetch links.
 pub async fn page(Query(form): Query<SignIn>) -> Answer {
     alone("Sign in", &form)
 }
@@ -109,7 +109,7 @@ pub async fn leave(
     Ok((jar.remove(cookie(&supervisor, String::new())), Redirect::to("/sign-in")).into_response())
 }
 
-/// `Lax`, so that the link in a notification opens the review.
+/// The session cookie. It is `SameSite=Lax`, so that the link in a notification opens the review.
 fn cookie(supervisor: &Supervisor, secret: String) -> Cookie<'static> {
     let is_secure = supervisor.sign_ins.console_url().is_some_and(|url| url.scheme() == "https");
     let name = COOKIE_NAMES[usize::from(!is_secure)];
@@ -120,7 +120,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Posted<T> {
     type Rejection = Failed;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failed> {
-        // Their digests are compared, so that the time which the comparison takes tells nothing.
+        // The tokens are compared by digest, so that the comparison's timing reveals nothing.
         let expected = request.extensions().get::<Viewer>().map(|viewer| Digest::of_value(&viewer.csrf));
         match read_form(request).await? {
             Signed { csrf, fields } if Some(Digest::of_value(&csrf)) == expected => Ok(Self(fields)),

@@ -34,7 +34,7 @@ impl HtmlSafe for Text {}
 impl HtmlSafe for Moment {}
 
 impl Text {
-    /// Adds lines, in which hidden characters and masked credentials stand out.
+    /// Appends text that may have several lines, highlighting hidden characters and masked credentials.
     pub fn push(&mut self, class: &'static str, text: &str) {
         let mut from = 0;
         for mask in MASK.find_iter(text) {
@@ -64,7 +64,7 @@ impl Text {
 }
 
 pub trait Show: Display {
-    /// On one line.
+    /// The text on one line, with line breaks and other hidden characters escaped.
     fn shown(&self) -> Text {
         let mut text = Text::default();
         text.add("", &self.to_string(), "");
@@ -82,7 +82,7 @@ pub trait Show: Display {
         self.to_string().replace('_', " ")
     }
 
-    /// Enough of a digest to know it by.
+    /// The first 12 digits of a digest.
     fn abridged(&self) -> String {
         self.to_string().trim_start_matches("sha256:").chars().take(12).collect()
     }
@@ -105,7 +105,7 @@ impl When for Timestamp {
     }
 }
 
-/// To the millisecond.
+/// Formats a duration, truncated to milliseconds.
 pub fn span(span: &Duration) -> String {
     humantime::format_duration(Duration::new(span.as_secs(), span.subsec_millis() * 1_000_000)).to_string()
 }

@@ -1,4 +1,4 @@
-//! The person at the browser, and what every page's handler is given.
+//! The signed-in user, and the state that every page's handler receives.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,26 +22,26 @@ const RECHECK: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Viewer {
     pub caller: Caller,
-    /// What each of their forms carries.
+    /// The CSRF token that each of the viewer's forms carries.
     pub csrf: Digest,
-    /// What their cookie holds.
+    /// The secret in the viewer's session cookie.
     pub secret: String,
 }
 
 pub type Viewing = Extension<Viewer>;
 
 impl Viewer {
-    /// Proof of the right that a use case takes.
+    /// Checks that the viewer has the right `R`, and returns the proof that a use case requires.
     pub fn authorize<R: Right>(&self) -> Result<Authorized<R>> {
         self.caller.authorize()
     }
 
-    /// Whether to offer something that needs this right.
+    /// Whether the viewer has this right. Pages use it to choose which links and buttons to show.
     pub fn may(&self, rule: Rule) -> bool {
         self.caller.check(rule).is_ok()
     }
 
-    /// The items, until the viewer's sign-in or token ends.
+    /// Passes `items` through until the viewer's sign-in or token ends.
     pub fn while_signed_in<S: Stream>(
         &self,
         supervisor: &Arc<Supervisor>,

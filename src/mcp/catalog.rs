@@ -1,4 +1,4 @@
-//! Which tools a connection has, and the way from a tool's name to its work.
+//! The tools that a connection offers, and dispatch from a tool's name to its handler.
 
 use std::sync::Arc;
 
@@ -84,7 +84,7 @@ tools! {
 }
 
 impl Server {
-    /// A disabled function is known, so that calling it is recorded and explained.
+    /// Whether this client may call the tool. A disabled function counts, so that a call is recorded and explained.
     pub fn knows(&self, name: &str) -> bool {
         let is_foreign = || name.parse::<FunctionName>().is_ok_and(|function| function.tool().is_some());
         match entries().into_iter().find(|entry| entry.name == name).map(|entry| entry.basis) {
@@ -121,26 +121,26 @@ impl Server {
     }
 }
 
-/// Its own output schema is left out, since a call of it may answer that it is pending.
+/// Describes another server's tool. Its output schema is left out, since a call may return a pending report instead.
 fn foreign(OfferedFunction { ruling, definition }: &OfferedFunction) -> Option<Tool> {
     let ruling = ruling.as_ref()?;
     let definition = definition.as_ref()?;
     let mut schema: JsonObject = serde_json::from_str(&definition.input_schema_json).ok()?;
-    // For any other, a client may refuse the whole list.
+    // Skip a tool whose input is not an object, since a client may refuse the whole list because of it.
     (schema.entry("type").or_insert("object".into()) == "object").then_some(())?;
     forget_headers(&mut schema);
     let tool = Tool::new(ruling.subject.clone(), definition.description.clone(), schema);
     Some(tool.with_annotations(annotations::of(ruling.effect.parse().ok()?, true)))
 }
 
-/// Which arguments also go in headers is between the daemon and that server.
+/// Removes `x-mcp-header` from a schema. Which arguments go in headers concerns only the daemon and that server.
 fn forget_headers(schema: &mut JsonObject) {
     schema.remove("x-mcp-header");
     let properties = schema.get_mut("properties").and_then(|it| it.as_object_mut()).into_iter().flatten();
     properties.filter_map(|(_, it)| it.as_object_mut()).for_each(forget_headers);
 }
 
-/// As for reading, under which a field that may be null may be absent.
+/// The JSON schema of `T` as an input, in which a nullable field is also optional.
 fn schema<T: JsonSchema + 'static>() -> Arc<JsonObject> {
     schema_for_input::<T>().expect("the arguments are a struct")
 }

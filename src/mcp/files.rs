@@ -80,7 +80,7 @@ impl Turn<'_> {
         self.artifacts(ListArtifactsRequest { session, request_id, page_size: PAGE as u32, page_token }).await
     }
 
-    /// What a reading function found, by its request as its record has it.
+    /// Gets the result of a finished read or listing, by repeating the request in its record under the same id.
     pub async fn fetch_again(&self, session: Option<SessionRef>, call: ToolCall) -> Result<CallToolResult> {
         let ToolCall { function, request_id, path, mut arguments, .. } = call;
         let page_size = PAGE as u32;
@@ -137,7 +137,7 @@ impl Turn<'_> {
     }
 }
 
-/// `data` is from `offset` on, in a file of `size` bytes.
+/// Adds one page of a file to a report. `data` starts at `offset`, in a file of `size` bytes.
 pub fn page_of_file(mut report: Report, path: &str, offset: u64, mut data: Vec<u8>, size: u64) -> CallToolResult {
     let is_text = !data.contains(&0);
     match raster_type(path) {

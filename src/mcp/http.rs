@@ -1,4 +1,4 @@
-//! Streamable HTTP. It keeps no session: each request says who it is for.
+//! The Streamable HTTP transport. It is stateless: each request's headers name its caller and conversation.
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,11 +25,11 @@ use crate::{
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// For all the requests that are being read, or have had no answer yet.
-const ROOM: usize = 128 << 20;
-/// One of this size needs no room, so that large ones cannot keep ordinary calls out.
-const SMALL: usize = 64 << 10;
-/// A value of two bytes takes hundreds once it is parsed.
+/// The memory budget shared by all large requests that are being read or are not yet answered.
+const MAX_BUFFERED_BYTES: usize = 128 << 20;
+/// Requests up to this size are exempt from the budget, so that large ones cannot starve ordinary calls.
+const MAX_SMALL_REQUEST: usize = 64 << 10;
+/// The most JSON values in a request. A two-byte value takes hundreds of bytes once it is parsed.
 const MAX_VALUES: usize = 100_000;
 
 type Refusal = (StatusCode, String);
@@ -37,7 +37,7 @@ type Refusal = (StatusCode, String);
 /// `dial` gives a channel to the API.
 pub fn router(dial: impl Fn() -> Channel + Clone + Send + Sync + 'static, site: Site) -> Router {
     let generations = Generations::default();
-    let room = Arc::new(Semaphore::new(ROOM));
+    let room = Arc::new(Semaphore::new(MAX_BUFFERED_BYTES));
     let answer = move |request| async move {
         serve(dial(), &site, generations, &room, request).await.unwrap_or_else(|(status, why)| {
             let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
@@ -69,13 +69,13 @@ async fn serve(
     })?;
     let size = body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_MESSAGE_BYTES as u64) as usize;
     let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests are arriving at once; try again".into());
-    let taken = (size > SMALL).then(|| room.try_acquire_many(size as u32)).transpose().map_err(busy)?;
+    let taken = (size > MAX_SMALL_REQUEST).then(|| room.try_acquire_many(size as u32)).transpose().map_err(busy)?;
     let body = read(body).await?;
-    // A body of unknown length has taken room for the largest, and its call may now wait long.
-    let _room = taken.filter(|_| body.len() > SMALL).and_then(|mut all| all.split(body.len()));
+    // A body of unknown length reserved the maximum size. Release the excess, since its call may wait a long time.
+    let _room = taken.filter(|_| body.len() > MAX_SMALL_REQUEST).and_then(|mut all| all.split(body.len()));
 
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false);
-    // Both are checked above, before the token is.
+    // Host and Origin were checked above, before the token.
     let config =
         config.disable_allowed_hosts().disable_allowed_origins().with_max_request_body_bytes(MAX_MESSAGE_BYTES);
     let service =
@@ -90,7 +90,7 @@ async fn read(body: Body) -> Result<Bytes, Refusal> {
     body.ok().filter(|body| count_values(body) <= MAX_VALUES).ok_or_else(too_large)
 }
 
-/// In JSON, without parsing it.
+/// Estimates the number of values in a JSON text, without parsing it.
 fn count_values(json: &[u8]) -> usize {
     let mut bytes = json.iter();
     let mut in_string = false;

@@ -33,7 +33,7 @@ use crate::{
     proto::{GetIdentityRequest, OpenSessionRequest, Role, SessionRef},
 };
 
-/// Under the minute after which most clients give up.
+/// How long a tool waits for its call by default. Most clients give up after a minute.
 const DEFAULT_WAIT: Duration = Duration::from_secs(45);
 const MAX_WAIT: Duration = Duration::from_hours(1);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ each command is a fresh process. The network reaches only allowed hosts. The ser
 approval: the result then has state \"pending\" and an id. Do not send that call again; get_tool_call with its id waits \
 for it and gives its result. When a result has `next`, follow it.";
 
-/// One client's connection. Who it is for is fixed here, out of the model's reach.
+/// One client's connection. Its identity and conversation are fixed here, where the model cannot change them.
 #[derive(Clone)]
 struct Server {
     client: Client,
@@ -55,7 +55,7 @@ struct Server {
     generations: Generations,
 }
 
-/// The generation that each conversation's model last knew of.
+/// The workspace generation that the model last saw, by organization and conversation.
 type Generations = Arc<Mutex<HashMap<(String, String), u32>>>;
 
 /// One use of a tool.
@@ -92,18 +92,18 @@ impl Server {
         Ok(server)
     }
 
-    /// A caller with no token could do everything, and is given only an agent's tools.
+    /// Whether the client gets an agent's tools. A caller with no token has every right, but gets only those tools.
     fn is_agent(&self) -> bool {
         matches!(self.role, Role::Runtime | Role::Unspecified)
     }
 
-    /// The session, at whatever generation it has.
+    /// Opens the session, and returns it at its current generation.
     async fn open(&self) -> Result<SessionRef> {
         let session = self.client.sandbox().open_session(self.opening.clone()).await?.into_inner();
         Ok(SessionRef { org: session.org, conversation: session.conversation, generation: session.generation })
     }
 
-    /// The session as the model last knew it, so that the model hears once of each reset.
+    /// The session at the generation that the model last saw, so that each reset is reported to the model once.
     async fn workspace(&self) -> Result<Option<SessionRef>> {
         let session = self.open().await?;
         let mut known = self.generations.lock();

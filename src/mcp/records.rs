@@ -75,7 +75,7 @@ impl Turn<'_> {
         let mut messages = self.server.client.calls().read_review_file(request).await?.into_inner();
         let mut data = Vec::new();
         let mut seen = 0;
-        // To the end, which is where the daemon says if these are not the reviewed bytes.
+        // Read to the end of the stream, where the daemon reports if these are not the reviewed bytes.
         while let Some(message) = messages.message().await? {
             let room = BUDGET - data.len();
             data.extend(message.data.iter().skip(offset.saturating_sub(seen) as usize).take(room));
@@ -92,7 +92,7 @@ impl Turn<'_> {
         Ok(done(self.server.client.calls().reject_tool_call(RejectToolCallRequest { id, reason }).await?.get_ref()))
     }
 
-    /// An agent's token may serve many conversations, and its model is to see only this one.
+    /// Fetches a call. An agent's token may serve many conversations, so calls of the others are hidden from it.
     async fn record(&self, id: &str, page_token: &str) -> Result<ToolCall> {
         let request = GetToolCallRequest { id: id.into(), file_page_token: page_token.into() };
         let call = self.server.client.calls().get_tool_call(request).await?.into_inner();
@@ -107,7 +107,7 @@ impl Turn<'_> {
     }
 }
 
-/// The error that a call was ended with is no failure of whoever ended it.
+/// The result of a decision or a cancellation. The call's own error is left out, since the tool itself succeeded.
 fn done(call: &ToolCall) -> CallToolResult {
     Report { error: None, next: None, ..Report::of(call) }.into()
 }

@@ -11,7 +11,7 @@ use crate::{
     proto::{self, CallState, Outcome, ToolCall},
 };
 
-/// Of one list in a report.
+/// The most items in one list of a report.
 pub const PAGE: usize = 100;
 
 #[derive(Default, Serialize, JsonSchema)]

@@ -1,8 +1,8 @@
-//! The part of a stream of any length that fits a model's budget.
+//! Cuts an output stream of any length down to what fits in a model's context.
 
 use crate::model::whole_length;
 
-/// Of each stream in a result, and of a page of a file.
+/// The most bytes of each stream in a result, and of one page of a file.
 pub const BUDGET: usize = 16 << 10;
 
 /// The start of a stream and its end, or one page of it.
@@ -12,7 +12,7 @@ pub struct Window {
     head: Vec<u8>,
     head_room: usize,
     tail: Vec<u8>,
-    /// Where what has been seen ends.
+    /// The offset just past the last byte seen.
     end: u64,
     asked: u64,
 }

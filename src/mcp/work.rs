@@ -1,4 +1,4 @@
-//! The tools that set work going, and waiting for any call.
+//! The tools that start commands and other work, and the wait for any call's result.
 
 use anyhow::{Context, Result};
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
@@ -59,7 +59,7 @@ impl Turn<'_> {
         }
     }
 
-    /// The answer for a call that has been made, once it has finished or the wait is over.
+    /// Waits until a submitted call finishes or the wait times out, and returns the tool's result.
     pub async fn settle(&self, call: Option<ToolCall>) -> Result<CallToolResult> {
         let id = call.context("the daemon's answer has no call")?.id;
         Box::pin(self.answer(GetToolCall { id, ..GetToolCall::default() }, |result, _| result)).await
@@ -83,7 +83,7 @@ impl Turn<'_> {
         if call.outcome() != Outcome::Succeeded || pages != [None; 2] {
             return Ok(report.into());
         }
-        // The request again, under the same id, gives what the call found and does nothing more.
+        // Repeating the request under the same id returns the call's result, without running it again.
         let session =
             Some(SessionRef { org: call.org.clone(), conversation: call.conversation.clone(), generation: 0 });
         match call.function.as_str() {
@@ -103,7 +103,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Until the call has finished or the wait is over, but always until there is a call to name.
+    /// Follows a call's events until it finishes or the wait times out. It always waits for the call's first record.
     async fn follow(&self, mut events: Streaming<CallEvent>, pages: [Option<u64>; 2]) -> Result<(ToolCall, Report)> {
         let mut call = None::<Box<ToolCall>>;
         let mut windows = pages.map(Window::new);

@@ -1,4 +1,4 @@
-//! A client of other MCP servers. It bounds what they send, and repeats nothing.
+//! A client of other MCP servers. It limits the size of what they send, and never retries a request.
 
 use std::{collections::BTreeMap, fmt::Display};
 
@@ -24,10 +24,10 @@ use crate::{config::Connection, model::*};
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 1000;
-/// Of all one server's definitions.
+/// The size limit of all of one server's tool definitions together.
 const MAX_LIST_BYTES: usize = 2 << 20;
 
-/// Dropping it ends the session with the server.
+/// A connection to another MCP server. Dropping it ends the session.
 pub struct Server {
     name: String,
     pub settings: Connection,
@@ -70,7 +70,7 @@ impl Server {
             ClientInitializeError::LegacyFallbackFailed { fallback, .. } => failure(name, settings, fallback),
             other => failure(name, settings, other),
         })?;
-        // A definition is checked as it is now, however long its server says that it keeps.
+        // Always check a tool's current definition, however long its server says that it may be cached.
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
         Ok(Self { name: name.into(), settings: settings.clone(), service })
     }
@@ -79,7 +79,7 @@ impl Server {
         self.service.is_transport_closed()
     }
 
-    /// By name. One whose name could not be a function's is left out.
+    /// Lists the server's tools, sorted by name. A tool whose name is not a valid function name is left out.
     pub async fn tools(&self) -> Result<Vec<ToolDefinition>> {
         let mut tools = BTreeMap::new();
         let mut bytes = 0;
@@ -103,7 +103,8 @@ impl Server {
         Err(self.failure("its list is over 1000 tools, 1000 pages or 2 MiB"))
     }
 
-    /// Returns the result as JSON. Every error counts as after the start, since the request may have arrived.
+    /// Calls a tool, and returns its result as JSON. Failures are marked as started, since the request
+    /// may have arrived.
     pub async fn call(&self, request: &ToolRequest) -> Result<String> {
         let name = request.function.tool().map_or("", |(_, name)| name).to_owned();
         let arguments = serde_json::from_str(&request.arguments).map_err(Error::provider)?;
@@ -149,7 +150,7 @@ impl Server {
         })
     }
 
-    /// With its keys sorted, and without the credential.
+    /// Converts a value to JSON, with its keys sorted and the credential masked.
     fn scrubbed(&self, value: &impl Serialize) -> Value {
         let mut value = serde_json::to_value(value).unwrap_or_default();
         rewrite_strings(&mut value, |text| scrub(&self.settings, text));
@@ -162,7 +163,7 @@ impl Server {
     }
 }
 
-/// Gives `work` the connection's time limit.
+/// Runs `work` under the connection's time limit.
 pub async fn within<T>(name: &str, settings: &Connection, work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| {
         let cause = format!("it gave no answer in {}", humantime::format_duration(settings.timeout));
@@ -173,7 +174,7 @@ pub async fn within<T>(name: &str, settings: &Connection, work: impl Future<Outp
 
 pub fn failure(name: &str, settings: &Connection, cause: impl Display) -> Error {
     let cause = cause.to_string();
-    // What comes before is the name of a Rust type.
+    // Drop the start of rmcp's message, which is the name of a Rust type.
     let mut cause = scrub(settings, cause.split_once(">] error: ").map_or(&cause, |(_, rest)| rest));
     if let Some(url) = &settings.url {
         cause = cause.replace(url.as_str(), &url.origin().ascii_serialization());
@@ -181,7 +182,7 @@ pub fn failure(name: &str, settings: &Connection, cause: impl Display) -> Error 
     Error::provider(format_args!("the connection \"{name}\" failed: {cause}")).with("connection", name)
 }
 
-/// For a server that says its credential back.
+/// Masks the connection's credential, in case the server echoes it.
 fn scrub(settings: &Connection, text: &str) -> String {
     match settings.credential.0.as_str() {
         "" => text.into(),

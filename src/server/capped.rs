@@ -17,13 +17,13 @@ use tonic::transport::server::Connected;
 
 const MAX_CONNECTIONS: usize = 4096;
 
-/// A connection that keeps its place until it is dropped.
+/// A connection that counts against the limit until it is dropped.
 pub struct Counted<T> {
     stream: T,
     _place: OwnedSemaphorePermit,
 }
 
-/// Closes those over the limit at once, so that callers cannot take the descriptors that sandboxes need.
+/// Closes connections over the limit at once, so that callers cannot use up the descriptors that sandboxes need.
 pub fn capped<T>(connections: impl Stream<Item = Result<T>>) -> impl Stream<Item = Result<Counted<T>>> {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut was_full = false;

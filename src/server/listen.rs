@@ -47,7 +47,7 @@ pub async fn bind_tcp(address: Option<SocketAddr>, service: &str) -> Result<Opti
     Ok(Some((listener, address)))
 }
 
-/// Replaces the socket of a daemon that has died, and nothing else.
+/// Binds the Unix socket. It replaces a dead daemon's socket, but no other file.
 pub async fn bind_unix(path: &Path) -> Result<UnixListener> {
     if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) {
         ensure!(UnixStream::connect(path).await.is_err(), "another daemon is listening there");
@@ -55,12 +55,12 @@ pub async fn bind_unix(path: &Path) -> Result<UnixListener> {
     }
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let listener = UnixListener::bind(path)?;
-    // Any user may knock, and needs a token.
+    // Any user may connect. All but root and the daemon's user then need a token.
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
     Ok(listener)
 }
 
-/// Waits out a failure to accept, which most likely means that descriptors have run out.
+/// Pauses and goes on after a failure to accept, which most likely means that descriptors have run out.
 pub fn patient<T>(connections: impl Stream<Item = std::io::Result<T>>) -> impl Stream<Item = std::io::Result<T>> {
     connections.filter_map(async |accepted| {
         if accepted.is_err() {
@@ -74,7 +74,8 @@ pub fn connections(listener: TcpListener) -> impl Stream<Item = std::io::Result<
     patient(TcpIncoming::from(listener).with_nodelay(Some(true)))
 }
 
-/// Makes channels, and gives their other ends. They have no uid, so a caller on one always needs a token.
+/// An in-memory transport: a function that opens channels, and the stream of their server ends. These have no peer uid,
+/// so a caller always needs a token.
 pub fn in_memory() -> (impl Fn() -> Channel + Clone + Send + Sync, impl Stream<Item = std::io::Result<DuplexStream>>) {
     let (sender, receiver) = mpsc::channel(64);
     let connect = tower::service_fn(move |_| {
@@ -86,7 +87,7 @@ pub fn in_memory() -> (impl Fn() -> Channel + Clone + Send + Sync, impl Stream<I
     (dial, ReceiverStream::new(receiver).map(Ok))
 }
 
-/// From a certificate chain and its key, in PEM.
+/// Builds a TLS server configuration from a certificate chain and its key, in PEM.
 pub fn tls_for(chain: &[u8], key: &[u8]) -> Result<Arc<ServerConfig>> {
     let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
     let tls =
@@ -96,17 +97,17 @@ pub fn tls_for(chain: &[u8], key: &[u8]) -> Result<Arc<ServerConfig>> {
     Ok(Arc::new(tls))
 }
 
-/// Asks `tls` anew for each connection.
+/// Serves `router` on a listener. `tls` is called again for each connection.
 pub async fn serve_http(listener: TcpListener, tls: impl Fn() -> Option<Arc<ServerConfig>>, router: Router) {
     let mut connections = pin!(connections(listener));
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let (Ok(place), Some(Ok(stream))) = (room.clone().acquire_owned().await, connections.next().await) {
-        let conversation = converse(stream, tls(), router.clone());
+        let conversation = serve_connection(stream, tls(), router.clone());
         tokio::spawn(async move { drop((conversation.await, place)) });
     }
 }
 
-async fn converse(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Router) -> Result<()> {
+async fn serve_connection(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Router) -> Result<()> {
     let service = TowerToHyperService::new(router);
     let mut one = http1::Builder::new();
     one.timer(TokioTimer::new()).header_read_timeout(KEEP_ALIVE).max_buf_size(MAX_HEAD_BYTES);

@@ -1,4 +1,4 @@
-//! The daemon: a supervisor, with its front doors open on their listeners.
+//! The daemon: a supervisor, and the API, console and MCP servers in front of it.
 
 mod capped;
 mod listen;
@@ -64,7 +64,7 @@ impl Daemon {
         }
     }
 
-    /// Resolves if a front door closes by itself.
+    /// Resolves if one of the servers stops unexpectedly.
     pub async fn failed(&mut self) -> anyhow::Error {
         match self.servers.join_next().await {
             Some(Ok(Err(error))) => error.context("a server failed"),
@@ -79,7 +79,7 @@ impl Daemon {
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, async { while self.servers.join_next().await.is_some() {} }).await;
     }
 
-    /// The socket comes last, so that whoever finds it finds the rest.
+    /// Starts the servers. The Unix socket comes last, so that once it exists the others are listening too.
     async fn listen(&mut self, ports: Ports, socket: &Path) -> Result<()> {
         let supervisor = self.supervisor.clone();
         let closing = self.closing.clone();

@@ -15,7 +15,7 @@ use crate::{
     config::{self, Config, Site},
 };
 
-/// What the command line says about where a daemon lives.
+/// The daemon's paths and addresses, from the command line.
 #[derive(Default)]
 pub struct Place {
     pub state_dir: PathBuf,
@@ -25,13 +25,13 @@ pub struct Place {
     pub advertise: Option<String>,
 }
 
-/// The ports, taken first, since the supervisor must know which the system gave.
+/// The TCP listeners. They are bound first, since the supervisor must know which ports the system assigned.
 pub struct Ports {
     pub grpc: Option<TcpListener>,
     pub metrics: Option<TcpListener>,
     pub console: Option<(TcpListener, Site)>,
     pub mcp: Option<(TcpListener, Site)>,
-    /// For other nodes, with the address that they are to use.
+    /// The listener for other nodes, the address to advertise to them, and this node's keys.
     pub peers: Option<(TcpListener, String, Keys)>,
     /// The certificate chain and its key, in PEM.
     pub identity: Option<[Vec<u8>; 2]>,

@@ -8,10 +8,10 @@ use tracing_subscriber::EnvFilter;
 
 use crate::sandbox;
 
-/// What a daemon needs of its process, before that has threads.
+/// Prepares the process for running a daemon. Call it before any thread starts.
 pub fn prepare_process() -> Result<()> {
     sandbox::ensure_delegated();
-    // It is "exe" in a daemon that has executed itself again.
+    // After the daemon has re-executed itself, its process name would otherwise be "exe".
     rustix::thread::set_name(c"sandboxd")?;
     rustix::process::umask(0o022.into());
     crate::sys::keep_one_heap_per_core();

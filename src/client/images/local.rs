@@ -24,7 +24,7 @@ use crate::{images::decompress, model::Digest};
 const MAX_MEMBERS: usize = 10_000;
 const TAG: &str = "org.opencontainers.image.ref.name";
 
-/// Bytes in a file.
+/// A byte range of a file.
 #[derive(Clone)]
 pub struct Extent {
     file: Arc<File>,
@@ -32,7 +32,7 @@ pub struct Extent {
     size: u64,
 }
 
-/// The named parts of an image. An archive's are read where they lie, so none of its names becomes a path.
+/// The files that make up an image. An archive's are read in place, so no name in it is used as a local path.
 enum Members {
     Folder(PathBuf),
     Archive(HashMap<PathBuf, Extent>),
@@ -79,7 +79,7 @@ fn holds_an_image(path: &Path) -> Result<bool> {
     Ok(false)
 }
 
-/// The archive, or a decompressed copy that has no name and so cannot be left behind.
+/// The archive itself if it is plain tar. Otherwise a decompressed copy, in an unnamed file that cannot be left behind.
 fn plain(archive: File) -> Result<File> {
     let mut magic = [0; 5];
     if archive.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar" {
@@ -187,7 +187,7 @@ impl Extent {
         Ok(bytes.into())
     }
 
-    /// Extents of one file share its position, so their layers are read one after another.
+    /// The extent's size and bytes. Extents of one file share its file offset, so read their layers one at a time.
     pub fn layer(self) -> (u64, LocalBoxStream<'static, Result<Bytes>>) {
         let size = self.size;
         let open = async move {

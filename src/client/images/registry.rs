@@ -55,7 +55,7 @@ fn blob(registry: &Client, image: &Reference, blob: OciDescriptor) -> LocalBoxSt
     let registry = registry.clone();
     let image = image.clone();
     let step = format!("fetch {}", blob.digest);
-    // By digest alone: a descriptor's own URLs could send this anywhere.
+    // Fetch by digest alone: the URLs in a descriptor could point to any host.
     let open = async move { anyhow::Ok(registry.pull_blob_stream(&image, &*blob.digest).await?.err_into()) };
     futures::stream::once(open)
         .try_flatten()

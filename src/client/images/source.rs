@@ -1,4 +1,4 @@
-//! An image on its way to the daemon, wherever it comes from.
+//! An image to import, from a file or a registry.
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -17,7 +17,7 @@ use crate::{
     proto::{Image, ImportImageRequest},
 };
 
-/// A manifest, an index or a configuration. Two of them fit in a message.
+/// The size limit of a manifest, an index or a configuration. Two of them fit in one gRPC message.
 pub const MAX_DOCUMENT: u64 = 1 << 20;
 const MESSAGE_BYTES: usize = 512 << 10;
 
@@ -26,7 +26,7 @@ pub struct Source {
     pub label: String,
     pub manifest: Bytes,
     pub config: Bytes,
-    /// Lowest first, each with its size. None is read before its turn.
+    /// Each layer's size and bytes, lowest first. A layer is not read until it is sent.
     pub layers: Vec<(u64, LocalBoxStream<'static, Result<Bytes>>)>,
 }
 
