@@ -1,4 +1,4 @@
-//! The rules on values that their types do not carry.
+//! Checks the constraints on settings that their types cannot express.
 
 use super::{
     Config, Profile, RootMode,
@@ -58,7 +58,7 @@ impl Config {
         require(is_span(a.expire_after), &["approvals", "expire_after"], "must be above zero and at most a year")
     }
 
-    /// What is valid, and most likely a mistake. Each names its line.
+    /// Warnings about settings that are valid but probably mistaken. Each warning names its line.
     pub fn warnings(&self) -> Vec<String> {
         let mut tables = vec![(key(&["commands"]), &self.commands)];
         for (name, org) in &self.orgs {

@@ -1,4 +1,4 @@
-//! What makes a daemon a node of a cluster.
+//! The settings that make a daemon a node of a cluster.
 
 use std::time::Duration;
 
@@ -9,14 +9,14 @@ use super::{
 use crate::model::Digest;
 
 impl Config {
-    /// Of the settings that the nodes of a cluster should share.
+    /// A digest of the settings that all nodes of a cluster should share.
     pub fn shared_digest(&self) -> Digest {
         let mut settings = self.settings();
         settings.retain(|key, _| key != "cluster.listen" && key != "server" && !key.starts_with("server."));
         Digest::of_value(&settings)
     }
 
-    /// A setting that differs from this one's, and that is read only at the start.
+    /// The first setting that differs in `new` and is read only at start-up, if there is one.
     pub fn needs_restart(&self, new: &Self) -> Option<&'static str> {
         let fixed = [
             ("[server]", self.server == new.server),

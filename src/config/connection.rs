@@ -20,7 +20,7 @@ use crate::{
     policy::{Hidden, key},
 };
 
-/// With the largest request, a result still fits in a gRPC message.
+/// The upper bound of `max_result`. A result and the largest request together still fit in a gRPC message.
 const MAX_RESULT: u64 = 2 << 20;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -28,16 +28,16 @@ const MAX_RESULT: u64 = 2 << 20;
 pub struct Connection {
     pub url: Option<Url>,
     pub credential_file: Option<PathBuf>,
-    /// Takes the credential as it is. Absent, it goes as `Authorization: Bearer`.
+    /// The header that carries the credential verbatim. If unset, it is sent as `Authorization: Bearer`.
     pub header: Option<String>,
     #[serde(skip)]
     pub credential: Hidden,
-    /// In place of a URL: a server on stdio, in each conversation's sandbox.
+    /// An alternative to `url`: the command of a stdio server, which runs in each conversation's sandbox.
     command: Vec<String>,
     env: BTreeMap<String, String>,
-    /// That of the throwaway sandbox in which an operator inspects the command.
+    /// The profile of the temporary sandbox in which an operator inspects the command's tools.
     pub profile: Option<Name>,
-    /// Of connecting and listing, and again of a call.
+    /// The time limit for connecting and listing tools, and separately for each call.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
     pub max_result: Size,
@@ -53,7 +53,8 @@ impl Default for Connection {
 }
 
 impl Connection {
-    /// It starts with no approval, so not where an interpreter would load an agent's files by itself.
+    /// The command that starts a stdio server, if this is one. It runs without approval, so its working directory and
+    /// home are outside the workspace, where an interpreter would load the agent's files automatically.
     pub fn command(&self) -> Option<Command> {
         let cwd = "/".parse().ok()?;
         let home = ("HOME".into(), "/nonexistent".into());

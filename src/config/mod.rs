@@ -31,13 +31,13 @@ use crate::{
     policy::{CommandRules, Key, Mode, Org, Policy, Responses, key},
 };
 
-/// Every setting at its default, with a comment on each.
+/// The configuration template: every setting at its default, with a comment on each.
 pub const TEMPLATE: &str = include_str!("template.toml");
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// PostgreSQL, which makes the daemon a node of a cluster.
+    /// The URL of a PostgreSQL database. Setting it makes the daemon a node of a cluster.
     pub database: Option<Url>,
     pub cluster: Cluster,
     pub profiles: BTreeMap<Name, Profile>,
@@ -61,7 +61,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// Without a file, the defaults.
+    /// Reads and checks the file at `path`. With no path, returns the defaults.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Self::parse("") };
         let text = fs::read_to_string(path).with_context(|| format!("read {}", path.display()))?;
@@ -88,12 +88,12 @@ impl Config {
         }
     }
 
-    /// A path in the file is relative to the file.
+    /// Resolves a path from the configuration file, relative to that file's folder.
     pub fn resolve(&self, path: &Path) -> PathBuf {
         self.path.as_deref().and_then(Path::parent).unwrap_or(".".as_ref()).join(path)
     }
 
-    /// For one more of something, with the limits that apply to it.
+    /// A claim for one more command, session or pending call, with the limits that apply to this user.
     pub fn claim(&self, kind: Counted, org: &Name, user: &Name) -> Claim {
         let host = &self.concurrency;
         let own = self.orgs.get(org).map(|org| org.concurrency.clone()).unwrap_or_default();
@@ -140,7 +140,7 @@ impl Config {
         source::line_of(&self.text, key)
     }
 
-    /// Each key that the file sets, with its value. The database's may hold a password, and is left out.
+    /// Each key that the file sets, with its value. `database` is left out, since its URL may hold a password.
     pub fn settings(&self) -> BTreeMap<String, String> {
         let mut settings = source::flatten(&self.text);
         settings.remove("database");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::policy::{Key, key};
 
-/// The setting that is wrong, and what it should be.
+/// The result of a check. An error has the key of the wrong setting, and what it should be.
 pub type Checked = Result<(), (Key, String)>;
 
 pub const YEAR: Duration = Duration::from_hours(366 * 24);

@@ -1,4 +1,4 @@
-//! The front doors besides the Unix socket. They are opened once, at the start.
+//! The `[server]` table: the listeners besides the Unix socket. They are opened once, at start-up.
 
 use std::{net::SocketAddr, path::PathBuf};
 
@@ -16,17 +16,17 @@ pub struct Server {
     pub tls_key: Option<PathBuf>,
     pub metrics: Option<SocketAddr>,
     pub console: Option<SocketAddr>,
-    /// Where people reach the console, if not at that address.
+    /// The console's public URL, if it differs from the `console` address.
     pub console_url: Option<Url>,
     pub mcp: Option<SocketAddr>,
-    /// Where clients reach the MCP server, without its path, if not at that address.
+    /// The MCP server's public URL, without its path, if it differs from the `mcp` address.
     pub mcp_url: Option<Url>,
 }
 
 /// The names by which a browser may know one of the daemon's HTTP servers.
 #[derive(Clone)]
 pub struct Site {
-    /// The first is the one to hand out.
+    /// The accepted origins. The first is the one used in links.
     urls: Vec<Url>,
 }
 
@@ -56,7 +56,7 @@ impl Server {
         Ok(())
     }
 
-    /// `bound` has the port that the system gave.
+    /// The origins of a listener. `bound` is its actual address, with the port that the system assigned.
     pub fn site(&self, bound: SocketAddr, url: &Option<Url>) -> Site {
         let scheme = if self.tls_cert.is_some() { "https" } else { "http" };
         let hosts = [bound.to_string()].into_iter();
@@ -70,7 +70,7 @@ impl Site {
         self.urls.first().cloned()
     }
 
-    /// Refuses a name that someone else has pointed at this address.
+    /// Whether the request's host is one of this site's. This guards against DNS rebinding.
     pub fn is_addressed_by(&self, uri: &Uri, headers: &HeaderMap) -> bool {
         let host =
             uri.authority().map(|it| it.as_str()).or_else(|| headers.get(HOST)?.to_str().ok()).unwrap_or_default();
@@ -86,7 +86,7 @@ pub(super) fn is_web(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
 
-/// Whether what is sent there stays on this machine.
+/// Whether the URL's host is loopback, so that traffic to it stays on this machine.
 pub fn is_local(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),

@@ -1,4 +1,4 @@
-//! Finds where in the file a setting stands.
+//! Finds the line of a setting in the configuration file.
 
 use std::collections::BTreeMap;
 

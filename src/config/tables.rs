@@ -24,7 +24,7 @@ pub struct Profile {
     pub root: RootMode,
     pub limits: Limits,
     pub network: Arc<Allowlist>,
-    /// By the name of the variable that holds the placeholder.
+    /// The secrets, keyed by the environment variable that holds each one's placeholder.
     pub secrets: Arc<BTreeMap<String, Secret>>,
 }
 
@@ -35,14 +35,14 @@ pub enum RootMode {
     Writable,
 }
 
-/// How the daemon itself reaches what sandboxes are allowed.
+/// How the daemon connects to the hosts that sandboxes are allowed to reach.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
-    /// Fixed answers, tried before DNS.
+    /// Static addresses for host names, tried before DNS.
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub proxy: Option<Proxy>,
-    /// Authorities to trust besides the system's.
+    /// A file of CA certificates to trust besides the system's.
     pub ca_file: Option<PathBuf>,
     #[serde(skip)]
     pub authorities: Vec<CertificateDer<'static>>,
@@ -53,11 +53,11 @@ pub struct Network {
 pub struct Proxy {
     /// `HOST:PORT`.
     pub address: String,
-    /// Holds `USER:PASSWORD`.
+    /// A file that holds `USER:PASSWORD`.
     pub credentials_file: Option<PathBuf>,
     #[serde(skip)]
     pub credentials: Hidden,
-    /// What is dialled directly.
+    /// The destinations that are dialled directly, without the proxy.
     #[serde(default)]
     pub bypass: Vec<Rule>,
 }
@@ -84,7 +84,7 @@ pub struct Approvals {
     pub pending_per_user: usize,
     pub pending_per_org: usize,
     pub pending_per_host: usize,
-    /// The mode of a write while a process of an approved command lives.
+    /// The mode of a write while a process of an approved command is still running.
     pub edits_while_running: Mode,
 }
 
@@ -101,10 +101,10 @@ pub struct Lifecycle {
     pub keep_tool_calls: Duration,
     #[serde(with = "humantime_serde")]
     pub keep_artifacts: Duration,
-    /// Also of tombstones, and of tokens that have ended.
+    /// How long audit entries are kept. It also applies to tombstones, and to expired or revoked tokens.
     #[serde(with = "humantime_serde")]
     pub keep_audit: Duration,
-    /// Built ahead, so that a new session need not wait for one.
+    /// How many sandboxes are built in advance, so that a new session need not wait for one.
     pub spare_sandboxes: usize,
 }
 
@@ -116,7 +116,7 @@ pub struct Storage {
     /// The most that one image may unpack to.
     pub image_size: Size,
     pub image_files: u64,
-    /// `s3://BUCKET/PREFIX`, in place of the state directory.
+    /// An `s3://BUCKET/PREFIX` URL at which to store artifacts, instead of the state directory.
     pub artifacts: Option<Url>,
 }
 
@@ -200,12 +200,12 @@ impl Default for Storage {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
-    /// For other nodes, with mutual TLS.
+    /// The address on which this node listens for other nodes, with mutual TLS.
     pub listen: SocketAddr,
-    /// How long a node may be silent before it is lost.
+    /// How long a node may go without renewing its lease before it counts as lost.
     #[serde(with = "humantime_serde")]
     pub lease: Duration,
-    /// How long the workspaces of a node that has stopped cleanly wait for it.
+    /// How long a node that stopped cleanly has to come back before its workspaces are given up.
     #[serde(with = "humantime_serde")]
     pub restart_grace: Duration,
 }

@@ -1,4 +1,4 @@
-//! Who is told when a call pauses or ends.
+//! The settings of a webhook, which is notified when a call becomes pending or finishes.
 
 use std::{
     collections::BTreeMap,
@@ -20,22 +20,22 @@ use crate::{
 };
 
 const SECRET_PREFIX: &str = "whsec_";
-/// As Standard Webhooks has it.
+/// The length of a signing key, as the Standard Webhooks specification requires.
 const SECRET_BYTES: std::ops::RangeInclusive<usize> = 24..=64;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Webhook {
     url: Option<Url>,
-    /// For a URL that is itself a credential, as Slack's is.
+    /// A file that holds the URL, for a URL that is itself a credential, as Slack's is.
     url_file: Option<PathBuf>,
     secret_file: Option<PathBuf>,
     pub format: WebhookFormat,
-    /// Absent, both.
+    /// The states to report. If unset, both `pending` and `finished`.
     events: Option<Vec<CallState>>,
-    /// Leaves out the calls that never paused.
+    /// Whether to leave out calls that never waited for approval.
     only_reviewed: bool,
-    /// Absent, all.
+    /// The organization whose calls are reported. If unset, all organizations.
     org: Option<Name>,
     #[serde(skip)]
     pub address: Hidden,
@@ -52,7 +52,7 @@ pub enum WebhookFormat {
 }
 
 impl Webhook {
-    /// Of a call that has just become pending or finished.
+    /// Whether this webhook is notified of a call that has just become pending or finished.
     pub fn wants(&self, call: &ToolCall) -> bool {
         self.events.as_ref().is_none_or(|events| events.contains(&call.state))
             && self.org.as_ref().is_none_or(|org| *org == call.key.org)

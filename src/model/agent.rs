@@ -1,4 +1,4 @@
-//! What is known of an agent beyond its assignment.
+//! What an agent reports about itself, and whether that has changed since its review.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,8 @@ pub struct Agent {
     pub name: Name,
     pub reviewed: Option<AgentReport>,
     pub reported: Option<AgentReport>,
-    /// Stays set if the report changes back, since the agent has run as something else meanwhile.
+    /// Whether the report has changed since the review. It stays set if the report changes back, since the agent has
+    /// run in the changed form meanwhile.
     pub drifted: bool,
     pub last_review: Option<(String, Timestamp)>,
 }

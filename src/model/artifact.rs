@@ -15,7 +15,7 @@ pub struct Artifact {
     pub created_at: Timestamp,
 }
 
-/// Whose an artifact is. It outlasts the session that it was taken from.
+/// The owner of an artifact. This record outlasts the session that published it.
 #[derive(Clone, Debug)]
 pub struct Provenance {
     pub session_id: Id,
@@ -28,7 +28,7 @@ pub struct Provenance {
 #[derive(Clone, Debug)]
 pub struct Publication {
     pub path: String,
-    /// Which of the call's files is its frozen copy. Absent if none could be made.
+    /// The index of this file's frozen copy among the call's files. Absent if no copy could be made.
     pub copy: Option<usize>,
     pub artifact: Option<Artifact>,
     pub error: Option<Error>,

@@ -6,13 +6,13 @@ use super::{Digest, Name, Timestamp};
 
 /// The principal of what the daemon does by itself. No token can have it.
 pub const DAEMON: &str = "daemon:";
-/// The action by which retention vouches for the last entry that it removed.
+/// The action that records a pruning. Its entry names the last removed entry, so the chain stays verifiable.
 pub const AUDIT_PRUNED: &str = "audit.pruned";
 
 /// A change, to be stored in the same transaction as its entry.
 #[derive(Clone, Debug)]
 pub struct Change {
-    /// Empty for what concerns the host.
+    /// The organization. Empty for a change that concerns the whole host.
     pub org: String,
     pub principal: String,
     pub action: String,

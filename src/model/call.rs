@@ -16,17 +16,17 @@ pub struct ToolCall {
     pub principal: String,
     pub generation: u32,
     pub request_id: RequestId,
-    /// With its credentials masked.
+    /// The request, with its credentials masked.
     pub request: Request,
     pub credentials: Vec<Credential>,
-    /// Tells a repeat of the request from another one under the same id.
+    /// A digest of the request, which tells a retry from a different request under the same id.
     pub fingerprint: Digest,
     /// The configuration key that gave the call its mode.
     pub rule: String,
-    /// Counts the versions of this record. Zero is one that nobody may see, since it is not stored.
+    /// The version number of this record. Revision 0 is not stored yet, and must not be shown to anyone.
     pub revision: u32,
     pub state: CallState,
-    /// The limit that it waits under.
+    /// The name of the limit that keeps the call queued.
     pub queued_by: Option<String>,
     pub outcome: Option<Outcome>,
     pub error: Option<Error>,
@@ -39,7 +39,8 @@ pub struct ToolCall {
     pub artifacts: Vec<Artifact>,
     /// Where a listing continues.
     pub next_page: Option<Vec<u8>>,
-    /// Stored apart from the rest, and absent from listings of calls. A command's review has only its first ones here.
+    /// The call's files. They are stored separately, and absent from listings of calls. For a command's review, this
+    /// holds only the first files.
     pub files: Arc<Vec<FileInfo>>,
     pub file_count: usize,
     pub created_at: Timestamp,
@@ -87,9 +88,9 @@ pub struct Review {
     pub profile: ProfileSummary,
     pub background: Vec<ProcessInfo>,
     pub changes: u32,
-    /// How many approvals a change has made void.
+    /// How many approvals were voided because the review changed.
     pub voided: u32,
-    /// Present for a command, unless format 1 made the review. That one has all of its files in the call.
+    /// Present for a command, except in records of format 1, which keep all of the review's files in the call.
     pub workspace: Option<ReviewedWorkspace>,
 }
 
@@ -102,7 +103,7 @@ pub struct Decision {
 }
 
 impl ToolCall {
-    /// One that is not stored yet.
+    /// A new call, not yet stored.
     pub fn new(
         session: &SessionRecord,
         principal: String,
@@ -153,12 +154,12 @@ impl ToolCall {
         self.error.as_ref().is_none_or(|error| error.started || error.retry() != Retry::SameId)
     }
 
-    /// Pending and approved calls wait for the next daemon.
+    /// Whether the call is pending, or approved but not started. Such a call is kept across a restart.
     pub fn survives_restart(&self) -> bool {
         self.review.is_some() && self.started_at.is_none()
     }
 
-    /// A publish whose approved copies a repeat of its request would release.
+    /// Whether this is a partial publish whose remaining approved copies a retry would release.
     pub fn can_be_continued(&self) -> bool {
         let is_partial = self.error.as_ref().is_some_and(|error| error.reason == Reason::PartialPublish);
         is_partial && self.published.iter().any(Publication::awaits_release)
@@ -185,7 +186,7 @@ impl ToolCall {
         self.review.as_ref()?.workspace.as_ref()
     }
 
-    /// How many of the files, from the first on, need a look.
+    /// How many files at the start of the list need the approver's attention.
     pub fn leading_file_count(&self) -> usize {
         self.reviewed_workspace().map_or(self.file_count, |reviewed| reviewed.leading_count)
     }
@@ -215,7 +216,7 @@ impl ToolCall {
     }
 
     /// Fails a call that could not go on. A publish that had started keeps its request id, and can be continued if the
-    /// cause may pass.
+    /// error is recoverable.
     pub fn abandon(&mut self, error: Error) {
         if self.published.is_empty() || self.started_at.is_none() {
             return self.fail(error);
@@ -226,7 +227,7 @@ impl ToolCall {
         self.fail(Error::partial_publish(&self.published));
     }
 
-    /// A copy to make the next change to.
+    /// A copy of the record with the next revision number, to which the next change is applied.
     pub fn next_revision(&self) -> Self {
         Self { revision: self.revision + 1, ..self.clone() }
     }
@@ -255,7 +256,7 @@ pub struct CallFilter {
     pub conversation: Option<ConversationId>,
     pub user: Option<Name>,
     pub agent: Option<Name>,
-    /// The agent must be one of these too, if there are any.
+    /// If not empty, the call's agent must also be one of these.
     pub agents: Vec<Name>,
     pub principal: Option<String>,
     pub function: Option<FunctionName>,
@@ -263,7 +264,7 @@ pub struct CallFilter {
     pub outcome: Option<Outcome>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
-    /// Turns the order round, and with it the meaning of a page's `before`.
+    /// Reverses the order. A page's `before` then means "after".
     pub oldest_first: bool,
 }
 

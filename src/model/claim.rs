@@ -1,20 +1,20 @@
-//! What is counted per user, organization and host.
+//! Concurrency limits per user, organization and host.
 
 use std::time::Duration;
 
 use super::{Error, Name, Reason, Result};
 
-/// Who asks for one more, and how many there may be.
+/// A request for one more command, session or pending call, with the limits that apply to it.
 #[derive(Clone)]
 pub struct Claim {
     pub kind: Counted,
     pub org: Name,
     pub user: Name,
-    /// Per user, organization and host.
+    /// The limits per user, organization and host, in that order.
     pub limits: [usize; 3],
 }
 
-/// The first word of the configuration keys, as in `commands_per_user`.
+/// What is counted. Its name starts the configuration keys, as in `commands_per_user`.
 #[derive(Clone, Copy, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Counted {
@@ -28,7 +28,7 @@ impl Claim {
         (self.org.clone(), self.user.clone())
     }
 
-    /// Whether one more fits beside so many of the user's, the organization's and the host's.
+    /// Checks that one more fits, given the current counts for the user, the organization and the host.
     pub fn check(&self, counts: [usize; 3]) -> Result<()> {
         let mut levels = ["user", "org", "host"].into_iter().zip(counts).zip(self.limits);
         let full = levels.find(|((_, count), limit)| count >= limit);

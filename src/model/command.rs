@@ -1,4 +1,4 @@
-//! What a command asks for, and what came of it.
+//! A command's request and its result.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Denial, Digest, Error, Limit, Result, Timestamp, WorkspacePath};
 
-/// The command line and environment together. Linux allows 2 MiB, with the image's own variables.
+/// The size limit of the command line and environment together. Linux allows 2 MiB, including the image's variables.
 const MAX_COMMAND_BYTES: usize = 1536 << 10;
-/// One argument or variable: Linux's `MAX_ARG_STRLEN`, less the NUL.
+/// The size limit of one argument or variable: Linux's `MAX_ARG_STRLEN`, less the NUL.
 pub const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const MAX_REASON_BYTES: usize = 4096;
 
@@ -17,7 +17,7 @@ pub struct Command {
     pub program: Program,
     pub cwd: WorkspacePath,
     pub env: BTreeMap<String, String>,
-    /// As asked. The profile's applies when it is absent.
+    /// The requested timeout. If absent, the profile's default applies.
     pub timeout: Option<Duration>,
     pub stdin: Stdin,
     pub reason: String,
@@ -43,7 +43,7 @@ pub enum Stdin {
     File(WorkspacePath),
     /// A pipe that the caller writes to while the command runs.
     Open,
-    /// Likewise, and it takes the output too.
+    /// A terminal that the caller writes to while the command runs. It also carries the output.
     Terminal(TerminalSize),
 }
 
@@ -65,7 +65,7 @@ pub struct Changes {
 #[derive(Clone, Debug, Default)]
 pub struct CommandResult {
     pub exit: Option<Exit>,
-    /// Of stdout and stderr.
+    /// The sizes of stdout and stderr.
     pub output: [OutputExtent; 2],
     pub wall_time: Duration,
     pub cpu_time: Duration,
@@ -105,7 +105,7 @@ pub struct ProcessInfo {
 }
 
 impl Command {
-    /// In the workspace, with every default.
+    /// A command that runs in /workspace, with every option at its default.
     pub fn new(program: Program) -> Self {
         let (cwd, env, reason) = Default::default();
         Self { program, cwd, env, timeout: None, stdin: Stdin::Null, reason, as_root: false, list_changes: false }
@@ -154,7 +154,7 @@ impl Command {
 }
 
 impl Program {
-    /// An argv is quoted as a shell would need it, so that the ends of its words are plain.
+    /// The command as one line. An argv is shell-quoted, so that its word boundaries are clear.
     pub fn line(&self) -> String {
         match self {
             Self::Shell(line) => line.clone(),

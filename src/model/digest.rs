@@ -10,7 +10,7 @@ use super::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] [u8; 32]);
 
-/// A digest in the making.
+/// An incremental SHA-256 hasher.
 #[derive(Clone)]
 pub struct Hasher(Context);
 

@@ -143,7 +143,7 @@ impl Error {
         Reason::ProviderError.because(format_args!("{cause:#}")).retry_after(Duration::from_secs(1))
     }
 
-    /// Hitting the limit that the configuration calls `limit`.
+    /// The error for hitting a limit. `limit` is its name in the configuration.
     pub fn limit(reason: Reason, limit: &str, message: impl Display) -> Self {
         reason.because(format_args!("{message} ({limit})")).with("limit", limit)
     }

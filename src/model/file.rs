@@ -17,7 +17,7 @@ pub struct FileInfo {
     pub link_target: Option<String>,
     pub modified: Option<Timestamp>,
     pub marks: Vec<FileMark>,
-    /// Of a write: where `path` leads, if a link or `..` takes it elsewhere.
+    /// For a write: the path that `path` resolves to, if a link or `..` makes them differ.
     pub resolved_path: Option<String>,
 }
 
@@ -80,7 +80,7 @@ pub struct RemoveRequest {
 pub struct StageRequest;
 
 impl ReadRequest {
-    /// What it covers of a file of this size.
+    /// The byte range that this request covers in a file of `size` bytes.
     pub fn range(&self, size: u64) -> std::ops::Range<u64> {
         self.offset.min(size)..self.offset.saturating_add(self.length.unwrap_or(u64::MAX)).min(size)
     }
@@ -96,18 +96,18 @@ impl FileInfo {
         self.link_target.as_ref().map(|target| Digest::of_value(&("link", target))).or(self.sha256)
     }
 
-    /// Notes where the path leads.
+    /// Records `place` as the resolved path, if it differs from `path`.
     pub fn resolved_to(self, place: String) -> Self {
         Self { resolved_path: (place != self.path).then_some(place), ..self }
     }
 
-    /// What an approval is bound to.
+    /// The fields of the file that an approval is bound to.
     pub fn content(&self) -> impl Serialize + PartialEq {
         (&self.path, self.kind, self.mode, self.sha256, &self.link_target)
     }
 }
 
-/// The media type of a name that stands for an image with no script in it.
+/// The media type for a file name, if it names a raster image format, which cannot hold scripts.
 pub fn raster_type(path: &str) -> Option<&'static str> {
     let guess = mime_guess::from_path(path).first_raw();
     guess.filter(|kind| matches!(*kind, "image/png" | "image/jpeg" | "image/gif" | "image/webp"))

@@ -1,4 +1,4 @@
-//! What an agent can do, and how much each thing matters.
+//! The functions that an agent can call, and the effect of each.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -42,7 +42,7 @@ macro_rules! declare_functions {
         #[strum(serialize_all = "snake_case")]
         pub enum FunctionName {
             $($name, $($other_name,)?)+
-            /// Another server's, as `CONNECTION.tool`.
+            /// Another MCP server's tool, named `CONNECTION.tool`.
             #[strum(to_string = "{0}")]
             Tool(Arc<str>),
         }
@@ -55,7 +55,7 @@ macro_rules! declare_functions {
         }
 
         impl FunctionName {
-            /// A tool counts as an update until it is accepted.
+            /// The function's effect. Another server's tool counts as an update until an operator accepts it.
             pub fn effect(&self) -> Effect {
                 match self {
                     $(Self::$name $(| Self::$other_name)? => Effect::$effect,)+
@@ -63,7 +63,8 @@ macro_rules! declare_functions {
                 }
             }
 
-            /// Whether it changes a workspace's files on the agent's word, and so moves the revision.
+            /// Whether the function is a write: it changes workspace files as the agent asks, and so
+            /// advances the revision.
             pub fn is_write(&self) -> bool {
                 match self {
                     $(Self::$name $(| Self::$other_name)? => $is_write,)+
@@ -107,7 +108,7 @@ impl Request {
 #[strum(serialize_all = "snake_case")]
 pub enum Effect {
     Read,
-    /// Scratch work, from which nothing leaves.
+    /// A change to the workspace that sends nothing outside it.
     Draft,
     Create,
     Update,
@@ -133,8 +134,8 @@ impl FunctionName {
         self.tool().map_or(SANDBOX, |(connection, _)| connection)
     }
 
-    /// The function's entry in a table of restrictions. If `run_interactive` has none, it takes that of `run_command`, so
-    /// that it is no way round it.
+    /// The function's entry in a table of restrictions. If `run_interactive` has none, it inherits that of
+    /// `run_command`, so that it cannot be used to bypass the restriction.
     pub fn restriction<'a, T>(&self, table: &'a BTreeMap<Self, T>) -> Option<(&'a Self, &'a T)> {
         let inherited = || table.get_key_value(&Self::RunCommand).filter(|_| *self == Self::RunInteractive);
         table.get_key_value(self).or_else(inherited)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Result, is_hidden};
 
-/// Defines a string that only `check` lets in, whether it comes from a request, a file or the database.
+/// Defines a string type that `check` validates, whether the value comes from a request, a file or the database.
 macro_rules! checked_string {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {
         $(#[$doc])*
@@ -65,7 +65,7 @@ checked_string!(
 );
 
 checked_string!(
-    /// The caller's name for a request, which makes it safe to send twice.
+    /// The caller's idempotency key for a request, which makes it safe to send twice.
     RequestId,
     |text| sized("a request id", text, 128)
 );
@@ -80,11 +80,11 @@ checked_string!(
 );
 
 checked_string!(
-    /// An absolute path inside a sandbox. `..` stays in it: only the sandbox knows where its links lead.
+    /// An absolute path inside a sandbox. Any `..` is kept, since only the sandbox knows where its links lead.
     WorkspacePath,
     |text| {
         let base = if text.starts_with('/') { "" } else { WORKSPACE };
-        // As it will be stored, and checked again when it is read.
+        // Measure the absolute form, since that is what is stored, and checked again when it is read.
         let length = if base.is_empty() { text.len() } else { base.len() + 1 + text.len() };
         if length > MAX_PATH_BYTES || text.contains('\0') {
             return Err(Error::invalid("a path is at most 4000 bytes once it is absolute, and holds no NUL"));
@@ -97,7 +97,7 @@ checked_string!(
 pub const WORKSPACE: &str = "/workspace";
 pub const MAX_PATH_BYTES: usize = 4000;
 
-/// What names a session.
+/// The key that identifies a session.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SessionKey {
     pub org: Name,

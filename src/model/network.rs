@@ -1,4 +1,4 @@
-//! What the network refuses, adds and lets in.
+//! Network denials, secrets' placeholders, and port forwarding.
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Denial {
@@ -33,7 +33,7 @@ pub enum DenialReason {
     UntrustedServer,
 }
 
-/// Starts what a workspace sees in place of a secret.
+/// The prefix of the placeholder that a workspace sees instead of a secret.
 pub const PLACEHOLDER_PREFIX: &str = "sandboxd-placeholder-";
 
 /// Everything about a secret but its value.

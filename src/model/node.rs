@@ -7,17 +7,17 @@ use super::{Digest, Error, Id, Name, SessionKey};
 /// A node as it last described itself.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    /// Belongs to its state directory.
+    /// The node's id, which is kept in its state directory.
     pub id: String,
     pub host: String,
     /// Where other nodes reach it.
     pub address: String,
-    /// In PEM. To be listed with it is what makes a peer trusted.
+    /// The node's certificate, in PEM. Other nodes trust a peer only if its certificate is listed here.
     pub certificate: String,
     pub version: String,
-    /// Of the settings that nodes should share.
+    /// A digest of the settings that nodes should share.
     pub config: Digest,
-    /// The digests of those that it holds.
+    /// The digests of the images that the node holds.
     pub images: Vec<String>,
     pub live_sessions: usize,
     pub has_room: bool,
@@ -28,15 +28,15 @@ pub struct Node {
 pub enum NodeState {
     Serving,
     Draining,
-    /// It has stopped cleanly, and its workspaces wait for it.
+    /// The node has stopped cleanly, and its workspaces are kept for its return.
     Away,
-    /// Its lease has ended, and nobody has acted on that yet.
+    /// The node's lease has expired, but it has not been declared lost yet.
     Silent,
-    /// For good. Its conversations are being given up.
+    /// The node has been declared lost, permanently. Its conversations are being abandoned.
     Lost,
 }
 
-/// Something that other nodes keep in memory has changed in the database.
+/// A notification that something which other nodes cache has changed in the database.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Signal {
     /// A token, sign-in, agent, image or accepted tool.

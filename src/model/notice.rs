@@ -1,4 +1,4 @@
-//! What waits to be sent to a webhook.
+//! A notification that waits to be sent to a webhook.
 
 use super::Id;
 

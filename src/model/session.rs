@@ -27,7 +27,7 @@ pub struct SessionRecord {
     pub last_command_at: Timestamp,
     /// The [position](super::WorkspaceHead::position) of the workspace when the last approved command started.
     pub approved_position: u64,
-    /// When a retired session's files go.
+    /// When a retired session's files will be erased.
     pub erase_at: Option<Timestamp>,
     pub transferred_in: Budget,
     pub transferred_out: Budget,
@@ -47,7 +47,7 @@ pub enum SessionState {
 #[strum(serialize_all = "snake_case")]
 pub enum WorkspaceStorage {
     Disk,
-    /// Lost when the sandbox stops.
+    /// A tmpfs, whose files are lost when the sandbox stops.
     Memory,
 }
 
@@ -71,7 +71,7 @@ pub enum ResetCause {
     NodeLost,
 }
 
-/// Bytes moved in the hour that began with the first of them.
+/// An hourly transfer budget. The hour starts with the first transfer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Budget {
     pub used: u64,
@@ -142,7 +142,7 @@ impl SessionRecord {
         }
     }
 
-    /// For the audit log.
+    /// An audit log change about this session.
     pub fn change(&self, principal: &str, action: &str) -> Change {
         Change::new(Some(&self.key.org), principal, action, &self.key.conversation).with("session", &self.id)
     }
@@ -158,7 +158,7 @@ impl SessionRecord {
         }
     }
 
-    /// Refuses a caller that counts on the files of another generation.
+    /// Fails if the caller expects another generation of the workspace, as it does after a reset.
     pub fn check_generation(&self, expected: u32) -> Result<(), Error> {
         let current = self.generation;
         match &self.last_reset {

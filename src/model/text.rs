@@ -36,7 +36,7 @@ pub fn shorten(text: &str, max: usize) -> Cow<'_, str> {
     }
 }
 
-/// How many of the bytes are left without a character that has only begun at their end.
+/// The length of `bytes` without any incomplete UTF-8 sequence at the end.
 pub fn whole_length(bytes: &[u8]) -> usize {
     let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
     let has_only_begun = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());

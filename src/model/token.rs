@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Id, Name, Timestamp};
 
-/// Starts every token, so that the credential guard and other scanners know one.
+/// The prefix of every token, by which the credential guard and other scanners recognize one.
 pub const TOKEN_PREFIX: &str = "sbxd_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
@@ -24,17 +24,17 @@ pub struct Token {
     pub role: Role,
     /// Absent for an admin.
     pub org: Option<Name>,
-    /// Empty means all.
+    /// The agents that the token is limited to. Empty means all.
     pub agents: Vec<Name>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
 }
 
-/// Who a sign-in link, a browser's cookie or another node's request stands for.
+/// The identity behind a sign-in link, a browser's cookie or a request that another node forwarded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vouched {
     pub principal: String,
-    /// It lasts no longer than this does.
+    /// The token behind this identity, if any. The identity is valid only while the token is.
     pub token: Option<Id>,
 }

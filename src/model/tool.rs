@@ -22,7 +22,7 @@ pub struct ToolDefinition {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ToolPin {
     pub digest: Digest,
-    /// Its start.
+    /// The start of the tool's description.
     pub description: String,
 }
 
@@ -33,7 +33,7 @@ pub struct ToolRequest {
     pub arguments: String,
 }
 
-/// An organization's word on what one definition of a tool does.
+/// An operator's acceptance of one definition of a tool, with its effect, for one organization.
 #[derive(Clone, Debug)]
 pub struct Acceptance {
     pub org: Name,
@@ -42,19 +42,19 @@ pub struct Acceptance {
     pub effect: Effect,
     pub principal: String,
     pub at: Timestamp,
-    /// Another definition has been seen since. It stays set if that changes back.
+    /// Whether a different definition has been seen since. It stays set if the definition changes back.
     pub lapsed: bool,
 }
 
 impl ToolDefinition {
-    /// Acceptances store it, so a new field must add nothing to the JSON while it is unset.
+    /// The definition's digest. Acceptances store it, so a new field must add nothing to the JSON while it is unset.
     pub fn digest(&self) -> Digest {
         Digest::of_value(self)
     }
 }
 
 impl ToolRequest {
-    /// Empty arguments are an empty object.
+    /// Validates and normalizes the arguments. An empty string stands for `{}`.
     pub fn new(function: FunctionName, arguments: &str) -> Result<Self> {
         if function.tool().is_none() {
             return Err(Error::invalid(format_args!("{function} is built in, and has an RPC of its own")));
@@ -70,20 +70,20 @@ impl ToolRequest {
         Ok(Self { function, arguments })
     }
 
-    /// Laid out for a reader.
+    /// The arguments as indented JSON.
     pub fn readable(&self) -> String {
         indented(&self.arguments)
     }
 }
 
 impl Acceptance {
-    /// Whether it covers the definition that was seen, if one was.
+    /// Whether the acceptance still holds: it has not lapsed, and matches the digest `seen`, if there is one.
     pub fn holds_for(&self, seen: Option<Digest>) -> bool {
         !self.lapsed && seen.is_none_or(|digest| digest == self.digest)
     }
 }
 
-/// JSON on several lines. A text that masking has left as something else stays as it is.
+/// Pretty-prints JSON. Text that masking has made invalid is returned unchanged.
 pub fn indented(json: &str) -> String {
     serde_json::from_str::<Value>(json).map_or_else(|_| json.into(), |value| format!("{value:#}"))
 }

@@ -11,14 +11,14 @@ pub struct WorkspaceId {
     pub generation: u32,
 }
 
-/// Where a workspace's record stands.
+/// The current state of a workspace's record.
 #[derive(Clone, Debug)]
 pub struct WorkspaceHead {
     /// A hash chain over every write through the API. It never returns to an earlier value.
     pub revision: Digest,
     /// How often a process has been found to have changed a file that reviews bind.
     pub changes_by_processes: u64,
-    /// Rises with every change to the entries. No entry has a higher number.
+    /// A counter that rises with every change to the entries. No entry has a higher number.
     pub position: u64,
     /// A write that has begun, and whose result is not recorded yet.
     pub unsettled: Option<Write>,
@@ -27,7 +27,7 @@ pub struct WorkspaceHead {
 /// What a write through the API may touch. Its paths are as the sandbox resolved them.
 #[derive(Clone, Debug)]
 pub struct Write {
-    /// The name that a file has on its way into place.
+    /// The temporary name that a file has before it is renamed into place.
     pub temporary_name: String,
     pub paths: WritePaths,
 }
@@ -44,7 +44,8 @@ pub enum WritePaths {
 pub struct Entry {
     pub number: u64,
     pub file: FileInfo,
-    /// The entry of the write that brought the file. It is an earlier one if a process has changed the file since.
+    /// The number of the entry whose write staged the file. It is below `number` if a process has
+    /// changed the file since.
     pub written_in: u64,
     /// The file's [`FileInfo::own_digest`] as of that write.
     pub written_digest: Option<Digest>,
@@ -61,9 +62,9 @@ pub struct ReviewedWorkspace {
     /// The position of this call's first review.
     pub first_position: u64,
     pub named_count: usize,
-    /// The entries among the named files.
+    /// The numbers of the entries whose files the command names.
     pub named_entries: Vec<u64>,
-    /// The named files, and those written or changed since `approved_position`.
+    /// How many files need attention: the named ones, and those written or changed since `approved_position`.
     pub leading_count: usize,
 }
 
@@ -76,7 +77,7 @@ impl WorkspaceId {
         Self { session: call.session_id.clone(), generation: call.generation }
     }
 
-    /// Its revision before any write.
+    /// The workspace's revision before any write.
     pub fn first_revision(&self) -> Digest {
         Digest::of(self.to_string().as_bytes())
     }

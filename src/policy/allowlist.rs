@@ -92,12 +92,12 @@ impl Allowlist {
 }
 
 impl Rule {
-    /// Read narrowly: without a port, it is about the web's.
+    /// Whether the rule matches as an allow rule: without a port, it covers only 80 and 443.
     pub fn opens(&self, host: &Host, port: u16) -> bool {
         self.port.map_or(WEB_PORTS.contains(&port), |own| own == port) && self.covers(host)
     }
 
-    /// Read widely: without a port, it is about every port.
+    /// Whether the rule matches as a deny rule: without a port, it covers every port.
     pub fn closes(&self, host: &Host, port: u16) -> bool {
         self.port.is_none_or(|own| own == port) && self.covers(host)
     }

@@ -1,8 +1,8 @@
-//! What a tool's definition suggests, and where it does not add up. It is advice for an operator, and decides nothing.
+//! Infers a tool's effect from its definition, and finds inconsistencies. This only advises an operator.
 
 use crate::model::{Effect, ToolDefinition};
 
-/// The first that a name has a word of is what the name suggests.
+/// The verbs that suggest each effect. The first row with a word of the tool's name wins.
 const VERBS: [(Effect, &str); 6] = [
     (Effect::Privileged, "buy charge grant pay purchase refund revoke transfer"),
     (Effect::Delete, "clear delete destroy drop erase purge remove wipe"),
@@ -11,7 +11,7 @@ const VERBS: [(Effect, &str); 6] = [
     (Effect::Update, "change edit modify move patch rename replace set update write"),
     (Effect::Create, "add create insert"),
 ];
-/// To change one of these is privileged.
+/// Words that make a tool privileged, unless its name and hints show that it only reads.
 const SENSITIVE: &str = "bid billing budget payment permission permissions price role spend";
 
 pub fn proposed_effect(tool: &ToolDefinition) -> Effect {
@@ -55,7 +55,7 @@ fn suggested_by_name(tool: &ToolDefinition) -> Option<Effect> {
     VERBS.into_iter().find(|(_, verbs)| has_word(tool, verbs)).map(|(effect, _)| effect)
 }
 
-/// Of a name in snake, kebab or camel case.
+/// Whether the tool's name, in snake, kebab or camel case, contains one of the space-separated `words`.
 fn has_word(tool: &ToolDefinition, words: &str) -> bool {
     let letters = tool.function.tool().map_or("", |(_, name)| name).chars();
     let spaced: String = letters.flat_map(|c| c.is_ascii_uppercase().then_some(' ').into_iter().chain([c])).collect();

@@ -4,10 +4,10 @@ use std::{ops::Range, sync::LazyLock};
 
 use regex::bytes::{Regex, RegexBuilder};
 
-/// More than the longest credential, so that none is missed where a stream is cut.
+/// The overlap kept between chunks of a stream. It exceeds the longest credential, so none is missed at a boundary.
 pub const WINDOW: usize = 8 << 10;
 
-/// The one group of each pattern is the secret.
+/// Each kind of credential, with its pattern. The pattern's only capture group is the secret.
 const KINDS: [(&str, &str); 16] = [
     (
         "private key",
@@ -51,7 +51,7 @@ pub(super) struct Match {
 /// Finds the first credential in a stream.
 #[derive(Default)]
 pub struct Scanner {
-    /// What has not been ruled out, after one byte of what has.
+    /// The bytes still to scan. After the first scan they begin with one scanned byte, as context for `\b`.
     held: Vec<u8>,
     from: usize,
     lines_before: u64,
@@ -78,7 +78,7 @@ pub(super) fn matches(bytes: &[u8], mut from: usize) -> impl Iterator<Item = Mat
     })
 }
 
-/// A format string, a placeholder, or a server in the sandbox itself.
+/// Whether a URL's password is a format string or a placeholder, or is for a server in the sandbox itself.
 fn is_harmless_url(password: &[u8], authority: &[u8]) -> bool {
     let own: [&[u8]; 4] = [b"localhost", b"127.0.0.1", b"0.0.0.0", b"[::1]"];
     password == b"%s"
@@ -109,7 +109,7 @@ impl Scanner {
         self.found
     }
 
-    /// What starts at `sure` or later might read otherwise once more has come.
+    /// Records the first match that starts before `sure`. A later match might change when more bytes arrive.
     fn scan(&mut self, sure: usize) {
         let first = matches(&self.held, self.from).next().filter(|found| found.start < sure);
         if let Some(Match { kind, start, .. }) = first {
@@ -128,7 +128,7 @@ mod tests {
         policy::masking::{Masker, mask},
     };
 
-    /// Put together here, so that no scanner takes this file for a leak.
+    /// Fake credentials, assembled at run time so that no secret scanner flags this file.
     fn fakes() -> Vec<(&'static str, String)> {
         let fill = |length| "Zq7".repeat(40)[..length].to_owned();
         let key = |newline| ["-----BEGIN RSA PRIVATE KEY-----", &fill(64), &fill(64), "-----END RSA"].join(newline);

@@ -26,7 +26,7 @@ pub fn refusal(Credential { kind, place }: &Credential) -> Error {
         .with("place", place)
 }
 
-/// Names are the keys of records, so no setting lets a credential into one.
+/// Refuses a name that holds a credential. Names are the keys of records, so no setting can allow that.
 pub fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
     let found = names.into_iter().find_map(|name| find(name.as_bytes()));
     found.map_or(Ok(()), |found| Err(refusal(&Credential { kind: found.kind.into(), place: what.into() })))
@@ -43,12 +43,12 @@ pub fn check_file_names(fields: &[Field], files: &[FileInfo]) -> Result<()> {
     check_names("a file name", asked.map(|path| &**path).chain(in_files.map(String::as_str)))
 }
 
-/// A link may lead a write to a name that no request could give.
+/// Checks a write's resolved path, since a link may lead to a name that would be refused in a request.
 pub fn check_resolved(asked: &str, resolved: String) -> Result<String> {
     check_names("a file name", (asked != resolved).then_some(&*resolved)).map(|()| resolved)
 }
 
-/// A command may have put a credential into the target of a link.
+/// Masks a link's target, in which a command may have put a credential.
 pub fn mask_link_target(file: &mut FileInfo) {
     file.link_target.iter_mut().for_each(hide);
 }
@@ -69,7 +69,8 @@ pub fn in_command(command: &Command) -> Vec<Credential> {
 }
 
 pub fn in_arguments(request: &ToolRequest) -> Vec<Credential> {
-    // Both as it stands and decoded: an escape can hide one, and a key can be what shows its value to be one.
+    // Scan both the raw JSON and its decoded strings: an escape can hide a credential, and some credentials are
+    // recognized only together with their key.
     let mut found = find(request.arguments.as_bytes());
     rewrite_strings(&mut serde_json::from_str(&request.arguments).unwrap_or_default(), |text| {
         found = found.take().or_else(|| find(text.as_bytes()));
@@ -78,7 +79,7 @@ pub fn in_arguments(request: &ToolRequest) -> Vec<Credential> {
     found.map(|found| Credential { kind: found.kind.into(), place: "the arguments".into() }).into_iter().collect()
 }
 
-/// The credentials whose fate policy decides. One in a file name is not among them.
+/// The credentials in a request that policy rules on. Those in file names are always refused, and are not listed.
 pub fn in_fields(fields: &[Field]) -> Vec<Credential> {
     let in_field = |field: &Field| match field {
         Field::Path(_) => Vec::new(),
@@ -88,7 +89,7 @@ pub fn in_fields(fields: &[Field]) -> Vec<Credential> {
     fields.iter().flat_map(in_field).collect()
 }
 
-/// `may_run` says that the call has not been refused. Its approver must then still see all that could execute.
+/// Masks a field. `may_run` means that the call was not refused, so its approver must still see all that could execute.
 pub fn mask_field(field: Field, may_run: bool) {
     let mask = |text: &str| if may_run { mask_for_review(text) } else { mask(text) }.into_owned();
     match field {

@@ -20,7 +20,7 @@ impl HostName {
         &self.0
     }
 
-    /// At any depth, and not equal to it.
+    /// Whether this is a subdomain of `parent`, at any depth. A name is not beneath itself.
     pub fn is_beneath(&self, parent: &Self) -> bool {
         self.0.strip_suffix(&parent.0).is_some_and(|rest| rest.ends_with('.'))
     }

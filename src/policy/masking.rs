@@ -8,17 +8,17 @@ use std::{borrow::Cow, collections::HashSet, ops::Range};
 
 use super::credentials::{Match, URL, WINDOW, matches};
 
-/// No program or variable has a name this long with no `-` or `.` in it.
+/// A run this long counts as random: no program or variable has so long a name without `-` or `.` in it.
 const LONGER_THAN_ANY_NAME: usize = 20;
 
-/// The parts of files' names that look as random as a credential. Such a part of a credential may be that file.
+/// The random-looking parts of file names. These stay unmasked, since such a part of a credential may name that file.
 #[derive(Default)]
 pub struct OwnNames(HashSet<Vec<u8>>);
 
 /// Overwrites the credentials in a stream with as many asterisks.
 #[derive(Default)]
 pub struct Masker {
-    /// The latest bytes as they came. Those from `given` on have not been passed on.
+    /// The most recent bytes, unmasked. Those from index `given` on have not been returned yet.
     held: Vec<u8>,
     given: usize,
     /// Present for a file under review, which may run.
@@ -30,7 +30,7 @@ pub fn mask(text: &str) -> Cow<'_, str> {
     replace(text, matches(text.as_bytes(), 0).map(|found| (found.kind, found.secret)))
 }
 
-/// The same for a command or anything else that may yet run.
+/// Masks a command, or other text that may yet run. Only the parts of a credential that can name nothing are hidden.
 pub fn mask_for_review(text: &str) -> Cow<'_, str> {
     let parts = matches(text.as_bytes(), 0).flat_map(|found| {
         inert_parts(text.as_bytes(), &found, &OwnNames::default()).into_iter().map(move |part| (found.kind, part))
@@ -59,7 +59,7 @@ fn inert_parts(bytes: &[u8], Match { kind, secret, .. }: &Match, own_names: &Own
     runs(bytes, secret.clone()).filter(is_inert).collect()
 }
 
-/// The stretches of letters, digits and `_`. An escape such as `\n` lies between two.
+/// The runs of letters, digits and `_`. An escape such as `\n` separates two runs.
 fn runs(bytes: &[u8], within: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let is_in_run = move |at: &usize| {
         let is_escaped = at.checked_sub(1).is_some_and(|before| bytes[before] == b'\\');
@@ -73,7 +73,7 @@ fn runs(bytes: &[u8], within: Range<usize>) -> impl Iterator<Item = Range<usize>
     })
 }
 
-/// Short words in one case, such as `touch`, `python3` and `PATH`, do not.
+/// Whether a run looks like part of a secret. Short words in one case, such as `touch`, `python3` and `PATH`, do not.
 fn looks_random(run: &[u8]) -> bool {
     let capitals = run.iter().filter(|byte| byte.is_ascii_uppercase()).count();
     let has_mixed_case = run.len() >= 5 && capitals >= 2 && run.iter().any(u8::is_ascii_lowercase);

@@ -25,14 +25,14 @@ pub struct Question<'a> {
     pub asker: Asker<'a>,
     pub function: &'a FunctionName,
     pub effect: Effect,
-    /// It is another server's tool, whose present definition no operator has accepted.
+    /// Whether the function is another server's tool, whose current definition no operator has accepted.
     pub is_unaccepted: bool,
     pub command: Option<&'a Command>,
     /// What the command would run. It is needed only if [`Policy::has_command_rules`].
     pub script: Option<&'a Script>,
     pub has_credential: bool,
     pub has_drifted: bool,
-    /// It is a write, and a process of an approved command could read it.
+    /// Whether the call is a write that a running process of an approved command could read.
     pub is_edit_while_running: bool,
     /// Whether a program's name leads to a file that no command can change.
     pub is_in_image: &'a dyn Fn(&str) -> bool,
@@ -150,7 +150,7 @@ impl Policy<'_> {
             .filter(|it| it.mode != Mode::Enabled)
             .into_iter()
             .chain(rules.into_iter().chain(others).chain(floors).flatten());
-        // The first of the strictest.
+        // The strictest verdict wins. Among equals, the first does.
         all.min_by_key(|verdict| std::cmp::Reverse(verdict.mode)).expect("the assignment gives a mode")
     }
 
@@ -161,7 +161,7 @@ impl Policy<'_> {
         }
     }
 
-    /// What keeps an asker from every function of a connection, if anything does.
+    /// The verdict that bars the asker from every function of a connection, if there is one.
     pub fn exclusion(&self, Asker { org: org_name, user, agent, profile }: Asker, connection: &str) -> Option<Verdict> {
         let refuse = |parts: &[&str], why: String| Some(Verdict::new(Mode::Disabled, key(parts)).saying(why));
         let org = match self.orgs.get(org_name) {
@@ -189,12 +189,12 @@ impl Policy<'_> {
         refuse(&["restrict", "profiles", profile], outside(org, org.restrict.profiles.get(profile), user)?)
     }
 
-    /// The mode of a write while a process of an approved command lives.
+    /// The mode of a write while a process of an approved command is still running.
     pub fn edits_while_running(&self, org: &Name) -> Verdict {
         let overrides = self.orgs.get(org).map(|org| &org.overrides);
         let overridden = |mode, name| Verdict::new(mode, key(&["orgs", org, "overrides", name]));
         let own = overrides.and_then(|it| it.edits_while_running).map(|mode| overridden(mode, EDITS_WHILE_RUNNING));
-        // An organization that reviews every command does not mean it to be changed as it runs.
+        // An organization that reviews every command would not want a command's files changed while it runs.
         let implied = overrides.and_then(|it| it.functions.get(&FunctionName::RunCommand));
         let implied = implied.map(|&mode| overridden(mode.min(Mode::Confirm), "run_command"));
         let of_host = Verdict::new(self.edits_while_running, key(&["approvals", EDITS_WHILE_RUNNING]));
@@ -228,7 +228,7 @@ fn default_mode(effect: Effect) -> Mode {
     }
 }
 
-/// Says why, if there are `teams` and the user is in none of them.
+/// The reason for a refusal, if `teams` is set and the user is in none of them.
 fn outside(org: &Org, teams: Option<&Vec<Name>>, user: &Name) -> Option<String> {
     let is_member = teams?.iter().any(|team| org.teams.get(team).is_some_and(|members| members.contains(user)));
     (!is_member).then(|| format!("\"{user}\" is in none of its teams"))
@@ -244,7 +244,7 @@ mod tests {
         policy::settings::{Assignment, Overrides},
     };
 
-    /// Not a sample: every combination of what lies below an organization.
+    /// Exhaustive: tries every combination of the settings below an organization's override.
     #[test]
     fn nothing_below_an_organization_loosens_its_override() {
         let modes = [None, Some(Mode::Enabled), Some(Mode::Confirm), Some(Mode::Disabled)];

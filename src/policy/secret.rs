@@ -19,11 +19,11 @@ pub struct Secret {
     pub value: Hidden,
 }
 
-/// Text that no log can show.
+/// A secret string, which `Debug` does not print.
 #[derive(Clone, Default, PartialEq)]
 pub struct Hidden(pub String);
 
-/// The dash at its end keeps one name's from being the start of another's.
+/// The placeholder for a secret. The final dash keeps one name's placeholder from being a prefix of another's.
 pub fn placeholder(name: &str) -> String {
     format!("{PLACEHOLDER_PREFIX}{name}-")
 }
@@ -33,7 +33,8 @@ impl Secret {
         self.hosts.iter().any(|rule| rule.opens(host, port))
     }
 
-    /// The header's value with the secret in it, if it has the placeholder. git and pip send that inside Basic's base64.
+    /// The header's value with its placeholder replaced by the secret, if it has one. This also looks inside Basic
+    /// authentication's base64, where git and pip send it.
     pub fn swap(&self, name: &str, header: &str) -> Option<String> {
         let swap =
             |text: &str| text.split_once(&placeholder(name)).map(|(head, tail)| [head, &self.value.0, tail].concat());

@@ -15,7 +15,7 @@ pub fn key(parts: &[&str]) -> Key {
     parts.iter().map(ToString::to_string).collect()
 }
 
-/// In rising order of strictness.
+/// Whether a function runs, needs approval or is refused, in rising order of strictness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -38,10 +38,10 @@ pub struct Policy<'a> {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Org {
-    /// Absent, it allows only the sandbox.
+    /// The connections that the organization may use. If unset, only the sandbox.
     pub connections: Option<BTreeSet<Name>>,
     pub concurrency: OrgConcurrency,
-    /// Floors, which nothing below can loosen.
+    /// Minimum strictness for functions, which no setting below the organization can loosen.
     pub overrides: Overrides,
     pub commands: CommandRules,
     pub credentials: Responses,
@@ -66,7 +66,7 @@ enum Overridden {
     EditsWhileRunning,
 }
 
-/// In place of the host's figures.
+/// An organization's concurrency limits, which replace the host's.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct OrgConcurrency {
@@ -76,7 +76,7 @@ pub struct OrgConcurrency {
     pub sessions_per_org: Option<usize>,
 }
 
-/// The teams that each thing is limited to.
+/// The teams that each function, profile or connection is limited to.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Restrictions {
@@ -89,7 +89,7 @@ pub struct Restrictions {
 #[serde(default, deny_unknown_fields)]
 pub struct Assignment {
     pub profile: Name,
-    /// If there is one, the agent has only these.
+    /// The agent's functions, with their modes. If set, every other function is disabled.
     pub functions: Option<BTreeMap<FunctionName, Mode>>,
     pub commands: CommandRules,
 }
@@ -112,11 +112,11 @@ pub struct CommandRule {
     pub words: Vec<String>,
 }
 
-/// What a recognized credential leads to. An absent one is the host's, or the default.
+/// The response to a recognized credential. An unset field falls back to the host's setting, then to the default.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Responses {
-    /// In a command, its environment, stdin or reason, or in a publish.
+    /// The response to one in a command, its environment, stdin or reason, or in a publish.
     pub in_requests: Option<Response>,
     pub in_staged_files: Option<Response>,
 }

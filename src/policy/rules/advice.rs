@@ -27,7 +27,7 @@ const RUNS_OTHER_CODE: [(&str, &str); 4] = [
 const WRITABLE_FOLDERS: [&str; 5] = ["/workspace/", "/dev/shm/", "/home/", "/tmp/", "/var/tmp/"];
 
 impl CommandRules {
-    /// Each warning with the list that it is about.
+    /// The warnings about these rules, each with the name of its list: `allow`, `confirm` or `deny`.
     pub fn warnings(&self) -> Vec<(&'static str, String)> {
         let lists = [("allow", &self.allow), ("confirm", &self.confirm), ("deny", &self.deny)];
         let warnings = lists.into_iter().flat_map(|(list, rules)| {

@@ -11,7 +11,7 @@ const GIT_OPTIONS: [&str; 6] = ["-C", "-c", "--config-env", "--git-dir", "--name
 const GIT_FLAGS: [&str; 7] =
     ["-P", "-p", "--bare", "--literal-pathspecs", "--no-optional-locks", "--no-pager", "--paginate"];
 
-/// In rising order.
+/// How closely a command matches a rule, from weakest to strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     No,
@@ -58,7 +58,8 @@ fn is_subcommand(word: &str) -> bool {
 
 /// Looks past options and their values, and leaves `arguments` at what follows the subcommand.
 fn find_subcommand(wanted: &str, arguments: &mut &[Word], is_of_git: bool) -> Match {
-    // How sure it is that the subcommand is still to come, and that the next word could be an option's value.
+    // `closeness` is how sure it is that the subcommand is still to come. `may_be_value` is how sure it is that the
+    // next word could be an option's value.
     let mut closeness = Match::Yes;
     let mut may_be_value = Match::No;
     while let Some((word, rest)) = arguments.split_first() {

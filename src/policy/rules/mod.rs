@@ -13,7 +13,8 @@ use super::{
 };
 use crate::model::{Command, Stdin};
 
-/// Bash runs these itself, whatever the image holds. The harmless ones change no variable and evaluate no argument.
+/// Bash's builtins, which it runs whatever the image holds. The harmless ones change no variable and
+/// evaluate no argument.
 const HARMLESS_BUILTINS: [&str; 6] = [":", "cd", "echo", "false", "pwd", "true"];
 const OTHER_BUILTINS: &str = ". [ alias bg bind break builtin caller command compgen complete compopt continue declare \
     dirs disown enable eval exec exit export fc fg getopts hash help history jobs kill let local logout mapfile popd \
@@ -55,7 +56,7 @@ impl Question<'_> {
                 (closest.unwrap_or(Match::No), name, rule)
             })
         });
-        // The first of the closest.
+        // The closest match wins. Among equals, the first does.
         let (mode, verb, name, rule) = match matches.min_by_key(|(closeness, ..)| std::cmp::Reverse(*closeness))? {
             (Match::Yes, name @ "deny", rule) => (Mode::Disabled, "matches", name, rule),
             (Match::Yes, name, rule) => (Mode::Confirm, "matches", name, rule),
@@ -72,7 +73,7 @@ impl Question<'_> {
         )
     }
 
-    /// The error says what stands in the way.
+    /// Checks that the allow rules cover the whole command. The error says why they do not.
     fn check_allowed(&self, command: &Command, script: &Script, rules: &CommandRules) -> Result<(), String> {
         let irregularity = script.irregularity.or((command.stdin != Stdin::Null).then_some("it has stdin"));
         if let Some(irregularity) = irregularity.or(command.as_root.then_some("it runs as root")) {

@@ -1,4 +1,4 @@
-//! A script in the making, with the facts that matter only in combination.
+//! The state collected while a command is parsed, including facts that matter only in combination.
 
 use std::collections::BTreeSet;
 
@@ -9,28 +9,29 @@ use super::{
 };
 
 const MAX_INVOCATIONS: usize = 4096;
-/// Wrappers, and lines such as that of `sh -c`, within each other.
+/// The nesting limit of wrappers and inner lines, such as that of `sh -c`.
 const MAX_DEPTH: usize = 16;
-/// The bytes of all lines and words together, each word with its own size. A wrapper's words count again for its command.
+/// The limit on the total bytes of lines and words, counting each word's overhead. A wrapper's words
+/// count again for its command.
 const MAX_WORK: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Analysis {
     script: Script,
     depth: usize,
-    /// How deep the parser is. It goes on from one line to those within it.
+    /// The parser's nesting depth. It carries over from a line to the lines inside it.
     pub nesting: usize,
     work: usize,
     /// The variables that may hold something other than a number.
     texts: BTreeSet<String>,
     /// The variables that are read as arithmetic, in which bash runs a subscript such as `a[$(id)]`.
     evaluated: BTreeSet<String>,
-    /// `declare` runs the substitutions in a text in brackets, if it assigns that to an array.
+    /// The variables that are arrays. `declare` runs the substitutions in a text in brackets that it assigns to one.
     pub arrays: BTreeSet<String>,
     declared_in_brackets: BTreeSet<String>,
-    /// It has a word that is taken for a path in the home folder.
+    /// Whether some word is taken for a path in the home folder.
     pub uses_home: bool,
-    /// The names of the files that it writes, and of those that it runs.
+    /// The names of the files that the script writes and, in `executed`, of those that it runs.
     written: BTreeSet<String>,
     pub executed: BTreeSet<String>,
 }
@@ -70,7 +71,7 @@ impl Analysis {
         }
     }
 
-    /// For an assignment by `declare` and its like.
+    /// Records an assignment by `declare` or a similar builtin.
     pub fn note_declared(&mut self, name: &str, value: &Word, is_array: bool) {
         self.declared_in_brackets.extend(value.may_start_with("(").then(|| name.into()));
         self.arrays.extend(is_array.then(|| name.into()));
@@ -102,7 +103,7 @@ impl Analysis {
         }
     }
 
-    /// For a word that bash takes as a variable's name, which may have a subscript.
+    /// Checks a word that bash takes as a variable's name, since bash would evaluate a subscript in it.
     pub fn check_name(&mut self, word: &Word) {
         match word.literal() {
             Some(text) if text.contains('[') => self.doubt(EVALUATES_TEXT),
@@ -122,8 +123,8 @@ impl Analysis {
 
     pub fn conclude(mut self) -> Script {
         let may_hold_text = |name: &String| {
-            // One from the environment, such as USER, may hold the name of a text of this line. The line may assign to it
-            // too, but not in time or not for good.
+            // An inherited variable, such as USER, may hold the name of a variable in which this line puts text. That
+            // holds even if the line assigns to it, since the assignment may come too late or be temporary.
             let may_be_inherited = name.contains(|c: char| c.is_ascii_uppercase());
             let may_name_text = may_be_inherited && !names::is_number_of_the_shell(name) && !self.texts.is_empty();
             self.texts.contains(name) || names::is_text_of_the_shell(name) || may_name_text

@@ -1,4 +1,4 @@
-//! The shell's own commands through which a text can become a command.
+//! The shell builtins that can turn text into a command.
 
 use super::{
     analysis::Analysis,
@@ -9,7 +9,7 @@ use super::{
 
 const CHANGES_THE_SHELL: Doubt = "it changes how the shell reads or finds commands";
 
-/// Analyses what a builtin would run or assign. Any other program passes.
+/// Analyses what a builtin would run or assign. Any other program is ignored.
 pub fn examine(name: &str, arguments: &[Word], dialect: Dialect, analysis: &mut Analysis) -> Result<(), Doubt> {
     let has_flag = |letters: &str| arguments.iter().any(|word| word.has_flag(letters));
     let operands = &arguments[usize::from(arguments.first().and_then(Word::literal) == Some("--"))..];
@@ -45,7 +45,7 @@ pub fn examine(name: &str, arguments: &[Word], dialect: Dialect, analysis: &mut 
         "mapfile" | "readarray" if has_flag("C") => return Err(CHANGES_THE_SHELL),
         "getopts" | "mapfile" | "read" | "readarray" => {
             let is_array = name != "read" || has_flag("a");
-            // The prompt of `read -p` is no name.
+            // The prompt of `read -p` is not a variable's name.
             let is_prompt = |at: usize| name == "read" && asks_for_prompt(&arguments[..at]);
             let mut names = arguments.iter().enumerate().filter(|(at, word)| !(is_prompt(*at) && word.is_single()));
             names.try_for_each(|(_, word)| read_into(word, is_array, analysis))?;
@@ -87,7 +87,7 @@ fn examine_test(arguments: &[Word], analysis: &mut Analysis) {
     }
 }
 
-/// For an argument of a builtin that puts text in the variables that it names.
+/// Records an argument of a builtin, such as `read`, that stores text in the variables that it names.
 fn read_into(word: &Word, is_array: bool, analysis: &mut Analysis) -> Result<(), Doubt> {
     let text = word.literal().filter(|text| !text.contains('[')).ok_or(EVALUATES_TEXT)?;
     // A name may follow its option directly, as in `-aNAME`.
@@ -98,7 +98,7 @@ fn read_into(word: &Word, is_array: bool, analysis: &mut Analysis) -> Result<(),
     Ok(())
 }
 
-/// For an argument of `export` and its like that is not written as a plain assignment.
+/// Records an argument of `export` or a similar builtin that is not written as a plain assignment.
 fn declare(word: &Word, is_array: bool, analysis: &mut Analysis) -> Result<(), Doubt> {
     match (word.as_assignment(), word.literal()) {
         (Some((name, value)), _) if !name.contains('[') && !word.is_split() => {

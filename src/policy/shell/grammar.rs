@@ -6,7 +6,7 @@ use super::{
     word::{Count, Word},
 };
 
-/// Each ends the list before it.
+/// The keywords that end the list before them.
 const CLOSING_KEYWORDS: [&str; 8] = ["}", "do", "done", "elif", "else", "esac", "fi", "then"];
 const CASE_ENDS: [&str; 3] = [";;&", ";;", ";&"];
 const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
@@ -19,7 +19,7 @@ impl Parser<'_> {
         if self.rest().is_empty() && self.here_documents.is_empty() { Ok(()) } else { Err(UNREADABLE) }
     }
 
-    /// The rest of `$(...)`, `<(...)` or `>(...)`.
+    /// Reads the rest of `$(...)`, `<(...)` or `>(...)`.
     pub fn substitution(&mut self) -> Result<(), Doubt> {
         let outer = std::mem::take(&mut self.here_documents);
         let start = self.at;
@@ -51,7 +51,7 @@ impl Parser<'_> {
                 self.skip_lines()?;
                 self.pipeline()?;
             }
-            // There bash 5.2 drops a semicolon, and so joins two commands into one.
+            // After a here-document in a substitution, bash 5.2 drops a semicolon, and so joins two commands into one.
             self.doubt_if(self.place == Place::InSubstitutionAfterHereDocument && self.peek() == Some(';'), UNREADABLE);
             if CASE_ENDS.iter().any(|end| self.rest().starts_with(end)) {
                 return Ok(());
@@ -65,12 +65,12 @@ impl Parser<'_> {
 
     fn pipeline(&mut self) -> Result<(), Doubt> {
         loop {
-            // Anywhere else, and in sh, `time` is a program.
+            // `time` is a keyword only at the start of a bash pipeline. Anywhere else, and in sh, it is a program.
             if self.dialect == Dialect::Bash && self.eat_keyword("time") {
                 self.eat_keyword("-p");
                 self.eat_keyword("--");
             } else if self.eat_keyword("!") {
-                // It may be a pattern, `!(...)`.
+                // `!(...)` may be an extended glob instead of a negation.
                 self.doubt_if(self.peek() == Some('('), UNREADABLE);
             } else {
                 break;
@@ -97,7 +97,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// Returns false, and reads nothing, if none begins here.
+    /// Reads a compound command. Returns false, and reads nothing, if none begins here.
     fn compound_command(&mut self) -> Result<bool, Doubt> {
         if self.eat("((") {
             self.doubt_if(self.dialect == Dialect::Posix, BASH_ONLY);
@@ -153,7 +153,7 @@ impl Parser<'_> {
         } else {
             let name = self.word()?;
             self.skip_lines()?;
-            // With no list, it goes through the arguments.
+            // Without `in`, the loop goes through the positional arguments.
             let has_only_numbers = self.eat_keyword("in") && self.words()?.iter().all(Word::is_number);
             let value = if has_only_numbers { Word::of("0") } else { Word::unknown(Count::One) };
             self.analysis.assign(name.literal().ok_or(UNREADABLE)?, &value);
@@ -183,7 +183,8 @@ impl Parser<'_> {
         }
     }
 
-    /// The rest of `[[ ... ]]`, which reads both sides of `-eq` as arithmetic, and the subscript of a name after `-v`.
+    /// Reads the rest of `[[ ... ]]`. Bash evaluates both sides of `-eq` as arithmetic, and a name's
+    /// subscript after `-v`.
     fn test(&mut self) -> Result<(), Doubt> {
         let mut words = Vec::new();
         let mut open_brackets = 0usize;
@@ -199,7 +200,7 @@ impl Parser<'_> {
             } else if self.eat_any(&["|", "<", ">"]).is_none() {
                 return Err(UNREADABLE);
             }
-            // In a regular expression it begins no comment.
+            // In a regular expression, `#` does not begin a comment.
             if self.rest().trim_start_matches([' ', '\t']).starts_with('#') {
                 return Err(UNREADABLE);
             }

@@ -68,7 +68,8 @@ impl HereDocument {
             was_continued = !self.is_quoted && backslashes % 2 == 1;
             joined.push_str(&line[..line.len() - usize::from(was_continued)]);
             if !was_continued {
-                // Shells differ on whether these end it: a delimiter made of continued lines, or one before a `)`.
+                // Shells differ on whether the body ends at a delimiter made of continued lines, or at
+                // one before a `)`.
                 let after_delimiter = joined.strip_prefix(&self.delimiter);
                 let may_close = |after: &str| place != Place::Outside && after.contains(')');
                 if after_delimiter.is_some_and(|after| after.is_empty() || may_close(after)) {

@@ -23,7 +23,7 @@ pub fn is_number_of_the_shell(name: &str) -> bool {
     ["EPOCHSECONDS", "EUID", "LINENO", "PIPESTATUS", "PPID", "RANDOM", "SECONDS", "SRANDOM", "UID"].contains(&name)
 }
 
-/// Whether the shell expands a text that is assigned to a variable, reads it as arithmetic, or finds commands in it.
+/// Whether the shell expands this variable's value, reads it as arithmetic, or finds commands in it.
 pub fn is_run_by_the_shell(name: &str) -> bool {
     let known = ["DIRSTACK", "HISTCMD", "MAPFILE", "OPTIND", "PROMPT_COMMAND", "PS4", "SHELLOPTS"];
     name.starts_with("BASH") || known.contains(&name) || is_number_of_the_shell(name)

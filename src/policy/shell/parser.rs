@@ -1,11 +1,11 @@
-//! A place in a line, and the small steps by which the other files of this folder read on from it.
+//! The parser's cursor in a line, and the primitives with which the other files of this folder advance it.
 
 use super::{
     analysis::Analysis,
     script::{Dialect, Doubt, TOO_COMPLEX, UNREADABLE},
 };
 
-/// Compound commands, substitutions and `${...}` within each other. This bounds the stack.
+/// The nesting limit of compound commands, substitutions and `${...}`. This bounds the stack.
 pub const MAX_NESTING: usize = 40;
 
 pub struct Parser<'a> {
@@ -14,19 +14,19 @@ pub struct Parser<'a> {
     pub at: usize,
     pub dialect: Dialect,
     pub analysis: &'a mut Analysis,
-    /// Those whose bodies begin on the next line.
+    /// The here-documents whose bodies begin on the next line.
     pub here_documents: Vec<HereDocument>,
     pub place: Place,
 }
 
 pub struct HereDocument {
     pub delimiter: String,
-    /// Nothing in its body is expanded.
+    /// Whether the delimiter is quoted, so that nothing in the body is expanded.
     pub is_quoted: bool,
     pub strips_tabs: bool,
 }
 
-/// Bash reads a here-document, and what follows one, otherwise within `$(...)`.
+/// Whether the parser is inside `$(...)`, where bash reads a here-document, and what follows one, differently.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     Outside,
@@ -84,7 +84,7 @@ impl<'a> Parser<'a> {
         if self.eat(expected) { Ok(()) } else { Err(UNREADABLE) }
     }
 
-    /// Takes the first of these that is there.
+    /// Consumes and returns the first of `choices` that comes next.
     pub fn eat_any(&mut self, choices: &[&'static str]) -> Option<&'static str> {
         choices.iter().copied().find(|choice| self.eat(choice))
     }
@@ -96,7 +96,7 @@ impl<'a> Parser<'a> {
         taken
     }
 
-    /// The text before `end`, which is taken too.
+    /// Consumes the text up to and including `end`, and returns it without `end`.
     pub fn up_to(&mut self, end: char) -> Result<&'a str, Doubt> {
         let text = self.eat_while(|c| c != end);
         self.next().map(|_| text)
@@ -130,7 +130,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Skips new lines too, with the here-documents that begin after them.
+    /// Skips blanks and newlines, and reads the here-documents that begin after them.
     pub fn skip_lines(&mut self) -> Result<(), Doubt> {
         self.skip_blanks();
         while self.eat("\n") {
@@ -140,8 +140,8 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// Bash removes a continuation before it reads anything else, so that one can join the halves of an operator or a
-    /// keyword. This takes only one that joins nothing.
+    /// Skips a line continuation, but only one that joins nothing. Bash removes continuations before it reads anything
+    /// else, so one can join the halves of an operator or a keyword.
     fn eat_continuation(&mut self) -> bool {
         let follows_end = [" ", "\t", "\n", "&&", "||"].iter().any(|end| self.text[..self.at].ends_with(end));
         let Some(after) = self.rest().strip_prefix("\\\n") else { return false };

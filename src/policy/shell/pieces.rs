@@ -7,7 +7,7 @@ use super::{
 
 pub enum Piece {
     Quoted(char),
-    /// It may belong to a pattern or to braces.
+    /// An unquoted character, which may belong to a pattern or to braces.
     Bare(char),
     /// The home folder, at a word's start.
     Home,
@@ -29,7 +29,7 @@ impl Piece {
     }
 }
 
-/// Keeps what comes before the first part that is not known, and after the last.
+/// Builds a word from its pieces, keeping the literal text before the first unknown piece and after the last.
 pub fn assemble(pieces: &[Piece]) -> Result<Word, Doubt> {
     let first = |wanted: char| pieces.iter().position(|piece| matches!(piece, Piece::Bare(c) if *c == wanted));
     let last = |wanted: char| pieces.iter().rposition(|piece| matches!(piece, Piece::Bare(c) if *c == wanted));

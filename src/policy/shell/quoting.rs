@@ -29,7 +29,7 @@ impl Parser<'_> {
                 pieces.push(self.home());
             }
             match self.next()? {
-                // It may join the halves of a keyword, an assignment or an expansion.
+                // A line continuation may join the halves of a keyword, an assignment or an expansion.
                 '\\' if self.eat("\n") => self.analysis.doubt(UNREADABLE),
                 '\\' => pieces.push(Piece::Quoted(self.next()?)),
                 '\'' => pieces.extend(self.up_to('\'')?.chars().map(Piece::Quoted)),
@@ -71,7 +71,7 @@ impl Parser<'_> {
         }))
     }
 
-    /// The rest of `$'...'` or `$"..."`. To dash the `$` is an ordinary character.
+    /// Reads the rest of `$'...'` or `$"..."`. To dash the `$` is an ordinary character.
     fn dollar_quoted(&mut self, pieces: &mut Vec<Piece>) -> Result<(), Doubt> {
         const NOT_PORTABLE: Doubt = "it has a $'...' or $\"...\", which shells read differently";
         self.analysis.note(NOT_PORTABLE);
@@ -88,7 +88,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// What follows a backslash in `$'...'`. `None` stands for a byte that is no ASCII character.
+    /// Reads what follows a backslash in `$'...'`. `None` stands for a byte that is not ASCII.
     fn escape(&mut self) -> Result<Option<char>, Doubt> {
         let (radix, most_digits) = match self.eat_any(&["x", "u"]) {
             Some("x") => (16, 2),
@@ -109,7 +109,7 @@ impl Parser<'_> {
         }
     }
 
-    /// What follows a `$`. `None` means that the sign stands for itself.
+    /// Reads what follows a `$`. `None` means that the `$` is literal.
     fn expansion(&mut self, count: Count) -> Result<Option<Piece>, Doubt> {
         // `$[...]` is arithmetic, and a continued line may put any expansion together.
         self.doubt_if(self.rest().starts_with('[') || self.rest().starts_with("\\\n"), UNREADABLE);
@@ -144,7 +144,7 @@ impl Parser<'_> {
         })
     }
 
-    /// The rest of `${...}`.
+    /// Reads the rest of `${...}`.
     fn parameter(&mut self, count: Count) -> Result<Piece, Doubt> {
         let prefix = if self.rest().get(1..2) == Some("}") { None } else { self.eat_any(&["#", "!"]) };
         let mut piece = self.parameter_name(count).ok_or(UNREADABLE)?;
@@ -176,7 +176,7 @@ impl Parser<'_> {
                 self.analysis.assign(&name, &Word::unknown(Count::One));
             }
             Some(_) => {}
-            // Such as `${x@P}`.
+            // Any other operator, such as that of `${x@P}`, may evaluate the value.
             None => self.analysis.doubt(EVALUATES_TEXT),
         }
         let is_split = self.operand()? || count == Count::Any;
@@ -211,7 +211,7 @@ impl Parser<'_> {
         Ok(pieces.iter().any(|piece| piece.count() == Count::Any))
     }
 
-    /// The rest of `((...))`.
+    /// Reads the rest of `((...))`.
     pub fn arithmetic(&mut self) -> Result<(), Doubt> {
         let start = self.at;
         let mut open = 0usize;
@@ -225,11 +225,11 @@ impl Parser<'_> {
             }
         }
         self.analysis.evaluate_text(&self.text[start..self.at - 1]);
-        // Otherwise the two opening brackets were not one token.
+        // Without a second `)`, the two opening brackets were not one token.
         self.expect(")")
     }
 
-    /// The rest of `` `...` ``. What a backslash means in it depends on the quotes around it.
+    /// Reads the rest of `` `...` ``. What a backslash means in it depends on the quotes around it.
     fn backquoted(&mut self, count: Count) -> Result<Piece, Doubt> {
         let line = self.up_to('`')?;
         self.doubt_if(line.contains('\\'), UNREADABLE);
@@ -238,7 +238,7 @@ impl Parser<'_> {
     }
 }
 
-/// Knows the commands whose output scripts most often go on to count with. `names::COUNTERS` lists their programs.
+/// Whether `line` is one of the common commands that print only numbers. `names::COUNTERS` lists their programs.
 fn prints_numbers(line: &str) -> bool {
     let is_range = |rest: &str| rest.chars().all(|c| c.is_ascii_digit() || c == ' ');
     let is_path = |rest: &str| rest.trim_start().chars().all(|c| is_name_character(c) || "./-".contains(c));

@@ -12,7 +12,7 @@ use super::{
 use crate::model::{Command, Program};
 
 impl Script {
-    /// Takes time and memory in proportion to the command's length.
+    /// Parses a command, in time and memory proportional to its length.
     pub fn of(command: &Command) -> Self {
         let mut analysis = Analysis::default();
         command.env.iter().for_each(|(name, value)| analysis.assign(name, &Word::of(value)));

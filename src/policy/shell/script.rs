@@ -1,10 +1,10 @@
-//! What reading a command finds.
+//! The result of parsing a command.
 
 use std::collections::BTreeSet;
 
 use super::word::Word;
 
-/// Why it cannot be told what a line runs.
+/// A reason why the parser cannot tell what a line runs.
 pub type Doubt = &'static str;
 
 pub const UNREADABLE: Doubt = "it cannot be parsed";
@@ -18,13 +18,13 @@ pub struct Invocation {
     pub words: Vec<Word>,
     /// The words of the wrappers that run it, such as `timeout 5`.
     pub wrapped_in: Vec<Word>,
-    /// A shell starts it, and so would run a builtin of that name.
+    /// Whether a shell starts the program, and so would run a builtin of that name.
     pub is_in_shell: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Script {
-    /// Those in substitutions, loops, wrappers and `sh -c` too.
+    /// Every program that it runs, including those in substitutions, loops, wrappers and `sh -c`.
     pub invocations: Vec<Invocation>,
     /// The names that it assigns to, and those of the command's environment.
     pub variables: BTreeSet<String>,
@@ -34,7 +34,7 @@ pub struct Script {
     pub doubt: Option<Doubt>,
 }
 
-/// `sh` may be dash, which reads some of bash's syntax as commands.
+/// Which shell reads a line. `sh` may be dash, which reads some of bash's syntax as commands.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     Bash,

@@ -6,9 +6,9 @@ use super::{
     word::{Count, Word, is_name, is_name_character},
 };
 
-/// The longest first, where one begins with another.
+/// The redirection operators. Where one is a prefix of another, the longer comes first.
 const REDIRECTIONS: [&str; 12] = ["<<<", "<<-", "<<", "<&", "<>", "<", "&>>", "&>", ">>", ">&", ">|", ">"];
-/// Bash reads their arguments as assignments, if their own name comes first and has no quotes.
+/// The builtins whose arguments bash reads as assignments, if the builtin's name comes first and is unquoted.
 const DECLARATIONS: [&str; 5] = ["declare", "export", "local", "readonly", "typeset"];
 
 impl<'a> Parser<'a> {
@@ -51,7 +51,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Returns `None`, and reads nothing, if the next word is no assignment.
+    /// Reads an assignment. Returns `None`, and reads nothing, if the next word is not one.
     fn assignment(&mut self) -> Result<Option<(&'a str, Word)>, Doubt> {
         let start = self.at;
         let name = self.eat_while(is_name_character);
@@ -80,7 +80,7 @@ impl<'a> Parser<'a> {
         Ok(Some((name, value)))
     }
 
-    /// The rest of `NAME=(...)`.
+    /// Reads the rest of `NAME=(...)`.
     fn array(&mut self) -> Result<Word, Doubt> {
         let mut has_only_numbers = true;
         self.skip_lines()?;
@@ -89,13 +89,13 @@ impl<'a> Parser<'a> {
             has_only_numbers &= self.word()?.is_number();
             self.skip_lines()?;
         }
-        // With more behind it, bash takes the whole for a text.
+        // If the word goes on after `)`, bash takes the whole value as a string.
         self.doubt_if(self.is_at_word(), UNREADABLE);
         let numeric_if = has_only_numbers.then(Vec::new);
         Ok(Word { start: "array".into(), numeric_if, ..Word::unknown(Count::One) })
     }
 
-    /// Returns false, and reads nothing, if none begins here.
+    /// Reads a redirection. Returns false, and reads nothing, if none begins here.
     pub fn redirection(&mut self) -> Result<bool, Doubt> {
         let start = self.at;
         let descriptor = self.eat_while(|c| c.is_ascii_digit());
@@ -105,14 +105,14 @@ impl<'a> Parser<'a> {
             self.at = start;
             return Ok(false);
         };
-        // dash reads `&>` as the end of a command. Each shell takes a number that is too long for a word.
+        // dash reads `&>` as the end of a command. Both shells read an overlong descriptor number as a word.
         let longest_descriptor = if self.dialect == Dialect::Posix { 1 } else { 4 };
         let is_bash_only = self.dialect == Dialect::Posix && operator.starts_with('&');
         self.doubt_if(is_bash_only || descriptor.len() > longest_descriptor, UNREADABLE);
 
         self.skip_blanks();
         let is_harmless = if operator.ends_with('&') && self.eat("-") {
-            // It closes the descriptor, and whatever follows is the next word.
+            // `>&-` or `<&-` closes the descriptor, and whatever follows is the next word.
             false
         } else if let "<<" | "<<-" = operator {
             self.announce_here_document(operator == "<<-").map(|()| false)?
@@ -125,7 +125,7 @@ impl<'a> Parser<'a> {
         Ok(true)
     }
 
-    /// Returns whether the redirection only joins or drops output.
+    /// Reads a redirection's target. Returns whether the redirection only merges or discards output.
     fn target(&mut self, operator: &str, descriptor: &str) -> Result<bool, Doubt> {
         let target = self.word()?;
         // Bash expands the word after `>&` a second time if it is a file's name.

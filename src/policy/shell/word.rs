@@ -1,15 +1,15 @@
-//! A word of a command, with as much of its value as is the same wherever it runs.
+//! A word of a command, with as much of its value as is known without running it.
 
 #[derive(Clone, Debug, Default)]
 pub struct Word {
-    /// What it starts with. Of a literal word, all of it.
+    /// The word's known prefix. For a literal word, this is all of it.
     pub(super) start: String,
-    /// What it ends with, after a part that is not known. A literal word has no such part.
+    /// The word's known suffix, after a part that is not known. `None` for a literal word.
     pub(super) end: Option<String>,
     pub(super) count: Count,
-    /// All that is not known of it is a pattern, braces or the home folder.
+    /// Whether its only unknown parts are patterns, braces or the home folder.
     pub is_pattern: bool,
-    /// It is a number if these variables are. Absent if it may be text anyway.
+    /// The variables that must hold numbers for the word to be a number. `None` if it may be text anyway.
     pub(super) numeric_if: Option<Vec<String>>,
 }
 
@@ -130,7 +130,7 @@ pub(super) fn variables_of_arithmetic(expression: &str) -> Option<Vec<String>> {
     while let Some(first) = rest.chars().next() {
         let name_at = |start: usize| rest[start..].split(|c| !is_name_character(c)).next().unwrap_or_default();
         let length = match first {
-            // The two would join into the name of another variable.
+            // A name and the expansion after it would join into the name of another variable.
             '$' if follows_name => return None,
             '$' if rest.starts_with("$#") || rest.starts_with("$?") || rest.starts_with("$$") => 2,
             '$' if rest.starts_with("${#") => {
@@ -149,7 +149,7 @@ pub(super) fn variables_of_arithmetic(expression: &str) -> Option<Vec<String>> {
                 variables.extend(is_name(name).then(|| name.into()));
                 name.len()
             }
-            // It follows a base, as in `10#08`. Elsewhere it may begin a comment.
+            // `#` may follow a base, as in `10#08`. Elsewhere it may begin a comment.
             '#' if follows_name => 1,
             _ if " \t+-*/%<>=!&|^~?:,;()".contains(first) => 1,
             _ => return None,

@@ -7,7 +7,7 @@ use super::{
 };
 
 const UNKNOWN_OPTION: Doubt = "a program that runs another has an argument that cannot be told";
-/// In bytes. That of `xargs -I` is looked for in each word.
+/// The length limit, in bytes, of the placeholder of `xargs -I`, which is searched for in each word.
 const MAX_PLACEHOLDER: usize = 64;
 const FROM_INPUT: Doubt = "a shell reads its commands from its input";
 
@@ -50,7 +50,7 @@ const WRAPPERS: [Wrapper; 19] = [
         0,
     ),
 ];
-/// These run a command too, in ways that are not followed here.
+/// Programs that also run a command, in ways that this parser does not follow.
 const OTHER_RUNNERS: &str = "bwrap capsh choom csh fakeroot fish ksh ld.so linux32 linux64 ltrace mksh newgrp nsenter \
     parallel prlimit rbash runuser script setarch setpriv sg ssh-agent strace su tcsh unshare valgrind watch zsh";
 const FIND_ACTIONS: [&str; 4] = ["-exec", "-execdir", "-ok", "-okdir"];
@@ -71,7 +71,7 @@ fn dialect_of(name: &str) -> Option<Dialect> {
     }
 }
 
-/// Analyses what the program `name` would run. Any other program passes.
+/// Analyses what the program `name` would run, if it is a wrapper or a shell. Other programs raise no doubt.
 pub fn examine(
     name: &str,
     invocation: &Invocation,
@@ -88,7 +88,7 @@ pub fn examine(
             arguments.iter().for_each(|path| analysis.note_written(path));
             Ok(())
         }
-        // It only says what a name stands for.
+        // `command -v` only prints what a name stands for.
         ("command", _) if matches!(arguments.first().and_then(Word::literal), Some("-v" | "-V")) => Ok(()),
         (_, Some(wrapper)) => wrapper.examine(invocation, shell, analysis),
         _ if is_other_runner(name) => Err(UNKNOWN_OPTION),
@@ -151,7 +151,7 @@ impl Wrapper {
         Ok(())
     }
 
-    /// Reads one word of options. Returns the last with its value, if it takes one. That may be the next of `rest`.
+    /// Reads one word of options. If the last takes a value, returns both. The value may be the next word of `rest`.
     fn read_option(&self, text: &str, rest: &mut &[Word]) -> Result<Option<(&'static str, Word)>, Doubt> {
         let is_flag = |option: &str| self.flags.split(' ').any(|flag| flag == option);
         let is_number = self.name == "nice" && text[1..].parse::<i32>().is_ok();
@@ -177,7 +177,7 @@ impl Wrapper {
     }
 }
 
-/// Leaves no more of a word known than its start, if a wrapper replaces `placeholder` in it.
+/// Marks a word as unknown from the first `placeholder` on, since the wrapper replaces that at run time.
 fn fill_in(word: &mut Word, placeholder: Option<&str>) {
     let Some(placeholder) = placeholder else { return };
     match word.literal().map(|text| text.find(placeholder)) {
@@ -193,7 +193,7 @@ fn examine_find(arguments: &[Word], analysis: &mut Analysis) -> Result<(), Doubt
     for (at, word) in arguments.iter().enumerate().filter(|(_, word)| FIND_ACTIONS.iter().any(|it| word.may_be(it))) {
         let rest = &arguments[at + 1..];
         if word.literal().is_none() {
-            // It is an action only if a command and its end follow, in this word or in later ones.
+            // An unknown word can be an action only if a command and its terminator follow, in this word or later ones.
             let has_room = !word.is_single() || last_end > Some(at + 1);
             let is_before_test =
                 word.is_single() && rest.first().and_then(Word::literal).is_some_and(|it| it.starts_with('-'));
@@ -253,7 +253,7 @@ fn examine_shell(arguments: &[Word], dialect: Dialect, analysis: &mut Analysis) 
     Ok(())
 }
 
-/// A script is a program like any other, unless its path is that of a descriptor, such as `/dev/stdin`.
+/// Records a script that is run. A path such as `/dev/stdin`, which names a descriptor, is a doubt instead.
 pub fn run_script(path: &Word, analysis: &mut Analysis) -> Result<(), Doubt> {
     let name = path.file_name().ok_or(FROM_INPUT)?;
     let is_of_process = matches!(name, "cmdline" | "environ" | "stderr" | "stdin" | "stdout" | "tty");
