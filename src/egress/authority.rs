@@ -1,4 +1,5 @@
-//! Ends TLS for the hosts that get secrets. The authority's key is made at each start, and never leaves memory.
+//! The certificate authority that terminates TLS for hosts that get secrets. Its key is made at each start, and never
+//! leaves memory.
 
 use std::{
     io,
@@ -29,7 +30,7 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
-    /// Of every certificate that it issues.
+    /// The key shared by every server certificate that this authority issues.
     server_key: KeyPair,
 }
 
@@ -45,12 +46,12 @@ impl Authority {
         })
     }
 
-    /// Its certificate, for sandboxes to trust.
+    /// The authority's certificate, for sandboxes to trust.
     pub fn pem(&self) -> String {
         self.issuer.pem()
     }
 
-    /// Answers a sandbox as `name`.
+    /// A TLS acceptor that presents a certificate for `name` to the sandbox.
     pub(super) fn acceptor(&self, name: &str) -> io::Result<TlsAcceptor> {
         let chain = vec![self.issue(name).map_err(io::Error::other)?];
         let key = self.server_key.serialize_der();
@@ -73,7 +74,7 @@ impl Authority {
     }
 }
 
-/// Succeeds only if the server proves to be `name`.
+/// Opens TLS to the real server. Fails unless its certificate is valid for `name`.
 pub async fn verify(server: TcpStream, name: &str, network: &Network) -> io::Result<TlsStream<TcpStream>> {
     let mut roots = SYSTEM_ROOTS.clone();
     roots.add_parsable_certificates(network.authorities.iter().cloned());

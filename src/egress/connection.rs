@@ -26,7 +26,7 @@ use crate::{
 /// The longest TLS hello or first line that is held to be inspected.
 const MAX_OPENING: usize = 64 << 10;
 /// How long bytes that might become TLS or HTTP are held back. A protocol that is neither may be waiting for a reply.
-const HESITATION: Duration = Duration::from_millis(250);
+const SNIFF_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub async fn accept(gateway: &Arc<Gateway>, listener: TcpListener) {
     let mut connections = JoinSet::new();
@@ -44,7 +44,7 @@ pub async fn accept(gateway: &Arc<Gateway>, listener: TcpListener) {
 }
 
 fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSet<()>) -> io::Result<()> {
-    // Until the relay ends in good order, closing is a reset, which no client takes for an empty reply.
+    // Close with a reset unless the relay ends cleanly, so that no client mistakes a failure for an empty reply.
     set_reset_on_close(&client, true)?;
     let destination = rustix::net::sockopt::ip_original_dst(&client)?;
     let address = *destination.ip();
@@ -89,7 +89,7 @@ async fn carry(
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let malformed = || Refused::new(host, port, DenialReason::Malformed);
-    // A proxy would take any request that reached it unchecked for the daemon's own.
+    // Always parse this as HTTP: the proxy would treat any unchecked request as the daemon's own.
     if for_proxy.is_some() {
         return http::carry(gateway, rewound(client, Vec::new())?, server, malformed(), for_proxy).await;
     }
@@ -120,8 +120,8 @@ async fn carry(
     Ok(())
 }
 
-/// Reads until it is clear what the client speaks, and returns that with the bytes that the server has not had.
-/// Meanwhile the server is heard, since in some protocols it speaks first.
+/// Reads until the client's protocol is known, and returns it with the bytes not yet sent to the server. Meanwhile the
+/// server's bytes are relayed, since in some protocols the server speaks first.
 async fn read_opening(client: &mut TcpStream, server: &mut TcpStream) -> io::Result<(Opening, Vec<u8>)> {
     let mut bytes = Vec::with_capacity(2048);
     let mut forwarded = 0;
@@ -143,7 +143,7 @@ async fn read_opening(client: &mut TcpStream, server: &mut TcpStream) -> io::Res
                 }
                 length => client.write_all(&greeting[..length]).await?,
             },
-            () = sleep(HESITATION), if hesitating => {
+            () = sleep(SNIFF_TIMEOUT), if hesitating => {
                 server.write_all(&bytes[forwarded..]).await?;
                 forwarded = bytes.len();
             }
@@ -156,7 +156,7 @@ async fn read_opening(client: &mut TcpStream, server: &mut TcpStream) -> io::Res
     Ok((opening, bytes.split_off(forwarded)))
 }
 
-/// The client again from its first byte, on a socket that the result owns.
+/// The client's stream with `held` replayed first, on a duplicate of its socket.
 fn rewound(client: &TcpStream, held: Vec<u8>) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
     let client = std::net::TcpStream::from(std::os::fd::AsFd::as_fd(client).try_clone_to_owned()?);
     let (reader, writer) = TcpStream::from_std(client)?.into_split();

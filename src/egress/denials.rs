@@ -17,15 +17,15 @@ use crate::{
 
 /// Distinct destinations kept for one command.
 const MAX_DENIALS: usize = 64;
-/// So that one session cannot flood the log.
+/// The log's rate limit for each session, so that one session cannot flood it.
 const LINES_PER_MINUTE: u32 = 120;
 
 #[derive(Default)]
 pub struct Denials {
     subscribers: Mutex<Vec<Weak<Mutex<Vec<Denial>>>>>,
-    /// When this minute began, and the lines asked for in it.
+    /// When the current minute began, and how many lines were attempted in it.
     logged: Mutex<Option<(Instant, u32)>>,
-    /// Read during each step of a connection.
+    /// Read-locked while a connection is being polled. See `in_whole_steps`.
     stepping: Arc<RwLock<()>>,
 }
 
@@ -43,8 +43,8 @@ impl Denials {
         DenialLog { denials: log, stepping: self.stepping.clone() }
     }
 
-    /// Lets no log be taken in the middle of a step of `work`. hyper answers a malformed request before it tells us, and
-    /// the command may end in between.
+    /// Runs `work`, keeping `DenialLog::take` out during each poll. hyper answers a malformed request before it reports
+    /// the error, and a command that ended in between would miss the denial.
     pub(super) async fn in_whole_steps(&self, work: impl Future<Output = ()>) {
         let mut work = pin!(work);
         poll_fn(|context| {

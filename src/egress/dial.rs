@@ -21,11 +21,11 @@ use super::{
 use crate::{config::Proxy, policy::Host};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Behind a proxy there may be no DNS at all.
+/// The time limit of a DNS lookup when a proxy is used. It is short, since there may be no DNS at all.
 const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS: usize = 8;
 
-/// With a rewrite, the stream leads to a proxy that takes only HTTP requests.
+/// Connects to an allowed host. If a `Rewrite` is returned, the stream leads to a proxy that takes only HTTP requests.
 pub async fn dial(policy: &Policy, host: &Host, port: u16) -> Result<(TcpStream, Option<Rewrite>), Failure> {
     let own = spawn_blocking(own_addresses).await.map_err(io::Error::other)??;
     let guard =

@@ -18,7 +18,7 @@ pub async fn serve(gateway: &Gateway, socket: UdpSocket) {
         if let Some(reply) = reply(gateway, &packet[..length]) {
             let _ = socket.try_send_to(&reply, client);
         }
-        // A flood of queries takes its turn with every other session's work.
+        // Yield, so that a flood of queries cannot starve other sessions.
         tokio::task::yield_now().await;
     }
 }
@@ -43,7 +43,7 @@ fn reply(gateway: &Gateway, packet: &[u8]) -> Option<Vec<u8>> {
 
 /// An allowed name has an A record and no other, so that clients asking for AAAA fall back at once.
 fn answer(gateway: &Gateway, query: &Query) -> Result<Option<Record>, ResponseCode> {
-    // Servers look their own clients' addresses up, which is no attempt to leave.
+    // Servers do reverse lookups of their own clients. That is not an attempt at egress, so no denial is recorded.
     if query.query_type == RecordType::PTR {
         return Err(ResponseCode::NXDomain);
     }

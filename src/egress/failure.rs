@@ -1,4 +1,4 @@
-//! Why a connection is not carried.
+//! Why a connection was not relayed.
 
 use std::io;
 

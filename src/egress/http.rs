@@ -1,4 +1,4 @@
-//! Carries HTTP one request at a time, so that the Host of each is checked, not only the first.
+//! Relays HTTP one request at a time, so that the Host of each is checked, not only the first.
 
 use std::{io, pin::pin, sync::Arc};
 
@@ -18,20 +18,20 @@ use super::{
 };
 use crate::{model::DenialReason, policy::Host};
 
-/// The most that is held of each direction of a connection.
+/// The most bytes buffered for each direction of a connection.
 pub const RELAY_BUFFER: usize = 64 << 10;
 
 type Body = Either<Incoming, Full<Bytes>>;
 
-/// What is done to each request that passes.
+/// How each relayed request is rewritten.
 pub enum Rewrite {
-    /// The server has proved to be this host, over TLS.
+    /// Replace placeholders with this host's secrets. The server has proved over TLS that it is this host.
     Secrets(Host),
-    /// The server is a proxy, which is to pass it on to this `HOST:PORT` and no other.
+    /// Address the request to a proxy, which is to forward it to this `HOST:PORT` and no other.
     ForProxy { target: String, authorization: Option<String> },
 }
 
-/// One connection's way to its server.
+/// The state of one relayed HTTP connection.
 struct Relay {
     gateway: Arc<Gateway>,
     port: u16,
@@ -41,7 +41,7 @@ struct Relay {
     upgrade: Mutex<Option<(OnUpgrade, OnUpgrade)>>,
 }
 
-/// `malformed` is the denial for what is not HTTP after all.
+/// Relays HTTP between `client` and `server`. `malformed` is the denial to report if a request does not parse.
 pub async fn carry(
     gateway: &Arc<Gateway>,
     client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
@@ -110,7 +110,7 @@ impl Relay {
         Ok(response.map(Either::Left))
     }
 
-    /// Every Host header, and the host of an absolute target, since servers differ on which they believe.
+    /// Checks every Host header and the host of an absolute target, since servers differ on which they use.
     fn check(&self, request: &Request<Incoming>) -> Result<(), Refused> {
         let headers = request.headers().get_all(header::HOST).iter().map(|host| host.as_bytes());
         let target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
@@ -127,7 +127,8 @@ impl Relay {
 
     fn rewrite(&self, request: &mut Request<Incoming>) -> Result<(), Refused> {
         match &self.rewrite {
-            // TRACE asks for the request back, and one with no Host goes to whichever site is the server's default.
+            // Add no secret to TRACE, which echoes the request, or to a request with no Host, which goes to the
+            // server's default site.
             Some(Rewrite::Secrets(host))
                 if request.method() != Method::TRACE && request.headers().contains_key(header::HOST) =>
             {

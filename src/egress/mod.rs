@@ -1,4 +1,4 @@
-//! Carries a sandbox's traffic. Its namespace has only loopback, so what is not carried here goes nowhere.
+//! Relays a sandbox's traffic. Its network namespace has only loopback, so this is its only way out.
 
 mod authority;
 mod connection;
@@ -33,7 +33,7 @@ pub struct Egress {
 }
 
 impl Egress {
-    /// Asks `policy` anew for each decision.
+    /// Starts the DNS server and the TCP relay. `policy` is called again for each decision.
     pub fn serve(
         sockets: NetworkSockets,
         authority: Arc<Authority>,

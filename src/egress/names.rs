@@ -4,9 +4,9 @@ use std::{collections::VecDeque, net::Ipv4Addr};
 
 use crate::{policy::HostName, sandbox::GATEWAY};
 
-/// A wildcard rule allows endless names, so the oldest are forgotten.
+/// The most names remembered. A wildcard rule allows any number of names, so the oldest are forgotten.
 const MAX_NAMES: usize = 4096;
-/// The rest of 198.18.0.0/15, after the gateway.
+/// How many stand-in addresses there are: the rest of 198.18.0.0/15, after the gateway.
 const ADDRESSES: u32 = (1 << 17) - 3;
 
 /// The stand-in address of each name that was looked up. A connection to one says which name is meant.

@@ -8,12 +8,12 @@ use reqwest::{Certificate, Client, redirect};
 
 use crate::config::Network;
 
-/// Made when first needed, and again after a reload, since reading the system's authorities is slow.
+/// A cached HTTP client. It is built on first use and after a reload, since loading the system's CAs is slow.
 #[derive(Default)]
 pub struct Outbound(Mutex<Option<(Arc<Network>, Client)>>);
 
 impl Outbound {
-    /// It follows no redirect and repeats no request.
+    /// The HTTP client for these settings. It follows no redirect and retries no request.
     pub fn client(&self, network: &Arc<Network>) -> Result<Client> {
         let mut latest = self.0.lock();
         if let Some((_, client)) = latest.as_ref().filter(|(known, _)| Arc::ptr_eq(known, network)) {

@@ -1,4 +1,4 @@
-//! The way out through an operator's HTTP proxy.
+//! Connects through an operator's HTTP proxy.
 
 use std::io;
 
@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::config::Proxy;
 
-/// Proxies commonly refuse to tunnel to it, and take its requests one by one.
+/// The port of plain HTTP. Proxies commonly refuse CONNECT to it, so its requests are proxied one by one.
 pub const PLAIN_HTTP: u16 = 80;
 const MAX_ANSWER: usize = 16 << 10;
 
@@ -23,7 +23,7 @@ pub fn authorization(proxy: &Proxy) -> Option<String> {
 pub async fn tunnel(stream: &mut TcpStream, proxy: &Proxy, target: &str) -> io::Result<()> {
     let login = authorization(proxy).map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
     stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n").as_bytes()).await?;
-    // Byte by byte, since what follows the answer is the server's.
+    // Read byte by byte, since whatever follows the proxy's response belongs to the tunnel.
     let mut answer = Vec::new();
     while !answer.ends_with(b"\n\r\n") && !answer.ends_with(b"\n\n") && answer.len() < MAX_ANSWER {
         answer.push(stream.read_u8().await?);

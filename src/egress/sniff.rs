@@ -10,9 +10,9 @@ pub enum Opening {
     PartialTls,
     BrokenTls,
     Http,
-    /// Neither, whatever follows.
+    /// Neither TLS nor HTTP, whatever bytes follow.
     Opaque,
-    /// Could still turn into either.
+    /// Could still turn out to be TLS or HTTP.
     Unsure,
 }
 
@@ -37,7 +37,7 @@ fn client_hello(mut bytes: &[u8]) -> Opening {
     Opening::PartialTls
 }
 
-/// As lenient as the most lenient server. The strict parse comes after, and refuses what only looks like HTTP.
+/// Detects an HTTP request line as leniently as any server would. The strict parse later refuses look-alikes.
 fn request_line(bytes: &[u8]) -> Opening {
     let text = bytes.trim_ascii_start();
     let end = text.iter().position(|&byte| byte == b'\n');

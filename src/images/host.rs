@@ -11,14 +11,14 @@ use walkdir::WalkDir;
 
 use crate::sandbox::{Root, prepare_root};
 
-/// Links into /usr on most hosts, and directories of their own on the rest.
+/// The host's directories of programs and libraries. On most hosts, those besides /usr are links into it.
 const SYSTEM_DIRS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
-/// Settings and sources, where tokens may lie.
+/// Directories hidden from sandboxes, since their settings and sources may hold tokens.
 const MASKS: [&str; 3] = ["/usr/etc", "/usr/local/etc", "/usr/local/src"];
-/// The paths under /etc, one to a line. A `*` ends a prefix.
+/// The paths to copy from /etc, one to a line. A trailing `*` matches any suffix.
 const ETC: &str = include_str!("../../images/host/etc.list");
 
-/// Rebuilt at each start, so that it follows the host's upgrades.
+/// Builds the `host` image. This runs at each start, so that the image follows the host's upgrades.
 pub fn build(state_dir: &Path, dir: PathBuf) -> Result<Root> {
     let is_real_dir = |path: &PathBuf| path.canonicalize().is_ok_and(|real| real == *path && real.is_dir());
     let binds: Vec<_> = SYSTEM_DIRS.into_iter().map(PathBuf::from).filter(is_real_dir).collect();

@@ -22,11 +22,11 @@ use crate::{
 const MAX_LAYERS: usize = 256;
 const MAX_ENV_BYTES: usize = 64 << 10;
 
-/// Dropping it removes what has been unpacked.
+/// An import in progress. Dropping it removes what has been unpacked.
 pub struct Import {
     dir: TempDir,
     tree: Tree,
-    /// Known from the start, unless the image is a bare tarball.
+    /// The image's digest. It is known from the start, unless the image is a bare tarball.
     digest: Option<String>,
     env: BTreeMap<String, String>,
     /// For each layer still to come, topmost first: the digests of its bytes as sent, and unpacked.
@@ -55,7 +55,7 @@ struct Layers {
 struct Hashing<R>(R, Hasher);
 
 impl Import {
-    /// An empty `manifest` or `config` is one that the image does not have.
+    /// Starts an import. `manifest` or `config` is empty if the image has none.
     pub fn begin(scratch: &Path, manifest: &[u8], config: &[u8], bounds: Bounds) -> Result<Self> {
         let dir = TempDir::with_prefix_in("import-", scratch)?;
         let tree = Tree::new(dir.path(), bounds)?;
@@ -85,7 +85,7 @@ impl Import {
         Ok(())
     }
 
-    /// Returns the record of an image that is whole and on the disk, and its folder.
+    /// Checks that the image is complete, syncs it to disk, and returns its record and its folder.
     pub fn finish(self, name: String, source: String) -> Result<(ImageRecord, TempDir)> {
         ensure!(self.expected.is_empty(), "{} of its layers are missing", self.expected.len());
         let Bounds { bytes: size, files: file_count } = self.tree.used();
@@ -140,7 +140,7 @@ impl Import {
     }
 }
 
-/// A layer's media type is not trusted, and an archive has none, so its first bytes decide.
+/// Decompresses by magic number, since a layer's media type is not trusted and an archive has none.
 pub fn decompress<'a>(mut source: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
     source.by_ref().take(6).read_to_end(&mut magic)?;

@@ -13,16 +13,16 @@ use crate::{model::Package, sandbox::is_mounted_over};
 const MAX_LINKS: usize = 40;
 const MAX_DATABASE: u64 = 64 << 20;
 const MAX_PACKAGES: usize = 10_000;
-/// Each database, with the prefixes of a package's name and version in it.
+/// The package databases: each one's path, and the line prefixes of a package's name and version.
 const DATABASES: [(&str, &str, &str); 2] =
     [("/var/lib/dpkg/status", "Package: ", "Version: "), ("/lib/apk/db/installed", "P:", "V:")];
 
-/// Where a path leads.
+/// What a path in a sandbox resolves to.
 enum Place {
-    /// To this path on the host.
+    /// A file of the image, at this path on the host.
     Image(PathBuf),
     Nowhere,
-    /// Through something that a command can change.
+    /// The path passes through something that a command can change.
     Unknown,
 }
 
@@ -51,7 +51,7 @@ impl Image {
     pub fn packages(&self) -> Vec<Package> {
         let mut packages = Vec::new();
         for (path, name, version) in DATABASES {
-            // The built-in image has the host's programs, and not its database of them.
+            // The built-in image has the host's programs but not its package database, so read the host's.
             let is_host = !self.root.binds.is_empty();
             let bytes = if is_host { read(path.as_ref(), MAX_DATABASE) } else { self.read(path, MAX_DATABASE) };
             for entry in String::from_utf8_lossy(&bytes.unwrap_or_default()).split("\n\n") {

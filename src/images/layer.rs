@@ -27,11 +27,11 @@ use tar::{Archive, Entry, EntryType};
 
 use crate::model::{Digest, Error, Reason};
 
-/// The headers of one entry, which the tar reader holds in memory; and the padding after the last.
+/// The size limit of one entry's headers, which the tar reader holds in memory, and of the archive's final padding.
 const MAX_HEADERS: u64 = 1 << 20;
 const MAX_PATH: usize = 4096;
 
-/// How much may still be unpacked.
+/// An amount of unpacked content, as a limit or as a running total.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub bytes: u64,
@@ -42,11 +42,11 @@ pub struct Tree {
     root: File,
     allowed: Bounds,
     used: Bounds,
-    /// What the current layer has brought, which its own whiteouts leave alone.
+    /// Digests of the paths that the current layer has added. The layer's own whiteouts do not remove these.
     fresh: HashSet<Digest>,
 }
 
-/// Gives no more than it has been allowed.
+/// A reader that fails once it has read more than its allowance.
 struct Metered<'a, R>(R, &'a Cell<u64>);
 
 impl Tree {
@@ -116,12 +116,12 @@ impl Tree {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let mut file = File::create_new(&target)?;
                 ensure!(io::copy(entry, &mut file)? == entry.size(), "the archive ends inside it");
-                // Python and make compare these with what they have cached.
+                // Keep the modification time, which Python and make compare with what they have cached.
                 let modified =
                     UNIX_EPOCH + Duration::from_secs(entry.header().mtime().unwrap_or(0).min(u32::MAX.into()));
                 file.set_times(FileTimes::new().set_modified(modified))?;
             }
-            // Devices, FIFOs, and headers that describe no file.
+            // Skip devices, FIFOs, and headers that describe no file.
             _ => return Ok(()),
         }
         set_owner_and_mode(&target, entry.header())
@@ -169,7 +169,7 @@ impl Tree {
     }
 }
 
-/// Owners are kept where the daemon can, for a writable root. No setuid or setgid bit is.
+/// Keeps the owner if the daemon is root, since a writable root needs it. Always drops setuid and setgid bits.
 fn set_owner_and_mode(path: &Path, header: &tar::Header) -> Result<()> {
     if rustix::process::geteuid().is_root() {
         let [uid, gid] = [header.uid(), header.gid()].map(|id| id.unwrap_or(0).min(65_534) as u32);
@@ -193,7 +193,7 @@ fn key(path: &Path) -> Digest {
     Digest::of(path.as_os_str().as_encoded_bytes())
 }
 
-/// The path of `name` in the directory that is open. Nothing here follows a link at its end.
+/// The path of `name` in the open directory `dir`. No caller follows a link at the end of this path.
 fn within(dir: &File, name: &OsStr) -> PathBuf {
     Path::new("/proc/self/fd").join(dir.as_raw_fd().to_string()).join(name)
 }

@@ -18,9 +18,9 @@ use crate::{
     sandbox::{Root, TRUST_BUNDLE},
 };
 
-/// Relative to the state directory.
+/// The folder of images, relative to the state directory.
 const DIR: &str = "images";
-/// Where distributions keep their authorities.
+/// Where distributions keep their CA bundles.
 const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
@@ -60,7 +60,7 @@ impl Library {
         self.state_dir.join(relative(digest))
     }
 
-    /// What lies in the library that is none of these images.
+    /// The paths in the images folder that belong to none of the `known` images.
     pub fn strays(&self, known: &[ImageRecord]) -> std::io::Result<Vec<PathBuf>> {
         let all = std::fs::read_dir(self.state_dir.join(DIR))?.flatten().map(|entry| entry.path());
         Ok(all.filter(|path| !known.iter().any(|image| self.path(&image.digest) == *path)).collect())
@@ -68,7 +68,7 @@ impl Library {
 }
 
 impl Image {
-    /// Writes the bundle that its sandboxes trust where there are secrets: its own authorities, and this one.
+    /// Writes the CA bundle for sandboxes that have secrets: the image's own certificates, and `authority`.
     pub fn trust(&self, authority: &str) -> std::io::Result<()> {
         let own = BUNDLES.iter().find_map(|path| self.read(path, 4 << 20)).unwrap_or_default();
         std::fs::write(self.path.join(TRUST_BUNDLE.trim_start_matches('/')), [authority.as_bytes(), &own].concat())

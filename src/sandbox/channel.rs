@@ -22,7 +22,7 @@ const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(16));
 pub struct Channel(UnixStream);
 
 impl Channel {
-    /// Our end, on which no call waits longer than `patience`, and the other one.
+    /// Makes a channel. Returns our end, on which each call times out after `patience`, and the peer's end.
     pub fn pair(patience: Duration) -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(patience))?;

@@ -27,8 +27,8 @@ use rustix::{
 use crate::sys;
 
 const BLOCK: usize = 4096;
-/// How long the last sandbox on a disk may take to write it out and let go.
-const UNMOUNT_PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for a disk's previous sandbox to flush and release it.
+const UNMOUNT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Makes new disks, by running mkfs once for each size and copying what it wrote.
 pub struct Formatter {
@@ -48,8 +48,8 @@ pub struct Attached {
     image: File,
 }
 
-/// Dropping it writes a mounted disk out. If any of that has been lost, as on a full host, it destroys the disk, which
-/// would otherwise pass for sound.
+/// A guard that syncs a mounted disk when dropped. If any write was lost, as on a full host, it destroys the disk,
+/// which would otherwise look intact.
 pub struct Flush {
     root: OwnedFd,
     image: File,
@@ -60,7 +60,7 @@ impl Formatter {
         Self { scratch, templates: Mutex::default() }
     }
 
-    /// Replaces whatever is at `path`.
+    /// Creates a new disk image at `path`, replacing whatever is there.
     pub fn create(&self, path: &Path, size: u64) -> Result<()> {
         let template = self.template(size)?;
         let write = || {
@@ -131,13 +131,13 @@ pub fn attach(path: &Path) -> Result<Option<Attached>> {
     bail!("every free loop device was taken first")
 }
 
-/// The loop device keeps the open file, and so this lock, for as long as it is attached. That is what stops one image
-/// from being mounted twice, by this daemon or by its successor.
+/// Locks the image, so that neither this daemon nor its successor mounts it twice. The loop device keeps the open file,
+/// and so the lock, for as long as it is attached.
 fn lock(image: &File) -> Result<()> {
     let began = Instant::now();
     loop {
         match image.try_lock() {
-            Err(TryLockError::WouldBlock) if began.elapsed() < UNMOUNT_PATIENCE => sleep(Duration::from_millis(1)),
+            Err(TryLockError::WouldBlock) if began.elapsed() < UNMOUNT_TIMEOUT => sleep(Duration::from_millis(1)),
             other => return Ok(other?),
         }
     }
@@ -148,7 +148,7 @@ fn is_sound(image: &File, path: &Path) -> Result<bool> {
     let mut fields = [0; 4];
     match image.read_exact_at(&mut fields, 1024 + 0x38).map(|()| fields) {
         Ok([0x53, 0xEF, 1, 0]) => Ok(true),
-        // 4 means errors were left, 8 that it could not be read.
+        // e2fsck exits with 4 if errors remain, and with 8 if it could not read the disk.
         Ok([0x53, 0xEF, ..]) => Ok(run_tool("e2fsck", "-p", path)?.status.code().is_some_and(|code| code < 4)),
         Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
         _ => Ok(false),
@@ -187,7 +187,7 @@ impl Flush {
 
 impl Drop for Flush {
     fn drop(&mut self) {
-        // It reports every failure to write since `root` was opened.
+        // `syncfs` reports every failure to write since `root` was opened.
         if let Err(error) = rustix::fs::syncfs(&self.root) {
             tracing::error!(%error, "a workspace could not be written out, and will be reset");
             let _ = self.image.set_len(0);

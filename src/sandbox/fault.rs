@@ -45,7 +45,7 @@ impl<T, E: Into<anyhow::Error>> Blame<T> for Result<T, E> {
 }
 
 impl Unfit {
-    /// Building a sandbox stops at its first fault. This adds those that can be found without one.
+    /// This fault, and the others that can be probed without a sandbox. Building a sandbox stops at the first.
     pub fn with_other_faults(self) -> Vec<Fault> {
         let is_root = rustix::process::geteuid().is_root();
         let landlock = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);

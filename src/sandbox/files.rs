@@ -19,16 +19,16 @@ use super::{
 };
 use crate::model::{Changes, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result};
 
-/// The longest that one request may take: copying the largest file to a slow disk.
-const PATIENCE: Duration = Duration::from_mins(10);
-/// For a server with nothing left to do to exit, before it is killed.
-const FAREWELL: Duration = Duration::from_secs(5);
-/// Paths in one request, so that the longest of them with the longest link targets fit in a message.
+/// The time limit of one request. It allows for copying the largest file to a slow disk.
+const REQUEST_TIMEOUT: Duration = Duration::from_mins(10);
+/// How long an idle file server gets to exit before it is killed.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most paths in one request, so that the longest paths with the longest link targets fit in a message.
 const BATCH: usize = 256;
-/// A larger file is put by a request of its own.
-const SMALL: u64 = 1 << 20;
+/// The largest file that is batched with others. A larger one gets a request of its own.
+const MAX_BATCHED_FILE: u64 = 1 << 20;
 
-/// The server lives for as long as this does.
+/// A handle to a file server in the sandbox. Dropping it ends the server.
 pub struct Files {
     channel: Channel,
     group: Group,
@@ -44,13 +44,13 @@ impl Sandbox {
         self.serve_files(Rights::Command)
     }
 
-    /// A server to which no mode closes a file or a folder.
+    /// Starts a file server that can read the session's files and folders whatever their modes.
     pub fn files_for_review(&self) -> Result<Files> {
         self.serve_files(Rights::Review)
     }
 
     fn serve_files(&self, rights: Rights) -> Result<Files> {
-        let (channel, theirs) = Channel::pair(PATIENCE).map_err(Error::provider)?;
+        let (channel, theirs) = Channel::pair(REQUEST_TIMEOUT).map_err(Error::provider)?;
         let (group, cgroup_fds) = self.empty_group()?;
         self.order(&Order::ServeFiles(rights), &[theirs.as_fd()], &cgroup_fds)?;
         Ok(Files { channel, group })
@@ -79,7 +79,7 @@ impl Files {
         Ok(all)
     }
 
-    /// Where each path leads, as one with no link and no `..` in it. Nothing is written.
+    /// Resolves each path to one with no link and no `..` in it. Nothing is written.
     pub fn locate(&self, placements: &[Placement]) -> Result<Vec<Result<String>>> {
         let mut all = Vec::with_capacity(placements.len());
         for batch in placements.chunks(BATCH) {
@@ -98,11 +98,11 @@ impl Files {
         Ok(self.ask(&request.path.clone(), &FileRequest::List(request), &[])?.0)
     }
 
-    /// Puts each file in place atomically, and stops at the first that fails. `placed` gets those before it.
-    /// Their data is in `source`, one after another. This and the next two take paths that have been located.
+    /// Puts each file in place atomically, and stops at the first that fails. `placed` gets those before it. Their data
+    /// is in `source`, one after another. Like `rename` and `remove`, this takes paths from `locate`.
     pub fn put(&self, files: &[FileInfo], source: &File, temporary_name: &str, placed: &mut Vec<Stat>) -> Result<()> {
         let mut offset = 0;
-        for batch in files.chunk_by(|a, b| a.size.max(b.size) <= SMALL).flat_map(|run| run.chunks(BATCH)) {
+        for batch in files.chunk_by(|a, b| a.size.max(b.size) <= MAX_BATCHED_FILE).flat_map(|run| run.chunks(BATCH)) {
             let request = FileRequest::Put { files: batch.into(), offset, temporary_name: temporary_name.into() };
             let (outcomes, _): (Vec<Result<Stat, FileError>>, _) = self.ask("", &request, &[source.as_fd()])?;
             let mut outcomes = outcomes.into_iter();
@@ -125,7 +125,7 @@ impl Files {
         self.ask::<()>(&request.path, &FileRequest::Remove(request.clone()), &[]).map(drop)
     }
 
-    /// A description of the workspace, which only a server reads.
+    /// Takes a snapshot of the workspace's metadata for `changes_since`. Only a file server parses it.
     pub fn snapshot(&self) -> Result<OwnedFd> {
         let file = rustix::fs::memfd_create("snapshot", rustix::fs::MemfdFlags::CLOEXEC).map_err(Error::provider)?;
         self.ask::<()>("the workspace", &FileRequest::Snapshot, &[file.as_fd()]).map(|_| file)
@@ -135,12 +135,12 @@ impl Files {
         Ok(self.ask("the workspace", &FileRequest::Compare, &[snapshot.as_fd()])?.0)
     }
 
-    /// Both sides of a new terminal, the controlling one first.
+    /// Opens a new pseudoterminal, and returns its master and slave sides, in that order.
     pub fn terminal(&self) -> Result<[OwnedFd; 2]> {
         take(&mut self.ask::<()>("a terminal", &FileRequest::Terminal, &[])?.1).map_err(Error::provider)
     }
 
-    /// TCP sockets whose loopback is the sandbox's: for IPv4, then for IPv6 if there is one.
+    /// TCP sockets in the sandbox's network namespace: one for IPv4, then one for IPv6 if it is available.
     pub fn sockets(&self) -> Result<Vec<OwnedFd>> {
         Ok(self.ask::<()>("a socket", &FileRequest::Sockets, &[])?.1)
     }
@@ -153,9 +153,9 @@ impl Files {
 }
 
 impl Drop for Files {
-    /// Waits for the server to go, so that the sandbox is quiet again and the cgroup can be reused.
+    /// Waits for the server to exit, so that it leaves no process in the sandbox and its cgroup can be reused.
     fn drop(&mut self) {
-        let _ = set_socket_timeout(&self.channel, Timeout::Recv, Some(FAREWELL));
+        let _ = set_socket_timeout(&self.channel, Timeout::Recv, Some(EXIT_TIMEOUT));
         let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write);
         let _ = self.channel.receive::<()>();
         for _ in 0..100 {

@@ -26,7 +26,7 @@ pub struct Group {
     before: Counters,
 }
 
-/// A sandbox's idle command cgroups: making one costs more than starting a command does.
+/// A sandbox's pool of idle command cgroups. They are reused, since making one costs more than starting a command.
 pub struct GroupPool {
     pub work: Cgroup,
     limits: Limits,
@@ -36,21 +36,20 @@ pub struct GroupPool {
 
 /// The programs that a sandbox has been told to run. File servers are not among them.
 pub struct Spawned {
-    /// One that has ended may still be here.
+    /// The commands' cgroups. Those of commands that have ended may still be listed.
     groups: Vec<Weak<Group>>,
     stillness: Stillness,
 }
 
-/// Names one stretch of time in which one sandbox has no process. Whoever sees the same one twice knows that no process
-/// has run in between.
+/// Identifies one period in which a sandbox has no process. If two readings are equal, no process has run in between.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Stillness(u64);
 
-/// What a command's group has used and run into.
+/// The resources that a command's group has used, and the limits that it has hit.
 pub type Usage = Counters;
 
 impl Spawned {
-    /// `None` means that some process is alive.
+    /// The current period without processes, or `None` if a process is alive.
     pub fn stillness(&self) -> Option<Stillness> {
         self.groups.iter().filter_map(Weak::upgrade).all(|group| group.is_empty()).then_some(self.stillness)
     }
@@ -108,7 +107,7 @@ impl Group {
         self.cgroup.signal(signal);
     }
 
-    /// Blocks until every process is gone.
+    /// Kills the group's processes, and blocks until all are gone.
     pub(super) fn kill(&self) -> anyhow::Result<()> {
         self.cgroup.kill(self.pool.limits.processes)
     }
@@ -140,7 +139,7 @@ impl Group {
         }
     }
 
-    /// Looks every `interval`, since cgroup v1 gives no notice.
+    /// Waits until the group is empty. It polls every `interval`, since cgroup v1 sends no notification.
     pub async fn emptied(&self, interval: Duration) {
         while !self.is_empty() {
             tokio::time::sleep(interval).await;
@@ -170,7 +169,7 @@ fn describe(host_pid: i32) -> Option<(u32, String)> {
     };
     let status = read("status", 8192)?;
     let pid = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()?;
-    // Masked before it is cut, which could leave part of a credential that is no longer known for one.
+    // Mask before shortening, which could leave part of a credential that is no longer recognized.
     let command = read("cmdline", 4096)?.trim_end_matches('\0').replace('\0', " ");
     Some((pid, shorten(&mask(&command), 256).into_owned()))
 }

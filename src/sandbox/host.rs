@@ -1,4 +1,4 @@
-//! This machine's means of isolation, and the steps that make a sandbox out of them.
+//! The host's isolation mechanisms, and the steps that build a sandbox from them.
 
 use std::{
     fs::{self, File},
@@ -31,7 +31,7 @@ const UIDS_PER_SESSION: u32 = 1 << 16;
 const UID_RANGES: u32 = 0xFFE;
 
 pub struct Host {
-    // Dropped in this order.
+    // The fields are dropped in this order.
     launcher: Launcher,
     cgroups: Tree,
     formatter: Formatter,
@@ -44,12 +44,12 @@ pub struct Host {
 #[derive(Clone, PartialEq)]
 pub struct Spec {
     pub root: Root,
-    /// Needs a disk, which a rootless host does not have.
+    /// Whether the root is writable. That needs a disk, which a rootless host does not have.
     pub writable_root: bool,
     pub limits: Limits,
 }
 
-/// Made inside the sandbox's network namespace, for the daemon to serve.
+/// Sockets made inside the sandbox's network namespace, for the daemon to serve.
 pub struct NetworkSockets {
     pub dns: UdpSocket,
     /// Every outbound TCP connection arrives here.
@@ -65,7 +65,7 @@ pub enum LaunchError {
 }
 
 impl Host {
-    /// Proves every layer by building one sandbox on `root`. `scratch` is a directory for temporary files.
+    /// Tests every isolation layer by building one sandbox on `root`. `scratch` is a directory for temporary files.
     pub fn start(state_dir: &Path, scratch: &Path, root: Root) -> anyhow::Result<Self> {
         for dir in [ROOT_MOUNT, DISK_MOUNT] {
             fs::create_dir_all(state_dir.join(dir))?;
@@ -100,7 +100,7 @@ impl Host {
         self.cgroups.remove();
     }
 
-    /// Has every sandbox killed at that time, even if this process is frozen, unless it names a later one first.
+    /// Has the launcher kill every sandbox at `limit`, even if the daemon is frozen, unless a later call extends it.
     pub fn live_until(&self, limit: std::time::Instant) {
         if let Err(error) = self.launcher.live_until(limit) {
             tracing::warn!(%error, "the launcher was not told of the lease");
@@ -115,7 +115,8 @@ impl Host {
         if self.rootless { WorkspaceStorage::Memory } else { WorkspaceStorage::Disk }
     }
 
-    /// Blocks for some milliseconds. `disk` is the disk's image, which a rootless host does not use.
+    /// Builds a sandbox, blocking for some milliseconds. `disk` is the disk's image, which a rootless
+    /// host does not use.
     pub fn launch(&self, spec: &Spec, disk: &Path, is_new: bool) -> Result<(Sandbox, NetworkSockets), LaunchError> {
         use Mechanism::*;
         let name = self.launched.fetch_add(1, Ordering::Relaxed).to_string();
@@ -137,7 +138,7 @@ impl Host {
         let setup = Setup {
             root: spec.root.clone(),
             writable_root: spec.writable_root,
-            // Files in memory count against its limit, and must leave room for the command that removes them.
+            // Files in a tmpfs count against the memory limit, and must leave room for the command that removes them.
             memory_disk: self.rootless.then(|| spec.limits.disk.0.min(memory / 2)),
             shm_size: memory / 4,
             cgroup_views: work.views(),
@@ -148,7 +149,7 @@ impl Host {
         let confinement = ready?;
         let [dns, listener] = take(&mut fds).blame(Network)?;
 
-        // Only now, since init passed through `work` to root its cgroup namespace there.
+        // This must wait until now, since init passed through `work` to root its cgroup namespace there.
         work.enable_controllers().blame(Cgroups)?;
         channel.never_block().blame(Namespaces)?;
         let sandbox = Sandbox::new(footprint, channel, work, spec.limits.clone(), owner, confinement);
@@ -162,7 +163,7 @@ impl Host {
         disk::attach(path).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)
     }
 
-    /// The disk and, for a writable root, the overlay.
+    /// Makes detached mounts of the disk and, for a writable root, of the overlay.
     fn mounts_for(
         &self,
         process: &Path,
@@ -200,7 +201,7 @@ impl Host {
 /// Returns the host's id for the sandbox's user where that is not the daemon's.
 fn map_ids(process: &Path, range: Option<u32>) -> anyhow::Result<Option<u32>> {
     let write = |file: &str, text: &str| fs::write(process.join(file), text).with_context(|| format!("write {file}"));
-    // If the host runs out of memory, workloads go before the daemon.
+    // If the host runs out of memory, workloads are killed before the daemon.
     write("oom_score_adj", "500")?;
     let Some(range) = range else {
         write("setgroups", "deny")?;

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::model::{Limits, Load, WORKSPACE};
 
-/// Dropping it stops it.
+/// A running sandbox. Dropping it stops it.
 pub struct Sandbox {
     footprint: Mutex<Option<Footprint>>,
     channel: Channel,
@@ -32,13 +32,13 @@ pub struct Sandbox {
     confinement: Confinement,
 }
 
-/// What a sandbox leaves on the host, even half built. Dropping it takes all of that away: the death of init ends every
-/// other process, and with the last of them go the namespaces, the mounts and the loop device.
+/// A sandbox's resources on the host, even if it is half built. Dropping it releases them all: killing init ends every
+/// other process, and the last exit frees the namespaces, the mounts and the loop device.
 pub struct Footprint {
     cgroup: Cgroup,
-    /// Its pid, and a pidfd.
+    /// Init's pid and pidfd.
     init: Option<(i32, OwnedFd)>,
-    /// Dropped once init is dead.
+    /// Syncs the disk when it is dropped, which is after init has died.
     pub flush: Option<Flush>,
 }
 
@@ -59,14 +59,14 @@ impl Sandbox {
         self.confinement.landlock_abi
     }
 
-    /// Blocks until nothing of it is left.
+    /// Stops the sandbox, and blocks until its resources are released.
     pub fn stop(&self) {
         let footprint = self.footprint.lock().take();
         drop(footprint);
     }
 
     pub fn is_alive(&self) -> bool {
-        // Init says nothing after it is ready, so the channel stirs only when it closes.
+        // Init sends nothing after it is ready, so the channel becomes readable only when it closes.
         self.footprint.lock().is_some() && !is_readable(self.channel.as_fd(), 0)
     }
 
@@ -74,7 +74,7 @@ impl Sandbox {
         self.groups.work.load()
     }
 
-    /// As the workspace's file system counts it. No workload can move or replace that mount point.
+    /// The bytes in use on the workspace's file system. No workload can move or replace that mount point.
     pub fn disk_used(&self) -> Option<u64> {
         let pid = self.footprint.lock().as_ref()?.init.as_ref()?.0;
         let disk = rustix::fs::statvfs(format!("/proc/{pid}/root{WORKSPACE}")).ok().filter(|_| self.is_alive())?;
@@ -99,7 +99,8 @@ impl Footprint {
         Self { cgroup, init: None, flush: None }
     }
 
-    /// Returns `work`, and the descriptors through which init joins that and then its own group.
+    /// Creates the session's cgroups. Returns `work`, and the descriptors through which init joins that
+    /// and then its own group.
     pub fn make_cgroups(&self, limits: &Limits) -> Result<(Cgroup, Vec<OwnedFd>)> {
         let init = self.cgroup.child("init");
         let work = self.cgroup.child("work");

@@ -27,7 +27,7 @@ pub struct Launcher {
     state_dir: PathBuf,
     cgroups: Vec<PathBuf>,
     running: Mutex<Option<Running>>,
-    /// On [`uptime`].
+    /// When the launcher is to kill every sandbox, on the [`uptime`] clock.
     deadline: Mutex<Option<Duration>>,
 }
 
@@ -79,7 +79,7 @@ impl Launcher {
             .arg(LAUNCHER_ARGUMENT)
             .env_clear()
             .current_dir(&self.state_dir)
-            // Ctrl-C at the daemon's terminal is for the daemon, which stops the rest in order.
+            // A separate process group, so that Ctrl-C reaches only the daemon, which stops the rest in order.
             .process_group(0)
             .stdin(theirs.as_fd().try_clone_to_owned()?)
             .stdout(Stdio::null())
@@ -91,7 +91,7 @@ impl Launcher {
 }
 
 impl Drop for Running {
-    /// Kills it before its channel closes, which it would take for the daemon's death.
+    /// Kills the launcher before its channel closes, which it would take to mean that the daemon had died.
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();

@@ -33,7 +33,8 @@ pub struct Layers<'a> {
 impl Layers<'_> {
     /// Returns detached mounts of the disk and of the overlay.
     pub fn mount(self) -> Result<Vec<OwnedFd>> {
-        // Older kernels take only layers that are attached. A thread has a mount namespace and ids that end with it.
+        // Older kernels accept only attached layers. Attach them in a thread, whose mount namespace and
+        // ids end with it.
         let mounted = std::thread::scope(|scope| scope.spawn(|| self.mount_privately()).join());
         mounted.map_err(|_| anyhow!("the mounting thread panicked"))?.context("mount the writable root")
     }

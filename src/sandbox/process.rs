@@ -1,4 +1,4 @@
-//! Starting a command in a sandbox, and hearing how it has started and ended.
+//! Starts a command in a sandbox, and receives the reports of its start and exit.
 
 use std::{
     fs::File,
@@ -26,18 +26,18 @@ use super::{
 };
 use crate::model::{Error, Reason, Result};
 
-/// What a command needs that can be made before it may start.
+/// The cgroup and pipes of a command, which can be made before it is allowed to start.
 pub struct PreparedSpawn {
     group: Group,
     cgroup_fds: Vec<OwnedFd>,
-    /// For a failure to start, the end, stdout and stderr.
+    /// The pipes for a start failure, the exit report, stdout and stderr.
     pipes: [(Receiver, OwnedFd); 4],
 }
 
 /// A command that has been handed to init.
 pub struct Process {
     pub group: Arc<Group>,
-    /// For open stdin, or a terminal.
+    /// The write end of stdin, if it is an open pipe or a terminal.
     pub stdin: Option<Sender>,
     pub stdout: Receiver,
     pub stderr: Receiver,
@@ -50,7 +50,7 @@ pub enum Input {
     None,
     Bytes(Vec<u8>),
     Pipe,
-    /// The two sides that `Files::terminal` gives. It takes the output too.
+    /// The two sides of a terminal, from `Files::terminal`. The terminal also carries the output.
     Terminal([OwnedFd; 2]),
 }
 
@@ -98,8 +98,8 @@ impl Sandbox {
         Ok(Process { group, stdin, stdout, stderr, status: Status { failure, ended } })
     }
 
-    /// `None` means that a process could be changing the files. A child is in its group only once it has started, so the
-    /// caller keeps out whoever is between `spawn` and that.
+    /// The current period without processes, or `None` if a process could be changing the files. A child joins its
+    /// cgroup only as it starts, so the caller must ensure that no command is between `spawn` and `Status::started`.
     pub fn stillness(&self) -> Option<Stillness> {
         self.spawned.lock().stillness()
     }

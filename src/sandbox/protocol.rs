@@ -1,4 +1,4 @@
-//! What the daemon and the processes on the inside say to each other, and the facts that they agree on.
+//! The messages between the daemon and the launcher, init and file servers, and the constants that they share.
 
 use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::model::{Exit, FileInfo, FileKind, ListRequest, MoveRequest, Program, 
 pub const USER: u32 = 1000;
 pub const HOME: &str = "/home/sandbox";
 pub const HOST_NAME: &str = "sandbox";
-/// The image's authorities, and the egress's.
+/// The path of the CA bundle that holds the image's certificates and the egress authority's.
 pub const TRUST_BUNDLE: &str = "/dev/trust.pem";
 /// The sandbox's own address, and that of its DNS server.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
@@ -32,20 +32,20 @@ pub struct Root {
     pub masks: Vec<PathBuf>,
 }
 
-/// To the launcher.
+/// A request from the daemon to the launcher.
 #[derive(Serialize, Deserialize)]
 pub enum Errand {
-    /// With init's end of its channel. The answer is a `Launched`, with a pidfd.
+    /// Start an init. It comes with init's end of its channel. The answer is a `Launched`, with a pidfd.
     Launch,
-    /// Unless it has heard otherwise by this time on [`uptime`], it is to kill every sandbox and exit.
+    /// Kill every sandbox and exit at this time on the [`uptime`] clock, unless a later message extends it.
     LiveUntil(Duration),
 }
 
 pub type Launched = Result<i32, Fault>;
 
-/// To init, once its ids are mapped. It comes with the disk and the overlay, where there are such, then the files that
-/// join `work`, and as many that join `init`.
-/// The answer is a `Ready`, with the DNS socket and the listener.
+/// The first message to init, sent once its ids are mapped. Its descriptors are the disk and the overlay, if any, then
+/// the files that join the cgroup `work`, and as many that join `init`. The answer is a `Ready`, with the DNS socket
+/// and the listener.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub root: Root,
@@ -64,12 +64,12 @@ pub struct Confinement {
     pub landlock_abi: u8,
 }
 
-/// To init. The files that join the child's cgroup follow the descriptors named here.
+/// A request from the daemon to init. The files that join the child's cgroup follow the descriptors named here.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// With a file that holds an `Exec`, a pipe for a `StartFailure`, a pipe for an `Ended`, and descriptors 0 to 2.
+    /// Run a command. Comes with a file that holds an `Exec`, pipes for a `StartFailure` and an `Ended`, and stdio.
     Run,
-    /// With a channel for `FileRequest`s.
+    /// Start a file server. Comes with a channel for `FileRequest`s.
     ServeFiles(Rights),
 }
 
@@ -88,7 +88,7 @@ pub struct Exec {
     pub cwd: String,
     pub env: BTreeMap<String, String>,
     pub stdin_path: Option<String>,
-    /// Stdin is a terminal, which is to control the command.
+    /// Whether stdin is a terminal, which becomes the command's controlling terminal.
     pub on_terminal: bool,
     pub as_root: bool,
 }
@@ -108,7 +108,7 @@ pub struct Ended {
     pub disk_full: bool,
 }
 
-/// Each is answered by a `Result<_, FileError>`.
+/// A request to a file server. Each is answered by a `Result<_, FileError>`.
 #[derive(Serialize, Deserialize)]
 pub enum FileRequest {
     /// Answered by a `Stat`, with the descriptor.
@@ -123,21 +123,21 @@ pub enum FileRequest {
     /// Comes with the file that holds their data, one after another from `offset`. Answered by a `Result<Stat, _>` for
     /// each, up to the first that fails.
     Put { files: Vec<FileInfo>, offset: u64, temporary_name: String },
-    /// Answered by nothing.
+    /// Answered by `()`.
     Move { request: MoveRequest, temporary_name: String },
-    /// Answered by nothing.
+    /// Answered by `()`.
     Remove(RemoveRequest),
-    /// Comes with an empty file, in which to describe the workspace. Answered by nothing.
+    /// Comes with an empty file, to which the snapshot is written. Answered by `()`.
     Snapshot,
     /// Comes with a snapshot. Answered by `Changes`.
     Compare,
-    /// Answered by nothing, with both sides of a new terminal, the controlling one first.
+    /// Answered by `()`, with the master and slave sides of a new pseudoterminal, in that order.
     Terminal,
-    /// Answered by nothing, with a TCP socket of the sandbox's network for IPv4 and, if it has that, one for IPv6.
+    /// Answered by `()`, with TCP sockets in the sandbox's network: one for IPv4 and, if available, one for IPv6.
     Sockets,
 }
 
-/// A path, and what is to be put there. The kind `Missing` stands for nothing.
+/// A path, and what is to be put there. The kind `Missing` means that nothing is.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Placement {
     pub path: String,
@@ -148,9 +148,9 @@ pub struct Placement {
 #[derive(Serialize, Deserialize)]
 pub enum FileError {
     Os(i32),
-    /// The same, once a move or a removal may have done a part of its work.
+    /// An OS error after which a move or a removal may be partly done.
     Midway(i32),
-    /// The path leads to one that the API cannot name.
+    /// The path resolves to one that the API cannot name: it is too long, or is not UTF-8.
     Unnameable,
     NotRegular,
     Exists,
@@ -170,7 +170,7 @@ pub struct Stat {
     pub stamp: Option<Stamp>,
 }
 
-/// Identifies one version of a file. No program can set the time in it.
+/// Identifies one version of a file. Its time is the ctime, which no program can set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub inode: u64,
@@ -183,7 +183,7 @@ impl Placement {
         Self { path: file.path.clone(), kind: file.kind, link_target: file.link_target.clone() }
     }
 
-    /// For a path at which nothing is to be staged.
+    /// A placement that only resolves `path`, and stages nothing there.
     pub fn at(path: &str) -> Self {
         Self { path: path.into(), kind: FileKind::Missing, link_target: None }
     }

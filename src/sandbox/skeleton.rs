@@ -14,7 +14,7 @@ use super::{
     protocol::{DEVICES, GATEWAY, HOME, HOST_NAME, USER},
 };
 
-/// Parents come first. None of these may be a link, since init mounts on them from outside the root.
+/// The directories that every root needs, parents first. None may be a link, since init mounts on them from outside.
 const DIRECTORIES: [&str; 8] = ["etc", "home", "home/sandbox", "proc", "tmp", "var", "var/tmp", "workspace"];
 const DEV_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
@@ -29,7 +29,7 @@ pub fn is_mounted_over(path: &Path) -> bool {
     ["/dev", "/proc", "/sys", "/tmp", "/var/tmp", HOME, crate::model::WORKSPACE].iter().any(|dir| path.starts_with(dir))
 }
 
-/// Follows no link that the image brought.
+/// Adds the mount points, the user and name resolution to a root. It follows no link in the image.
 pub fn prepare_root(root: &Path) -> Result<()> {
     add_mount_points(root).and_then(|()| add_identity(root)).with_context(|| format!("prepare {}", root.display()))
 }
@@ -41,7 +41,7 @@ fn add_mount_points(root: &Path) -> io::Result<()> {
             remove(&root.join(dir))?;
             make(dir)?;
         }
-        // Init has no more right to pass through them than anybody.
+        // Init has no special right to traverse these directories, so they must be open to everyone.
         fs::set_permissions(root.join(dir), fs::Permissions::from_mode(0o755))?;
     }
     remove(&root.join("dev"))?;

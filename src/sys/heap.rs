@@ -1,7 +1,7 @@
 //! The C library's allocator.
 
-/// glibc makes up to eight heaps for each core, and each keeps what its threads have freed. Work that passes through
-/// many threads so costs its peak many times over. Call this before there are threads.
+/// Limits glibc to one heap for each core. By default it makes up to eight, and each keeps what its threads have freed,
+/// so work that moves between threads costs many times its peak memory. Call this before there are threads.
 pub fn keep_one_heap_per_core() {
     #[cfg(target_env = "gnu")]
     if let Ok(cores) = std::thread::available_parallelism() {

@@ -25,7 +25,8 @@ pub struct Reaped {
 }
 
 impl SingleThreaded {
-    /// Also closes every inherited descriptor above 2. Call it first in `main`, before anything owns one.
+    /// Checks that the process has one thread, and closes every inherited descriptor above 2. Call it first in `main`,
+    /// before anything owns one.
     pub fn take_over_process() -> io::Result<Self> {
         if fs::read_dir("/proc/self/task")?.count() != 1 {
             return Err(io::Error::other("the process has more than one thread"));
@@ -59,7 +60,7 @@ impl SingleThreaded {
     }
 }
 
-/// A child must never return or unwind into its parent's code.
+/// Runs `child` and exits, since a forked child must never return or unwind into its parent's code.
 fn finish_with(child: impl FnOnce()) -> ! {
     let failed = panic::catch_unwind(AssertUnwindSafe(child)).is_err();
     // SAFETY: `_exit` touches no memory of the process.

@@ -15,10 +15,10 @@ use super::{Cgroup, remove_trees, write};
 /// Set when systemd has already been asked for a scope, so that it is asked only once.
 const ASKED: &str = "SANDBOXD_IN_SCOPE";
 
-/// Set for a daemon that has executed itself again, and so is in its leaf already.
+/// Set when the daemon has re-executed itself, and so is already in its leaf cgroup.
 const AGAIN: &str = "SANDBOXD_AGAIN";
 
-/// The daemon's tree. Dropping it removes it.
+/// The daemon's cgroup tree. Dropping it removes the cgroups.
 pub struct Tree {
     pub top: Cgroup,
     note: PathBuf,
@@ -36,7 +36,7 @@ pub fn ensure_delegated() {
         command.args(["--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"]).env(ASKED, "1");
         command
     };
-    // A trial, because after the real one there is no process left to explain a failure.
+    // Try with `true` first, because after the real `exec` no process is left to explain a failure.
     let works = in_scope().arg("true").stdin(Stdio::null()).stderr(Stdio::null()).status();
     if let (Ok(true), Ok(program)) = (works.map(|status| status.success()), env::current_exe()) {
         let _ = in_scope().arg(program).args(env::args_os().skip(1)).exec();
@@ -121,7 +121,8 @@ fn is_ours(dir: &Path) -> bool {
     writable && (alone || is_root_group(dir))
 }
 
-/// The true root is exempt from the rule on processes. The root of a container's namespace is not, and has this file.
+/// Whether `dir` is the host's root cgroup, which may have both processes and controlled children. The root of a
+/// container's namespace may not, and has a `cgroup.type` file.
 fn is_root_group(dir: &Path) -> bool {
     !dir.join("cgroup.type").exists()
 }

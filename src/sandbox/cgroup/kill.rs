@@ -14,8 +14,8 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::{Cgroup, write};
 
-/// A killed process can take this long to leave a slow disk write.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for killed processes to exit. One may be stuck in a slow disk write.
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(1);
 
 impl Cgroup {
@@ -31,8 +31,8 @@ impl Cgroup {
     /// Kills every process in this group, and waits until they are gone. `processes` is the group's limit.
     pub fn kill(&self, processes: u32) -> Result<()> {
         let began = Instant::now();
-        // A step that fails, as for want of a descriptor, comes round again.
-        while !self.is_empty() && began.elapsed() < PATIENCE {
+        // A step that fails, as when descriptors have run out, is retried by the loop.
+        while !self.is_empty() && began.elapsed() < KILL_TIMEOUT {
             if self.unified {
                 let _ = write(&self.pids, "cgroup.kill", "1");
             } else {
@@ -53,7 +53,7 @@ pub fn remove_trees(dirs: &[PathBuf]) -> Result<()> {
     let began = Instant::now();
     for dir in dirs {
         while let Err(error) = remove_tree(dir) {
-            if error.kind() != ErrorKind::ResourceBusy || began.elapsed() > PATIENCE {
+            if error.kind() != ErrorKind::ResourceBusy || began.elapsed() > KILL_TIMEOUT {
                 return Err(error).with_context(|| format!("remove {}", dir.display()));
             }
             sleep(POLL);
@@ -71,7 +71,7 @@ fn remove_tree(dir: &Path) -> std::io::Result<()> {
         signal_members(dir, Signal::KILL);
         let entries = fs::read_dir(dir).into_iter().flatten().flatten();
         for child in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-            // If a child stays, so does its parent, which reports it.
+            // If a child cannot be removed, removing its parent fails too, and reports the error.
             let _ = remove_tree(&child.path());
         }
         remove()
@@ -83,7 +83,8 @@ fn members(dir: &Path) -> Vec<i32> {
     list.lines().filter_map(|line| line.parse().ok()).collect()
 }
 
-/// Pins each process before checking that it is still a member, so a pid that the host has reused is never signalled.
+/// Signals every process in a cgroup. It opens each one's pidfd before checking membership again, so a pid that the
+/// host has reused is never signalled.
 fn signal_members(dir: &Path, signal: Signal) {
     for batch in members(dir).chunks(128) {
         let pin = |&pid| Some((pid, pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?));

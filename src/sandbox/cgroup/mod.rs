@@ -30,7 +30,7 @@ pub struct Cgroup {
     pids: PathBuf,
     cpu: PathBuf,
     cpuacct: PathBuf,
-    /// On v1, one group that every session shares.
+    /// On v1, the cpuset group, which every session shares.
     cpuset: Option<PathBuf>,
 }
 
@@ -44,7 +44,7 @@ pub struct Counters {
 }
 
 impl Cgroup {
-    /// Names a child, and makes nothing.
+    /// The child group called `name`. This does not create it.
     pub fn child(&self, name: &str) -> Self {
         let [memory, pids, cpu, cpuacct] = [&self.memory, &self.pids, &self.cpu, &self.cpuacct].map(|d| d.join(name));
         Self { memory, pids, cpu, cpuacct, ..self.clone() }
@@ -54,7 +54,7 @@ impl Cgroup {
         self.dirs().iter().try_for_each(|dir| fs::create_dir(dir).with_context(|| format!("make {}", dir.display())))
     }
 
-    /// Each directory once: v1 may mount several controllers together.
+    /// The group's directories, without duplicates: v1 may mount several controllers together.
     pub fn dirs(&self) -> Vec<PathBuf> {
         let mut dirs = [&self.memory, &self.pids, &self.cpu, &self.cpuacct].map(PathBuf::clone).to_vec();
         dirs.sort();
@@ -72,7 +72,7 @@ impl Cgroup {
         self.dirs().iter().map(|dir| self.entry_fd(dir)).collect()
     }
 
-    /// The same for a session's first process, which also joins the cpuset. Its children inherit that.
+    /// Like `entry_fds`, for a session's first process, which also joins the cpuset. Its children inherit that.
     pub fn entry_fds_with_cpuset(&self) -> Result<Vec<OwnedFd>> {
         self.dirs().iter().chain(&self.cpuset).map(|dir| self.entry_fd(dir)).collect()
     }
@@ -132,7 +132,7 @@ impl Cgroup {
         PidController::new(self.pids.clone(), self.unified)
     }
 
-    /// One that is gone is empty, and one that cannot be read just now is not.
+    /// Whether the group has no process. A removed group counts as empty, and a temporarily unreadable one does not.
     pub fn is_empty(&self) -> bool {
         match fs::read_to_string(self.pids.join("pids.current")) {
             Ok(count) => count.trim() == "0",
@@ -141,7 +141,7 @@ impl Cgroup {
     }
 
     pub fn load(&self) -> Load {
-        // Without the file cache that the kernel would drop first.
+        // Memory use excludes the inactive file cache, which the kernel would drop first.
         let (usage, cache) = match self.unified {
             true => ("memory.current", "inactive_file"),
             false => ("memory.usage_in_bytes", "total_inactive_file"),
@@ -153,7 +153,8 @@ impl Cgroup {
         }
     }
 
-    /// This group's counters. Kernels differ on whether a limit's events count here or in `parent`, which also has it.
+    /// This group's counters. Limit events include those of `parent`, which has the same limits, since kernels differ
+    /// on where they count them.
     pub fn counters(&self, parent: &Self) -> Counters {
         let both = |dir: fn(&Self) -> &Path, file, key| number(dir(self), file, key) + number(dir(parent), file, key);
         let refused_forks = both(|group| &group.pids, "pids.events", "max");

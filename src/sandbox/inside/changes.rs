@@ -22,12 +22,12 @@ const MAX_NAME_BYTES: usize = 32 << 20;
 const MAX_LISTED: usize = 1000;
 const MAX_LISTED_BYTES: usize = 128 << 10;
 
-/// Everything but folders, by path.
+/// The stamp of everything in the workspace but folders, by path.
 type Tree = BTreeMap<Vec<u8>, Stamp>;
 
 pub fn snapshot(mut file: File) -> Result<()> {
     let tree = walk()?;
-    // A write within one tick of the file clock would leave no trace.
+    // Wait for the file clock to tick, since a write in the same tick as the last would leave the stamp unchanged.
     for _ in (0..20).take_while(|_| !tree.values().max_by_key(|it| it.changed).is_none_or(|it| it.has_settled())) {
         std::thread::sleep(Duration::from_millis(1));
     }

@@ -20,13 +20,14 @@ use crate::sandbox::protocol::USER;
 const OLDEST_LANDLOCK: ABI = ABI::V2;
 const NEWEST_LANDLOCK: ABI = ABI::V10;
 
-/// What a package manager needs, in a writable root. They hold over the session's own files and processes alone.
+/// The capabilities that a package manager needs in a writable root. They cover only the session's own
+/// files and processes.
 const ROOT_CAPABILITIES: [Capability; 7] = {
     use Capability::*;
     [CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_KILL, CAP_SETGID, CAP_SETUID]
 };
 
-/// Only where the root is writable is the bounding set not empty.
+/// Whether commands may run as root. The bounding set is empty unless the root is writable.
 fn has_capabilities_for_root() -> bool {
     caps::has_cap(None, CapSet::Bounding, Capability::CAP_CHOWN).unwrap_or(false)
 }
@@ -40,7 +41,7 @@ fn is_rootless() -> bool {
     getuid().as_raw() == USER
 }
 
-/// Init becomes the namespace's root, which is nobody on the host, and stops being inspectable.
+/// Switches init to the namespace's root, which is unprivileged on the host, and makes it non-dumpable.
 pub fn leave_the_daemons_user() -> Result<()> {
     if !is_rootless() {
         setgroups(&[]).context("leave the daemon's groups")?;
@@ -49,7 +50,7 @@ pub fn leave_the_daemons_user() -> Result<()> {
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// For good. With root's ids go the last capabilities.
+/// Permanently switches to the sandbox's user. Giving up root's ids also drops the last capabilities.
 pub fn become_user() -> io::Result<()> {
     if has_capabilities_for_root() {
         caps::clear(None, CapSet::Bounding).map_err(io::Error::other)?;
@@ -57,10 +58,10 @@ pub fn become_user() -> io::Result<()> {
     set_ids(USER, USER)
 }
 
-/// Takes the user's rights over files but not its identity, so that commands cannot signal this process.
+/// Takes the sandbox user's effective ids but keeps the real ones, so that commands cannot signal this process.
 pub fn act_as_user() -> io::Result<()> {
     set_ids(getuid().as_raw(), USER)?;
-    // A change of user makes a process as inspectable as the host's `fs.suid_dumpable` says.
+    // A change of user resets the dumpable flag to the host's `fs.suid_dumpable`, so clear it again.
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
@@ -71,7 +72,7 @@ fn set_ids(real: u32, effective: u32) -> io::Result<()> {
 
 pub fn set_resource_limits() -> Result<()> {
     let fixed = |value| Rlimit { current: Some(value), maximum: Some(value) };
-    // Some programs close every descriptor up to the limit, one by one.
+    // Cap the descriptor limit, since some programs close every descriptor up to it, one by one.
     let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(65_536);
     setrlimit(Resource::Nofile, fixed(descriptors))?;
     Ok(setrlimit(Resource::Core, fixed(0))?)
@@ -83,8 +84,9 @@ pub fn override_read_permissions() -> io::Result<()> {
     caps::raise(None, CapSet::Effective, Capability::CAP_DAC_READ_SEARCH).map_err(io::Error::other)
 }
 
-/// Init keeps only what it needs to give its children their user, and in reserve what a review needs to read closed
-/// files. That one is not in the bounding set, so no program has it after `execve`.
+/// Drops all capabilities but those that init needs to set its children's user. `CAP_DAC_READ_SEARCH`
+/// stays permitted, so that a review can read files whatever their modes. It is not in the bounding
+/// set, so no program has it after `execve`.
 pub fn drop_capabilities(writable_root: bool) -> Result<()> {
     let for_root = if writable_root { &ROOT_CAPABILITIES[..] } else { &[] };
     // By number, since the kernel may have some that the crate does not name.

@@ -32,7 +32,7 @@ use crate::{
     },
 };
 
-/// Returns when the daemon closes the channel.
+/// Serves file requests until the daemon closes the channel.
 pub fn serve(daemon: &Channel, rights: Rights, cgroup_fds: &[OwnedFd]) -> io::Result<()> {
     enter_cgroup(cgroup_fds)?;
     confine::act_as_user()?;

@@ -33,7 +33,7 @@ use crate::{
 };
 
 pub fn main(single: SingleThreaded, daemon: Channel, refusals: &Refusals) {
-    // Comes once the daemon has mapped our ids.
+    // The daemon sends the setup once it has mapped our ids.
     let Ok((setup, fds)) = daemon.receive::<Setup>() else { return };
     let answered = match set_up(setup, fds, refusals) {
         Ok((confinement, sockets)) => daemon.send(&Ready::Ok(confinement), &sockets.each_ref().map(AsFd::as_fd)),
@@ -42,7 +42,7 @@ pub fn main(single: SingleThreaded, daemon: Channel, refusals: &Refusals) {
     let _ = answered.and_then(|()| serve(single, &daemon));
 }
 
-/// Each step gives up something that the ones before it need.
+/// Builds and confines the sandbox. The order matters: each step gives up something that earlier ones need.
 fn set_up(setup: Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(Confinement, [OwnedFd; 2]), Fault> {
     use Mechanism::*;
     let disk = setup.memory_disk.is_none().then(|| take(&mut fds)).transpose().blame(Disk)?.map(|[disk]| disk);
@@ -86,12 +86,12 @@ fn root_cgroup_namespace(cgroup_fds: &[OwnedFd]) -> anyhow::Result<()> {
     enter_cgroup(init).context("enter init's cgroup")
 }
 
-/// Returns when the daemon has gone.
+/// Runs the daemon's orders and reaps children, until the daemon closes the channel.
 fn serve(single: SingleThreaded, daemon: &Channel) -> io::Result<()> {
     let mask = SigSet::from(Signal::SIGCHLD);
     mask.thread_block()?;
     let children = SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    // A report to a daemon that no longer listens must not matter.
+    // Block SIGPIPE, so that writing a report to a pipe that the daemon has closed is harmless.
     SigSet::from(Signal::SIGPIPE).thread_block()?;
     let mut awaited = HashMap::new();
     loop {
@@ -107,13 +107,13 @@ fn serve(single: SingleThreaded, daemon: &Channel) -> io::Result<()> {
         }
         if !events[0].revents().is_empty() {
             let (order, fds) = daemon.receive()?;
-            awaited.extend(obey(single, order, fds)?);
+            awaited.extend(handle_order(single, order, fds)?);
         }
     }
 }
 
-/// Returns the child whose end the daemon wants to hear of, and where.
-fn obey(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> io::Result<Option<(i32, OwnedFd)>> {
+/// Carries out one order. For a command, returns its pid and the pipe on which to report its exit.
+fn handle_order(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> io::Result<Option<(i32, OwnedFd)>> {
     match order {
         Order::Run => {
             let [request, failure, ended] = take(&mut fds)?;

@@ -23,7 +23,7 @@ use crate::{
     sys::{self, SingleThreaded},
 };
 
-/// Init makes the seventh, its cgroup namespace, once it is in the right group.
+/// The namespaces that init is cloned into. It makes its cgroup namespace itself, once it is in the right group.
 const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNS)
     .union(CloneFlags::CLONE_NEWPID)
@@ -31,7 +31,7 @@ const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWIPC)
     .union(CloneFlags::CLONE_NEWUTS);
 
-/// Serves the daemon, whose channel is stdin, until it goes.
+/// Serves the daemon, whose channel is stdin, until the daemon exits or misses its deadline.
 pub fn main() -> Result<()> {
     let single = SingleThreaded::take_over_process()?;
     sys::ignore_children();
@@ -41,7 +41,7 @@ pub fn main() -> Result<()> {
     let mut daemon = Some(daemon);
     let filters = seccomp::install_allowlist().and_then(|()| seccomp::Refusals::compile());
 
-    while let Some(Ok((errand, fds))) = daemon.as_ref().filter(|it| stirs_by(it, deadline)).map(Channel::receive) {
+    while let Some(Ok((errand, fds))) = daemon.as_ref().filter(|it| is_ready_by(it, deadline)).map(Channel::receive) {
         if let Errand::LiveUntil(later) = errand {
             deadline = Some(later);
             continue;
@@ -57,11 +57,11 @@ pub fn main() -> Result<()> {
             Err(fault) => daemon.send(&Launched::Err(fault), &[]),
         };
     }
-    // The daemon was killed or is frozen, since it would have stopped us first.
+    // The daemon was killed or is frozen: in a clean shutdown it would have stopped the launcher first.
     remove_trees(&cgroups)
 }
 
-fn stirs_by(daemon: &Channel, deadline: Option<Duration>) -> bool {
+fn is_ready_by(daemon: &Channel, deadline: Option<Duration>) -> bool {
     let left = || deadline.and_then(|at| Timespec::try_from(at.saturating_sub(uptime())).ok());
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(daemon, PollFlags::IN)], left().as_ref())) == Ok(1)
 }

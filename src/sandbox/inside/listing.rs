@@ -16,7 +16,7 @@ use crate::{
     sandbox::protocol::{FileError, Listing},
 };
 
-/// The names on one page. With the rest of each entry, a page stays well under gRPC's 4 MiB.
+/// The size limit of the names on one page. With the rest of each entry, a page stays well under gRPC's 4 MiB.
 const PAGE_BYTES: usize = 512 << 10;
 
 pub fn list(ListRequest { path, recursive, page_size, after }: ListRequest) -> Result<Listing, FileError> {
@@ -27,7 +27,7 @@ pub fn list(ListRequest { path, recursive, page_size, after }: ListRequest) -> R
         return Ok(Listing { files: vec![describe(path, &found, None)], next: None });
     }
     std::env::set_current_dir(by_descriptor(&top))?;
-    // Fails for a directory that may not be read. Those below it are listed, without their content.
+    // Fail if the top directory is unreadable. Unreadable directories below it are listed without their content.
     fs::read_dir(".")?;
 
     // Paths compare part by part, which is the order of this walk.

@@ -17,10 +17,10 @@ use crate::{
     sandbox::protocol::{FileError, Placement},
 };
 
-/// As many as Linux follows.
+/// The most symbolic links followed in one path, as in Linux.
 const MAX_LINKS: usize = 40;
 
-/// Knows the file tree as it will be once the files that it has located are in place.
+/// Resolves paths against the file tree as it will be once the files located so far are in place.
 #[derive(Default)]
 pub struct Locator {
     nodes: HashMap<PathBuf, Node>,
@@ -36,12 +36,12 @@ enum Node {
 /// One name of a path that is still to be followed.
 struct Step {
     name: OsString,
-    /// It comes from a link's target. No folder is made for such a name.
+    /// Whether the name comes from a link's target. No folder is made for such a name.
     is_from_link: bool,
 }
 
 impl Locator {
-    /// The same place, by a path with no link and no `..` in it. Only a folder follows a link at the path's end.
+    /// Resolves a path to one with no link and no `..` in it. A final link is followed only when placing a folder.
     pub fn locate(&mut self, Placement { path, kind, link_target }: &Placement) -> Result<String, FileError> {
         if *kind != FileKind::Directory && Path::new(path).file_name().is_none() {
             return Err(if *kind == FileKind::Missing { Errno::INVAL } else { Errno::ISDIR }.into());
@@ -70,7 +70,7 @@ impl Locator {
                 continue;
             }
             place.push(name);
-            // It would describe this process, and its links lead to the descriptors that this process holds.
+            // Refuse /proc, which would describe this process, and whose links lead to the descriptors that it holds.
             if place.starts_with("/proc") {
                 return Err(Errno::ACCESS.into());
             }
@@ -110,7 +110,7 @@ impl Locator {
     }
 }
 
-/// The last step comes first. An absolute path begins with the step `/`, which replaces all that is before it.
+/// A path's components as a stack, last first. An absolute path begins with `/`, which replaces all before it.
 fn steps_of(path: &Path, is_from_link: bool) -> Vec<Step> {
     let names = path.iter().rev().filter(|name| *name != ".");
     names.map(|name| Step { name: name.to_owned(), is_from_link }).collect()

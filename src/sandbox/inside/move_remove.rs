@@ -19,7 +19,7 @@ use crate::{
     sandbox::protocol::FileError,
 };
 
-/// A name in a directory that is open, and may be changed.
+/// A name in an open directory that this process may write to.
 struct Entry {
     _dir: File,
     path: PathBuf,
@@ -30,7 +30,7 @@ impl Entry {
         let path = Path::new(path);
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Err(Errno::INVAL.into()) };
         let dir = open(parent)?;
-        // First, so that a folder which must stay, such as /workspace, is not emptied on the way to that refusal.
+        // Check write access first, so that a folder which cannot be removed, such as /workspace, is not emptied.
         accessat(CWD, by_descriptor(&dir), Access::WRITE_OK, AtFlags::EACCESS)?;
         Ok(Self { path: by_descriptor(&dir).join(name), _dir: dir })
     }
@@ -55,7 +55,7 @@ pub fn rename(MoveRequest { path, destination, overwrite }: &MoveRequest, tempor
         other => Ok(other?),
     };
     match place(&from.path) {
-        // /workspace, /tmp and the home are mounts of their own.
+        // /workspace, /tmp and the home are separate mounts, so a move between them is a copy and a removal.
         Err(FileError::Os(libc::EXDEV)) => {
             let copy = to.path.with_file_name(temporary_name);
             if let Err(error) = copy_tree(&from.path, &copy).and_then(|()| place(&copy)) {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::netlink::{CHANGE, CREATE, attribute, message, nested, transact};
 use crate::sandbox::protocol::GATEWAY;
 
-/// The only TCP port that a workload cannot have.
+/// The port of the egress listener. It is the only TCP port that a workload cannot bind.
 const EGRESS_PORT: u16 = 1;
 const LOOPBACK_INDEX: [u8; 4] = 1u32.to_ne_bytes();
 

@@ -1,4 +1,4 @@
-//! Opening and describing a path that a workload controls, without being led astray by it.
+//! Safely opens and describes paths that a workload controls.
 
 use std::{
     ffi::OsStr,
@@ -25,7 +25,8 @@ pub fn resolve(path: &Path, flags: OFlags) -> Result<File> {
     resolve_with(path, flags, ResolveFlags::NO_MAGICLINKS)
 }
 
-/// Follows no link, so that a write lands where it was located even if a process has put one in its way since.
+/// Opens a directory without following links, so a write lands where it was located even if a link has
+/// been added since.
 pub fn resolve_directory(path: &Path) -> Result<File> {
     resolve_with(path, OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS)
 }

@@ -37,7 +37,7 @@ pub const SCRATCH: [Scratch; 4] = [
     Scratch { path: "/var/tmp", name: "var-tmp", mode: 0o1777 },
 ];
 
-/// They describe the host, and no ordinary program needs them.
+/// The files of /proc that are hidden. They describe the host, and no ordinary program needs them.
 const MASKED_IN_PROC: [&str; 4] = ["/proc/cmdline", "/proc/kallsyms", "/proc/keys", "/proc/timer_list"];
 
 const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
@@ -75,8 +75,8 @@ pub fn attach_from_host(setup: &Setup, disk: Option<OwnedFd>, overlay: Option<Ow
     Ok(())
 }
 
-/// Every parent of a mount point becomes one itself. The workload's root can then put no link in the way of the next
-/// start, whose init follows these paths from outside.
+/// Mounts the writable root, and makes every parent of a mount point a mount point too. Root in the sandbox then cannot
+/// replace one with a link, which the next start's init would follow from outside.
 fn attach_writable(overlay: &OwnedFd, image: &Path) -> Result<()> {
     let root = Path::new(ROOT_MOUNT);
     attach(overlay, root)?;
@@ -100,13 +100,13 @@ pub fn mount_scratch(setup: &Setup) -> Result<()> {
     for dir in &setup.root.masks {
         mount("tmpfs", in_root(dir), PLAIN | MsFlags::MS_RDONLY, "mode=755")?;
     }
-    // Landlock keeps programs out of it, unless the whole root may hold them.
+    // Landlock forbids executing from /dev/shm, except in a writable root, which therefore needs `noexec`.
     let flags = if setup.writable_root { PLAIN | MsFlags::MS_NOEXEC } else { PLAIN };
     mount("tmpfs", "dev/shm", flags, &format!("size={},nr_inodes=16384,mode=1777", setup.shm_size))?;
     mount("devpts", "dev/pts", MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, "newinstance,ptmxmode=666,mode=620,max=128")
 }
 
-/// Before the pivot, since the kernel gives a new /proc only to a namespace that can see a whole one.
+/// Mounts /proc. This must precede the pivot: the kernel allows a new /proc only where a whole one is visible.
 pub fn mount_proc() -> Result<()> {
     mount("proc", "proc", PLAIN | MsFlags::MS_NOEXEC, "")
 }

@@ -28,8 +28,8 @@ type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 /// The filters that init adds last, compiled once in the launcher.
 pub struct Refusals([BpfProgram; 2]);
 
-/// Anything else answers ENOSYS, as on an older kernel, so programs fall back. That covers `clone3`, whose flags a
-/// filter cannot read, `io_uring`, `bpf`, keyrings, modules, and every x32 number.
+/// Installs the allowlist. Any other call fails with ENOSYS, as on an older kernel, so programs fall back. That covers
+/// `clone3`, whose flags a filter cannot read, `io_uring`, `bpf`, keyrings, modules, and every x32 number.
 pub fn install_allowlist() -> Result<()> {
     let allowed = [syscalls::ORDINARY, syscalls::LEGACY, syscalls::SET_UP].concat();
     let rules = allowed.into_iter().map(|call| (call, Vec::new())).collect();
@@ -56,15 +56,16 @@ fn not_permitted() -> Result<Rules> {
     };
     rules.insert(libc::SYS_clone, with_any(&NEW_NAMESPACES)?);
     rules.insert(libc::SYS_unshare, with_any(&[&NEW_NAMESPACES[..], &[libc::CLONE_NEWTIME]].concat())?);
-    // Under a rootless daemon init has the commands' uid, so they could starve it.
+    // Refuse `prlimit` on init. Under a rootless daemon it has the commands' uid, so they could starve it.
     rules.insert(libc::SYS_prlimit64, vec![rule(&[(0, Eq, 1)])?]);
-    // Typing into a terminal on another's behalf.
+    // Refuse the ioctls that inject input into a terminal.
     let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| rule(&[(1, Eq, request as i32)]));
     rules.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_>>()?);
     Ok(rules)
 }
 
-/// Other families reach rarely used kernel code, and AF_VSOCK leaves the network namespace altogether.
+/// Refuses all but the common socket families. The others reach rarely used kernel code, and AF_VSOCK leaves the
+/// network namespace altogether.
 fn unusual_sockets() -> Result<Rules> {
     use SeccompCmpOp::{Eq, Ne};
     let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].map(|family| (0, Ne, family));

@@ -2,14 +2,14 @@
 
 use libc::*;
 
-/// What building a sandbox needs, and nothing in it may use.
+/// The system calls that building a sandbox needs, and that nothing inside it may use.
 #[rustfmt::skip]
 pub const SET_UP: &[c_long] = &[
     SYS_mount, SYS_mount_setattr, SYS_move_mount, SYS_open_tree, SYS_pivot_root, SYS_sethostname, SYS_setns,
     SYS_umount2,
 ];
 
-/// What ordinary programs use.
+/// The system calls that ordinary programs use.
 #[rustfmt::skip]
 pub const ORDINARY: &[c_long] = &[
     SYS_accept, SYS_accept4, SYS_adjtimex, SYS_bind, SYS_brk, SYS_capget, SYS_capset, SYS_chdir, SYS_chroot,
