@@ -15,7 +15,7 @@ impl Store {
         select.bind(&**session).bind(&**id).fetch_optional(&self.readers).await?.map(record).transpose()
     }
 
-    /// Returns one more than the page holds, if another page follows.
+    /// One page of a session's artifacts, with one extra if another page follows.
     pub async fn list_artifacts(&self, session: &Id, page: &Page) -> Result<Vec<Artifact>> {
         let sql = Sql::new("SELECT body FROM artifacts").bind(" WHERE session_id = ", &**session);
         records(sql.page(page).build().fetch_all(&self.readers).await?)
@@ -33,7 +33,7 @@ impl Store {
         Ok(query_scalar("SELECT id FROM artifacts").fetch_all(&self.readers).await?)
     }
 
-    /// Some of them.
+    /// Up to 500 of the artifacts that were made before `time`.
     pub async fn artifacts_made_before(&self, time: Timestamp) -> Result<Vec<Artifact>> {
         let select = query("SELECT body FROM artifacts WHERE created_at < $1 LIMIT 500");
         records(select.bind(time.0).fetch_all(&self.readers).await?)

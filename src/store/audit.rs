@@ -17,18 +17,18 @@ use super::{
 use crate::{model::*, policy::masking::mask};
 
 const COLUMNS: &str = "SELECT sequence, at, org, principal, action, subject, details, previous, hash FROM audit";
-/// The details on one page.
+/// The size limit of the entries' details on one page.
 const PAGE_BYTES: usize = 1 << 20;
 
 impl Store {
-    /// For a change that is not itself stored.
+    /// Appends an audit entry on its own, for a change that is not stored in the database.
     pub async fn audit(&self, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         append(&mut tx, change).await?;
         Ok(tx.commit().await?)
     }
 
-    /// One statement and its entry, together or not at all. One that changes nothing has no entry.
+    /// Runs a statement and appends its audit entry, in one transaction. If no row changes, no entry is written.
     pub(super) async fn audited(
         &self,
         statement: Query<'_, Any, AnyArguments>,
@@ -45,7 +45,7 @@ impl Store {
         Ok(tx.commit().await?)
     }
 
-    /// The flag says whether another page follows.
+    /// One page of the audit log. The flag says whether another page follows.
     pub async fn list_audit(
         &self,
         org: &Option<Name>,
@@ -76,7 +76,7 @@ impl Store {
         Sql::new(COLUMNS).text(" ORDER BY sequence").build().fetch(&self.readers).map(|row| entry(&row?))
     }
 
-    /// Once the oldest entry is from before `overdue`, removes those from before `due`, and says so in a new one.
+    /// If the oldest entry predates `overdue`, removes the entries that predate `due`, and records that in a new entry.
     pub async fn prune_audit(&self, overdue: Timestamp, due: Timestamp) -> Result<()> {
         let oldest = sqlx::query_scalar("SELECT at FROM audit ORDER BY sequence LIMIT 1");
         if oldest.fetch_optional(&self.readers).await?.is_none_or(|at: i64| at >= overdue.0) {
@@ -85,7 +85,7 @@ impl Store {
         let mut tx = self.writer.begin().await?;
         lock(&mut tx, "audit").await?;
         let last = Sql::new(COLUMNS).bind(" WHERE at < ", due.0).text(" ORDER BY sequence DESC LIMIT 1");
-        // Another node may have been first.
+        // Another node may have pruned them already.
         let Some(last) = last.build().fetch_optional(&mut *tx).await? else { return Ok(()) };
         let last = entry(&last)?;
         append(&mut tx, Change::new(None, DAEMON, AUDIT_PRUNED, last.head())).await?;

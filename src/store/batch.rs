@@ -1,27 +1,28 @@
-//! Lets statements that wait for SQLite's one writer share a transaction, and so a sync. None waits for company.
+//! Group commit for SQLite: statements that are waiting for its one writer share a transaction, and so one sync. No
+//! statement is delayed to fill a batch.
 
 use sqlx::{Any, AnyPool, any::AnyArguments, query::Query, query_with};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::model::{Error, Result};
 
-const MOST: usize = 64;
+const MAX_BATCH: usize = 64;
 
 pub struct Batcher(mpsc::Sender<(Statement, oneshot::Sender<Result<u64>>)>);
 
-/// Kept apart, since a query can be executed only once.
+/// SQL and its arguments. They are kept separately for a retry, since a `Query` can be executed only once.
 pub struct Statement(pub &'static str, pub AnyArguments);
 
 impl Batcher {
     pub fn new(writer: AnyPool) -> Self {
-        let (sender, mut receiver) = mpsc::channel::<(Statement, oneshot::Sender<_>)>(MOST);
+        let (sender, mut receiver) = mpsc::channel::<(Statement, oneshot::Sender<_>)>(MAX_BATCH);
         tokio::spawn(async move {
             let mut batch = Vec::new();
-            while receiver.recv_many(&mut batch, MOST).await > 0 {
+            while receiver.recv_many(&mut batch, MAX_BATCH).await > 0 {
                 let (statements, answers): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
                 let counts = if statements.len() > 1 { together(&writer, &statements).await.ok() } else { None };
                 for (at, answer) in answers.into_iter().enumerate() {
-                    // After a failure each goes alone, so that one cannot fail the others.
+                    // If the batch failed, run each statement alone, so that one cannot fail the others.
                     let _ = answer.send(match &counts {
                         Some(counts) => Ok(counts[at]),
                         None => statements[at]
@@ -37,7 +38,7 @@ impl Batcher {
         Self(sender)
     }
 
-    /// Returns the rows that it changed, once that is on the disk.
+    /// Runs a statement, and returns how many rows it changed once it is synced to disk.
     pub async fn execute(&self, statement: Statement) -> Result<u64> {
         let (answer, answered) = oneshot::channel();
         self.0.send((statement, answer)).await.map_err(Error::provider)?;

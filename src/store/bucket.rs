@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::model::{Error, Id, Reason, Result};
 
-/// Parts of 10 MiB that are in memory at once.
+/// How many 10 MiB parts of an upload are in memory at once.
 const PARTS_AT_ONCE: usize = 2;
 
 pub struct Bucket {
@@ -22,10 +22,10 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// Proves that it can write there.
+    /// Connects to the bucket, and checks that it is writable.
     pub async fn open(url: &Url) -> anyhow::Result<Self> {
         let open = async {
-            // Or it would go looking for a cloud's metadata service.
+            // Require an explicit source of credentials. Otherwise the client would query a cloud's metadata service.
             let sources = [
                 "AWS_ACCESS_KEY_ID",
                 "AWS_WEB_IDENTITY_TOKEN_FILE",

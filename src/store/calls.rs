@@ -15,7 +15,7 @@ use super::{
 };
 use crate::model::*;
 
-/// The records on one page, as stored. With one more of any size they fit in a gRPC message.
+/// The size limit of one page of stored records. With one more of any size, they fit in a gRPC message.
 const PAGE_BYTES: usize = 1 << 20;
 
 /// What is stored in the same transaction as a call's record.
@@ -27,7 +27,7 @@ pub struct SideEffects {
     pub changes: Vec<Change>,
     pub denials: Vec<Denial>,
     pub notices: Vec<Notice>,
-    /// What the call takes by this change. It is not stored unless the cluster has room.
+    /// The slot that the call takes with this change. The record is not stored unless the cluster's limits allow it.
     pub claim: Option<Claim>,
     /// The call is or was pending, which other nodes' watchers should know.
     pub changes_inbox: bool,
@@ -107,7 +107,7 @@ impl Store {
         Ok(calls)
     }
 
-    /// The calls come without their files. The flag says whether another page follows.
+    /// One page of calls, without their files. The flag says whether another page follows.
     pub async fn list_calls(&self, filter: &CallFilter, page: &Page) -> Result<(Vec<ToolCall>, bool)> {
         let unfinished = filter.state.is_some_and(|state| state != CallState::Finished);
         let sql = Sql::new("SELECT body FROM tool_calls WHERE ")
@@ -138,7 +138,7 @@ impl Store {
         Ok((calls, false))
     }
 
-    /// Deletes some of the finished calls made before then, of this node or of none that is left, and returns them.
+    /// Deletes and returns up to 500 finished calls made before `made_before`, except those of other listed nodes.
     pub async fn expire_calls(&self, made_before: Timestamp) -> Result<Vec<ToolCall>> {
         let delete = query(
             "DELETE FROM tool_calls WHERE id IN (SELECT id FROM tool_calls WHERE created_at < $1 AND state = 'finished' \

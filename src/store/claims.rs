@@ -1,4 +1,4 @@
-//! The limits of users and organizations across a cluster. What is counted is the records themselves, so a slot is
+//! Enforces the limits of users and organizations across a cluster. It counts the records themselves, so a slot is
 //! taken by the write that starts a call and freed by the one that ends it.
 
 use sqlx::{AnyConnection, query, query_as};
@@ -7,7 +7,7 @@ use super::Store;
 use crate::model::*;
 
 impl Store {
-    /// Whether there is room at this moment. Outside a cluster the daemon's own count is all there is.
+    /// Checks that the claim fits the cluster's limits now. Outside a cluster, only the daemon's own count applies.
     pub async fn check_room(&self, claim: &Claim) -> Result<()> {
         match self.shared {
             Some(_) => self.count(&mut *self.readers.acquire().await?, claim).await,
@@ -15,7 +15,7 @@ impl Store {
         }
     }
 
-    /// The same, and nobody else takes that room before the transaction ends.
+    /// Like `check_room`, but holds a lock so that nobody else takes the slot before the transaction ends.
     pub(super) async fn reserve(&self, tx: &mut AnyConnection, claim: Option<&Claim>) -> Result<()> {
         let Some(claim) = claim else { return Ok(()) };
         lock(tx, &format!("{} {}", claim.kind, claim.org)).await?;
@@ -49,7 +49,7 @@ impl Store {
     }
 }
 
-/// Held until the transaction ends. The audit log's is taken last.
+/// Takes a named lock until the transaction ends. The audit log's lock must be taken last.
 pub(super) async fn lock(tx: &mut AnyConnection, name: &str) -> Result<()> {
     query("INSERT INTO locks VALUES ($1) ON CONFLICT (name) DO UPDATE SET name = $1").bind(name).execute(tx).await?;
     Ok(())

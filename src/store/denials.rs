@@ -9,7 +9,7 @@ use super::{
 use crate::model::*;
 
 impl Store {
-    /// The most often denied first.
+    /// The denials since `since`, summed by destination and reason, most frequent first.
     pub async fn denied_hosts(&self, org: &Option<Name>, since: Timestamp, limit: usize) -> Result<Vec<DeniedHost>> {
         let columns =
             "SELECT host, port, reason, CAST(SUM(attempts) AS BIGINT), COUNT(*), MAX(call_id), MAX(at) FROM denials";

@@ -42,7 +42,7 @@ impl Store {
         select.fetch_optional(&self.readers).await?.map(record).transpose()
     }
 
-    /// Returns one more than the page holds, if another page follows.
+    /// One page of tokens, with one extra if another page follows.
     pub async fn list_tokens(&self, org: &Option<Name>, page: &Page) -> Result<Vec<Token>> {
         let sql = Sql::new("SELECT body FROM tokens WHERE TRUE").filter(" AND org = ", text(org));
         records(sql.page(page).build().fetch_all(&self.readers).await?)
@@ -94,7 +94,7 @@ impl Store {
         self.audited(query("DELETE FROM images WHERE digest = $1").bind(digest), change, Some(Signal::Governance)).await
     }
 
-    /// The workspaces that use each image.
+    /// How many workspaces use each image.
     pub async fn image_uses(&self) -> Result<BTreeMap<String, i64>> {
         let count = query_as("SELECT image, COUNT(*) FROM sessions WHERE storage IS NOT NULL GROUP BY image");
         Ok(count.fetch_all(&self.readers).await?.into_iter().collect())

@@ -6,7 +6,7 @@ use sqlx::{Row, any::AnyRow, query};
 
 use super::{Store, query::Sql};
 
-/// Each after those that it refers to.
+/// The tables to copy. Each comes after the tables that it refers to.
 pub(super) const TABLES: [&str; 17] = [
     "sessions",
     "tombstones",
@@ -34,11 +34,11 @@ impl Store {
         Ok(any.fetch_optional(&self.readers).await?.is_some())
     }
 
-    /// All or nothing, into a database that has never been used. Its sessions and calls become `target`'s node's.
-    /// Returns the rows in each table.
+    /// Copies every table into an unused database, in one transaction, and assigns the sessions and calls to `target`'s
+    /// node. Returns the row count of each table.
     pub async fn copy_into(&self, target: &Store) -> anyhow::Result<Vec<(&'static str, usize)>> {
         let mut tx = target.writer.begin().await?;
-        // The copy pauses whenever it reads.
+        // The transaction is idle whenever the source is being read, so it must not time out.
         query("SET LOCAL idle_in_transaction_session_timeout = 0").execute(&mut *tx).await?;
         let mut counts = Vec::new();
         for table in TABLES {

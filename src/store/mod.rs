@@ -37,7 +37,8 @@ pub use self::{
 };
 use crate::model::Error;
 
-/// In order, and never edited once released. Listed by hand, since `sqlx::migrate!` would compile sqlx a second time.
+/// The migrations in order, never edited once released. Listed by hand, since `sqlx::migrate!` would
+/// compile sqlx a second time.
 const MIGRATIONS: [(&str, &str); 2] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("workspaces", include_str!("migrations/0002_workspaces.sql")),
@@ -49,22 +50,22 @@ const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s';
 pub struct Store {
     writer: AnyPool,
     readers: AnyPool,
-    /// Whose sessions and calls it writes. Empty outside a cluster.
+    /// The id of the node whose sessions and calls this store writes. Empty outside a cluster.
     node: String,
     shared: Option<Shared>,
-    /// For SQLite. PostgreSQL shares syncs by itself.
+    /// Group commit, for SQLite only. PostgreSQL does that itself.
     batcher: Option<batch::Batcher>,
 }
 
 /// What only PostgreSQL has.
 struct Shared {
     url: Url,
-    /// Apart, so that no load can keep a lease from being renewed.
+    /// A separate pool for leases, so that no load can keep a lease from being renewed.
     leases: AnyPool,
 }
 
 impl Store {
-    /// SQLite. Creates the database if it is missing, and brings its schema up to date.
+    /// Opens a SQLite database, creating it if it is missing, and brings its schema up to date.
     pub async fn open(path: &Path) -> anyhow::Result<Self> {
         let file = Url::from_file_path(path).map_err(|()| anyhow::anyhow!("{path:?} is not absolute"))?;
         let url = format!("sqlite://{}?mode=rwc", file.path());
@@ -84,11 +85,11 @@ impl Store {
         open.await.with_context(|| format!("open the database {}", path.display()))
     }
 
-    /// PostgreSQL. Brings its schema up to date.
+    /// Connects to PostgreSQL, and brings the schema up to date.
     pub async fn connect(url: &Url) -> anyhow::Result<Self> {
         let pool = |size| {
             let options = options(size, POSTGRES_SETTINGS).acquire_timeout(Duration::from_secs(10));
-            // The server may have restarted meanwhile.
+            // Ping a connection that has been idle, since the server may have restarted meanwhile.
             let options = options.before_acquire(|connection, about| {
                 Box::pin(async move { Ok(about.idle_for.as_millis() < 250 || connection.ping().await.is_ok()) })
             });
@@ -96,7 +97,7 @@ impl Store {
         };
         let open = async {
             let shared = Some(Shared { url: url.clone(), leases: pool(1)? });
-            // By itself, since a pool would hide the cause of a failure behind its timeout.
+            // Connect once without a pool, which would hide the cause of a failure behind its timeout.
             tokio::time::timeout(Duration::from_secs(10), sqlx::AnyConnection::connect(url.as_str()))
                 .await??
                 .close()

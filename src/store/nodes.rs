@@ -1,4 +1,4 @@
-//! The nodes of a cluster, their leases, and whose each session is.
+//! The nodes of a cluster, their leases, and which node owns each session.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use sqlx::{AnyPool, Row, query, query_scalar};
 use super::{Store, audit, format::encode, query::record, workspaces};
 use crate::model::*;
 
-/// A statement with the database's clock between its parts.
+/// Joins the parts of a SQL statement, with the database's current time between each two.
 macro_rules! with_now {
     ($first:literal $(, $rest:literal)+) => {
         concat!($first $(, "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)", $rest)+)
@@ -52,13 +52,13 @@ impl Store {
         select.fetch_all(&self.readers).await?.into_iter().map(node).collect()
     }
 
-    /// Unless it has renewed its lease after all.
+    /// Marks a node as lost, unless it has renewed its lease meanwhile.
     pub async fn declare_lost(&self, node: &str, change: Change) -> Result<()> {
         let update = query(with_now!("UPDATE nodes SET lost = 1 WHERE id = $1 AND lost = 0 AND lease_until < ", ""));
         self.audited(update.bind(node), change, Some(Signal::Nodes)).await
     }
 
-    /// Some of a node's.
+    /// Up to 500 of a node's sessions.
     pub async fn sessions_on(&self, node: &str) -> Result<Vec<SessionRecord>> {
         self.sessions_where(query("SELECT body, node FROM sessions WHERE node = $1 LIMIT 500").bind(node)).await
     }
@@ -75,7 +75,7 @@ impl Store {
         Ok(tx.commit().await?)
     }
 
-    /// Once nothing is left on it.
+    /// Deletes a lost node's record, once it has no session and no unfinished call.
     pub async fn forget_node(&self, node: &str) -> Result<()> {
         let delete = query(
             "DELETE FROM nodes WHERE id = $1 AND lost = 1 AND NOT EXISTS (SELECT 1 FROM sessions WHERE node = $1) \
@@ -84,7 +84,7 @@ impl Store {
         Ok(delete.bind(node).execute(&self.writer).await.map(drop)?)
     }
 
-    /// Gives a session that has no node to this one. Returns the node that it then has.
+    /// Assigns a session to `node`, if it has no node and `node` is not lost. Returns the node that it then has.
     pub async fn place_session(&self, session: &Id, node: &str) -> Result<String> {
         let update = "UPDATE sessions SET node = CASE WHEN node = '' AND \
             EXISTS (SELECT 1 FROM nodes WHERE id = $2 AND lost = 0) THEN $2 ELSE node END WHERE id = $1 RETURNING node";

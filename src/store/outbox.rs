@@ -1,4 +1,4 @@
-//! The notices that webhooks have yet to take. They are written with the change that they tell of.
+//! The outbox of notices not yet delivered to webhooks. Each is written with the change that it reports.
 
 use sqlx::{AnyConnection, query, query_as};
 
@@ -6,7 +6,7 @@ use super::Store;
 use crate::model::*;
 
 impl Store {
-    /// Some that are due. Nobody else gets them before `until`.
+    /// Claims up to `most` of a webhook's notices that are due. Nobody else gets them before `until`.
     pub async fn claim_notices(&self, webhook: &str, most: usize, until: Timestamp) -> Result<Vec<Notice>> {
         let claim = query_as(
             "UPDATE outbox SET due_at = $1, attempts = attempts + 1 WHERE due_at <= $2 AND id IN \
@@ -20,7 +20,7 @@ impl Store {
         claim.fetch_all(&self.writer).await?.into_iter().map(notice).collect()
     }
 
-    /// Each is removed, or given the time of its next attempt.
+    /// Records delivery attempts: each notice is given the time of its next attempt or, with none, removed.
     pub async fn settle_notices(&self, outcomes: &[(Id, Option<Timestamp>)]) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         for (id, retry_at) in outcomes {
@@ -33,7 +33,7 @@ impl Store {
         Ok(tx.commit().await?)
     }
 
-    /// Gives up on those made before then, and on all but the newest `most`. Returns how many that is.
+    /// Deletes the notices made before `made_before`, and all but the newest `most`. Returns how many were deleted.
     pub async fn expire_notices(&self, made_before: Timestamp, most: usize) -> Result<u64> {
         let delete = query(
             "DELETE FROM outbox WHERE created_at < $1 OR id <= (SELECT id FROM outbox ORDER BY id DESC LIMIT 1 OFFSET $2)",
@@ -43,7 +43,7 @@ impl Store {
 }
 
 pub(super) async fn insert(connection: &mut AnyConnection, notice: &Notice) -> Result<()> {
-    // A save is repeated if the answer to its commit is lost.
+    // Ignore a duplicate, since a save is repeated if the answer to its commit is lost.
     let insert = query("INSERT INTO outbox VALUES ($1, $2, $3, $3, $4, $5) ON CONFLICT (id) DO NOTHING");
     let insert = insert.bind(&*notice.id).bind(&notice.webhook);
     insert.bind(Timestamp::now().0).bind(notice.attempts).bind(&notice.body).execute(connection).await?;

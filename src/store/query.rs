@@ -31,7 +31,7 @@ impl Sql {
         self
     }
 
-    /// Does the same if there is a value.
+    /// Like `bind`, but appends nothing if `value` is `None`.
     pub fn filter<'q>(self, text: &'static str, value: Option<impl Encode<'q, Any> + Type<Any>>) -> Self {
         match value {
             Some(value) => self.bind(text, value),

@@ -21,7 +21,7 @@ impl Store {
         Ok(tombstone(key).fetch_optional(&self.readers).await?.is_some())
     }
 
-    /// On this node. It fails, recoverably, if another has just made or deleted the conversation.
+    /// Creates a session on this node. Fails, recoverably, if another node has just made or deleted the conversation.
     pub async fn create_session(&self, session: &SessionRecord, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         lock(&mut tx, &conversation_lock(&session.key)).await?;
@@ -41,7 +41,7 @@ impl Store {
         Ok(tx.commit().await?)
     }
 
-    /// `claim` is for a session that is becoming live.
+    /// Updates a session of this node. Pass `claim` when the session is becoming live.
     pub async fn save_session(
         &self,
         session: &SessionRecord,
@@ -103,7 +103,7 @@ impl Store {
         Ok(tx.commit().await?)
     }
 
-    /// Returns one more than the page holds, if another page follows.
+    /// One page of sessions, with one extra if another page follows.
     pub async fn list_sessions(&self, filter: &SessionFilter, page: &Page) -> Result<Vec<SessionRecord>> {
         let sql = Sql::new("SELECT body, node FROM sessions WHERE TRUE")
             .filter(" AND org = ", text(&filter.org))
@@ -118,14 +118,15 @@ impl Store {
         self.sessions_where(select.bind(&**org).bind(&**scope)).await
     }
 
-    /// The sessions whose records counted on the last daemon's processes.
+    /// This node's sessions that were live, or had their files in memory, when the previous daemon stopped.
     pub async fn sessions_to_recover(&self) -> Result<Vec<SessionRecord>> {
         let select =
             query("SELECT body, node FROM sessions WHERE node = $1 AND (state = 'live' OR storage = 'memory')");
         self.sessions_where(select.bind(&self.node)).await
     }
 
-    /// Some of the sessions whose files are due to go: unused since `unused_since`, or retired long enough.
+    /// Up to 1000 of this node's sessions whose files are due for erasure: unused since `unused_since`,
+    /// or past `erase_at`.
     pub async fn sessions_to_erase(&self, unused_since: Timestamp) -> Result<Vec<SessionRecord>> {
         let select = query(
             "SELECT body, node FROM sessions WHERE node = $1 AND storage IN ('disk', 'memory') AND last_used_at < $2 \
@@ -134,7 +135,7 @@ impl Store {
         self.sessions_where(select.bind(&self.node).bind(unused_since.0).bind(Timestamp::now().0)).await
     }
 
-    /// Some of the sessions that have no files, and have had no use since then.
+    /// Up to 1000 sessions, of this node or of none, that have no files and are unused since `unused_since`.
     pub async fn sessions_to_forget(&self, unused_since: Timestamp) -> Result<Vec<SessionRecord>> {
         let select = query(
             "SELECT body, node FROM sessions WHERE node IN ($1, '') AND storage IS NULL AND last_used_at < $2 LIMIT 1000",
@@ -146,7 +147,7 @@ impl Store {
         self.audited(query("DELETE FROM sessions WHERE id = $1").bind(&**id), change, None).await
     }
 
-    /// Of this node's.
+    /// The ids of this node's sessions.
     pub async fn session_ids(&self) -> Result<Vec<String>> {
         Ok(sqlx::query_scalar("SELECT id FROM sessions WHERE node = $1")
             .bind(&self.node)
@@ -154,7 +155,7 @@ impl Store {
             .await?)
     }
 
-    /// The query gives each one's body and node.
+    /// Runs a query that selects `body, node`, and returns the sessions.
     pub(super) async fn sessions_where(&self, select: Query<'_, Any, AnyArguments>) -> Result<Vec<SessionRecord>> {
         let session = |row: sqlx::any::AnyRow| Ok(SessionRecord { node: row.try_get(1)?, ..record(row)? });
         select.fetch_all(&self.readers).await?.into_iter().map(session).collect()
@@ -174,12 +175,12 @@ fn tombstone<'q>(key: &SessionKey) -> Query<'q, Any, AnyArguments> {
     query("SELECT 1 FROM tombstones WHERE digest = $1").bind(Digest::of_value(&key.to_form()).to_string())
 }
 
-/// One of 256, so that their table stays small.
+/// The name of a conversation's lock. There are only 256 names, so that the table of locks stays small.
 fn conversation_lock(key: &SessionKey) -> String {
     format!("conversation {:.2}", Digest::of_value(&key.to_form()).to_string())
 }
 
-/// Changes nothing unless the session is that node's.
+/// The statement that updates a session. It changes nothing unless the session belongs to `node`.
 pub(super) fn save<'q>(session: &SessionRecord, node: &str) -> Query<'q, Any, AnyArguments> {
     query(
         "UPDATE sessions SET image = $1, state = $2, storage = $3, last_used_at = $4, erase_at = $5, body = $6 \

@@ -6,7 +6,7 @@ use super::{Store, format::encode, query::record};
 use crate::model::*;
 
 impl Store {
-    /// Also forgets those that have ended.
+    /// Stores a sign-in link or cookie, and deletes those that have expired.
     pub async fn add_sign_in(&self, secret: Digest, who: &Vouched, ends_at: Timestamp, change: Change) -> Result<()> {
         query("DELETE FROM sign_ins WHERE ends_at < $1").bind(Timestamp::now().0).execute(&self.writer).await?;
         let insert = query("INSERT INTO sign_ins VALUES ($1, $2, $3)").bind(secret.to_string());
@@ -18,7 +18,7 @@ impl Store {
         select.bind(Timestamp::now().0).fetch_optional(&self.readers).await?.map(record).transpose()
     }
 
-    /// Only one caller gets it.
+    /// Deletes and returns a sign-in, so that only one caller can use it.
     pub async fn take_sign_in(&self, secret: Digest) -> Result<Option<Vouched>> {
         let delete = query("DELETE FROM sign_ins WHERE digest = $1 AND ends_at > $2 RETURNING body");
         let taken = delete.bind(secret.to_string()).bind(Timestamp::now().0).fetch_all(&self.writer).await?;

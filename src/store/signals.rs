@@ -9,11 +9,11 @@ use super::Store;
 use crate::model::{Result, Signal};
 
 const CHANNEL: &str = "sandboxd";
-/// After this much silence the connection is tried.
-const PATIENCE: Duration = Duration::from_mins(1);
+/// How long the listener may be idle before its connection is tested. It also limits connecting, and that test.
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 impl Store {
-    /// It is sent if and when the transaction commits.
+    /// Notifies the other nodes, if and when the transaction commits.
     pub(super) async fn signal(&self, tx: &mut AnyConnection, signal: Signal) -> Result<()> {
         if self.shared.is_some() {
             let notify = query("SELECT CAST(pg_notify($1, $2) AS TEXT)").bind(CHANNEL);
@@ -22,19 +22,19 @@ impl Store {
         Ok(())
     }
 
-    /// Those of other nodes, with a gap whenever listening begins.
+    /// The signals from other nodes, with a `Signal::Gap` each time that listening starts or resumes.
     pub fn signals(&self) -> impl Stream<Item = Signal> {
         async_stream::stream! {
             while let Some(shared) = &self.shared {
-                if let Ok(Ok(mut listener)) = tokio::time::timeout(PATIENCE, listen(shared.url.as_str())).await {
+                if let Ok(Ok(mut listener)) = tokio::time::timeout(TIMEOUT, listen(shared.url.as_str())).await {
                     yield Signal::Gap;
                     loop {
-                        match tokio::time::timeout(PATIENCE, listener.try_recv()).await {
+                        match tokio::time::timeout(TIMEOUT, listener.try_recv()).await {
                             Ok(Ok(Some(heard))) => match serde_json::from_str::<(String, Signal)>(heard.payload()) {
                                 Ok((sender, signal)) if sender != self.node => yield signal,
                                 _ => {}
                             },
-                            Err(_) if matches!(tokio::time::timeout(PATIENCE, listener.listen(CHANNEL)).await, Ok(Ok(()))) => {}
+                            Err(_) if matches!(tokio::time::timeout(TIMEOUT, listener.listen(CHANNEL)).await, Ok(Ok(()))) => {}
                             _ => break,
                         }
                     }

@@ -9,18 +9,18 @@ use super::{
 };
 use crate::model::*;
 
-/// Rows in one statement. Binding `$n` in SQLite takes time by the square of their number.
+/// The most rows in one statement. SQLite's time to bind `$n` parameters is quadratic in their number.
 const BATCH: usize = 50;
-/// The entries that come with a review's record. The rest are read a page at a time.
+/// How many entries are loaded with a review's record. The rest are read a page at a time.
 const FIRST_PAGE: usize = 100;
 
 /// How a workspace's entries have changed since it was last saved.
 #[derive(Default)]
 pub struct EntryChanges {
     pub added: Vec<Entry>,
-    /// The numbers of those that are no longer current, and that a review may refer to.
+    /// The numbers of the entries that are no longer current, and that a review may refer to.
     pub ended: Vec<u64>,
-    /// Those that are no longer current, and that no review has seen.
+    /// The numbers of the entries that are no longer current, and that no review has seen.
     pub deleted: Vec<u64>,
     /// The new entries take the place of the list that format 1 kept.
     pub replaces_staged_files: bool,
@@ -86,7 +86,7 @@ impl Store {
         Ok(())
     }
 
-    /// Fails if the session is gone.
+    /// Saves a workspace's head and its changed entries. Fails if the session is gone, or is on another node.
     pub async fn save_workspace(&self, id: &WorkspaceId, head: &WorkspaceHead, changes: &EntryChanges) -> Result<()> {
         let key = id.to_string();
         let mut tx = self.writer.begin().await?;
@@ -121,7 +121,7 @@ impl Store {
         Ok(tx.commit().await?)
     }
 
-    /// Oldest first.
+    /// A session's staged files as format 1 stored them, oldest first.
     pub async fn staged_files_of_format_1(&self, session: &Id) -> Result<Vec<StagedInFormat1>> {
         let select = query(
             "SELECT COALESCE(long_path, path), digest, staged_at FROM staged_files WHERE session_id = $1 ORDER BY 3, 1",
@@ -143,7 +143,8 @@ impl Store {
         Ok(Reset::new(cause, lost.iter().map(String::as_str)))
     }
 
-    /// Deletes some of what ended before then. A call that refers to it was made earlier still.
+    /// Deletes a batch of the workspaces and entries that ended before `ended_before`. Any call that
+    /// refers to one is older still.
     pub async fn expire_workspace_records(&self, ended_before: Timestamp) -> Result<()> {
         for delete in [
             "DELETE FROM workspaces WHERE id IN (SELECT id FROM workspaces WHERE ended_at < $1 LIMIT 20)",

@@ -40,12 +40,12 @@ pub fn decode<T: Stored>(json: &str) -> Result<T> {
     serde_json::from_str(json).map(T::from_form).map_err(unreadable)
 }
 
-/// Tells a repeat of a request from another request under the same id.
+/// The digest of a request and its files, which tells a retry from a different request under the same id.
 pub fn fingerprint(request: &Request, files: &[FileInfo]) -> Digest {
     Digest::of_value(&(request.to_form(), List(files)))
 }
 
-/// Converts one item at a time, since an upload may have 200,000 files.
+/// Serializes a list one item at a time, since an upload may have 200,000 files.
 struct List<'a, T>(&'a [T]);
 
 impl<T: Stored> Serialize for List<'_, T> {
