@@ -21,7 +21,7 @@ use crate::model::Error;
 /// The size of gRPC's message prefix: a compression flag and a length.
 pub const PREFIX: usize = 5;
 /// The memory budget shared by all large messages that are being received.
-pub const ROOM: usize = 128 << 20;
+pub const MAX_ARRIVING_BYTES: usize = 128 << 20;
 /// Messages up to this size are exempt from the budget, so that large ones cannot starve ordinary calls.
 const MAX_SMALL: usize = 64 << 10;
 const MAX_MESSAGE: usize = 4 << 20;

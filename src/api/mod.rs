@@ -58,6 +58,9 @@ pub async fn routes(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> a
     if let Some(peers) = peers {
         router = router.layer(axum::middleware::from_fn_with_state(peers, routing::route));
     }
-    router = router.layer(axum::middleware::from_fn_with_state(Arc::new(Semaphore::new(intake::ROOM)), intake::bound));
+    router = router.layer(axum::middleware::from_fn_with_state(
+        Arc::new(Semaphore::new(intake::MAX_ARRIVING_BYTES)),
+        intake::bound,
+    ));
     Ok(router.layer(axum::middleware::from_fn_with_state(supervisor, auth::guard)).into())
 }

@@ -132,9 +132,9 @@ impl Supervisor {
             factory.clone(),
             live_sessions,
         );
-        let follow_reload = hook(&sessions, |sessions| async move { sessions.follow_reload().await });
+        let restock_spares = hook(&factory, |factory| async move { factory.restock_spares().await });
         let configuration =
-            Configuration::new(shared.clone(), cluster.clone(), switches, host.storage(), follow_reload);
+            Configuration::new(shared.clone(), cluster.clone(), switches, host.storage(), restock_spares);
         let gate = Gate::new(Dependencies {
             shared: shared.clone(),
             cluster: cluster.clone(),

@@ -54,7 +54,8 @@ impl Cluster {
         let config = self.shared.config();
         let mut told = membership.told.lock().await;
         let live_sessions = self.live_sessions.taken();
-        let images = self.held_images.lock().clone();
+        let images =
+            self.images.lock().iter().filter(|(_, folder)| folder.exists()).map(|(digest, _)| digest.clone()).collect();
         let node = Node {
             id: self.node_id().into(),
             host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),

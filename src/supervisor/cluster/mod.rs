@@ -5,7 +5,7 @@
 mod lease;
 mod placement;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
@@ -29,8 +29,8 @@ pub struct Cluster {
     /// Absent outside a cluster.
     membership: Option<Membership>,
     live_sessions: Quota,
-    /// The digests of the images whose files are on this node.
-    held_images: Mutex<Vec<String>>,
+    /// Each known image's digest, and the folder that has its files if this node holds it.
+    images: Mutex<Vec<(String, PathBuf)>>,
 }
 
 struct Membership {
@@ -60,7 +60,7 @@ impl Cluster {
             leaving: CancellationToken::new(),
             lapsed: CancellationToken::new(),
         });
-        Arc::new(Self { shared, host, membership, live_sessions, held_images: Mutex::default() })
+        Arc::new(Self { shared, host, membership, live_sessions, images: Mutex::default() })
     }
 
     pub fn node_id(&self) -> &str {
@@ -92,9 +92,9 @@ impl Cluster {
             .is_some_and(|it| it.steady_since.lock().elapsed() >= self.shared.config().cluster.lease)
     }
 
-    /// Records which images this node holds. The other nodes learn of them at the next renewal.
-    pub(super) fn set_held_images(&self, digests: Vec<String>) {
-        *self.held_images.lock() = digests;
+    /// Each renewal of the lease tells the other nodes which of these images have their folder here.
+    pub(super) fn set_images(&self, folders: Vec<(String, PathBuf)>) {
+        *self.images.lock() = folders;
     }
 
     pub(super) async fn read_nodes(&self) -> Result<Arc<[Node]>> {

@@ -1,17 +1,12 @@
 //! The function `forward_port`. Its call runs for as long as connections may be made under it.
 
-use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, TryStreamExt};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpSocket, TcpStream},
+    net::TcpStream,
     sync::mpsc,
 };
 use tokio_stream::wrappers::ReceiverStream;
@@ -22,7 +17,7 @@ use crate::{
     supervisor::{
         access::rights,
         gate::{Admitted, Binds, Function, Gate, Needs, Target},
-        sessions::{LiveSandbox, Session},
+        sessions::Session,
     },
 };
 
@@ -42,13 +37,9 @@ pub async fn forward_port(
         (CallState::Running, Some(inbound)) => inbound,
         _ => return Ok((record, None)),
     };
-    let live = call.sandbox_while_running().await?.ok_or_else(over)?;
+    let loopback = call.loopback_while_running().await?.ok_or_else(over)?;
     let limits = call.profile()?.limits;
-    let counted = live.forwarded.clone();
-    if Arc::strong_count(&counted) - 1 > limits.connections as usize {
-        return Err(exceeded("connections", limits.connections as usize));
-    }
-    let server = connect(&live, request.port).await?;
+    let (server, counted) = loopback.connect(request.port, limits.connections as usize).await?;
 
     // A task of its own lets go of the socket when the call ends, however slow the receiver is.
     let (sender, receiver) = mpsc::channel(4);
@@ -101,17 +92,6 @@ impl Function for ForwardRequest {
         call.handle().unless_stopped(tokio::time::sleep(duration)).await.map_err(Error::after_start)?;
         call.succeed(|_| {}).await
     }
-}
-
-/// A server that binds `localhost` may have taken either address.
-async fn connect(live: &Arc<LiveSandbox>, port: u16) -> Result<TcpStream> {
-    let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-    for (socket, address) in live.with_files(|files| files.sockets()).await?.into_iter().zip(loopback) {
-        if let Ok(stream) = TcpSocket::from_std_stream(socket.into()).connect((address, port).into()).await {
-            return stream.set_nodelay(true).map(|()| stream).map_err(Error::provider);
-        }
-    }
-    Err(Reason::PortClosed.because(format_args!("nothing listens on port {port} in the sandbox")))
 }
 
 /// Copies in both directions, until the server has finished, or the receiver has gone.

@@ -75,6 +75,7 @@ impl Gate {
             return Ok(None);
         }
         let Locked { sandbox, workspace } = locked;
+        let function = function_of(&job.call.request);
         Ok(Some(Admission {
             shared: self.shared.clone(),
             sessions: self.sessions.clone(),
@@ -82,6 +83,7 @@ impl Gate {
             job: job.clone(),
             sandbox,
             workspace: Some(workspace),
+            may_start_process: function.needs() == Needs::Process && matches!(function.binds(), Binds::Workspace(_)),
             slot: None,
             prepared_spawn: None,
             link,
@@ -96,7 +98,7 @@ impl Gate {
             Ok(())
         };
         let prepare = async {
-            let live = admission.sandbox.as_ref().filter(|_| function_of(&call.request).needs() == Needs::Process)?;
+            let live = admission.sandbox.as_ref().filter(|_| admission.may_start_process)?;
             // Yielding lets the store begin its write first.
             tokio::task::yield_now().await;
             live.sandbox.prepare_spawn().ok()

@@ -42,6 +42,7 @@ pub struct Admission {
     pub(super) sandbox: Option<Arc<LiveSandbox>>,
     /// The workspace lock, held since the last check. It is absent if the review binds nothing in the workspace.
     pub(super) workspace: Option<LockedWorkspace>,
+    pub(super) may_start_process: bool,
     pub(super) slot: Option<Permit>,
     pub(super) prepared_spawn: Option<PreparedSpawn>,
     /// The link on which the tool's definition was checked.
@@ -75,7 +76,12 @@ impl Admission {
         self.shared.profile(&self.job.session.record())
     }
 
-    pub fn sandbox(&self) -> Result<Arc<LiveSandbox>> {
+    /// The whole sandbox. Only a function that holds a slot, and whose review binds the whole workspace, may have it.
+    pub fn sandbox_for_process(&self) -> Result<Arc<LiveSandbox>> {
+        if self.may_start_process { self.sandbox() } else { Err(lacks("right to start a process")) }
+    }
+
+    fn sandbox(&self) -> Result<Arc<LiveSandbox>> {
         self.sandbox.clone().ok_or_else(|| lacks("sandbox"))
     }
 
@@ -95,7 +101,7 @@ impl Admission {
     pub fn take_prepared_spawn(&mut self) -> Result<PreparedSpawn> {
         match self.prepared_spawn.take() {
             Some(prepared) => Ok(prepared),
-            None => Ok(self.sandbox()?.sandbox.prepare_spawn()?),
+            None => Ok(self.sandbox_for_process()?.sandbox.prepare_spawn()?),
         }
     }
 
@@ -110,6 +116,9 @@ impl Admission {
         plan: impl FnOnce(&Workspace, &Files) -> Result<(WritePaths, P)> + Send + 'static,
         act: impl FnOnce(&mut Workspace, &Files, P, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        if !self.job.call.request.function().is_write() {
+            return Err(lacks("right to write"));
+        }
         let sandbox = self.sandbox()?;
         let workspace = self.workspace.as_mut().ok_or_else(|| lacks("workspace"))?;
         workspace.write(&self.job.call.id, &sandbox, plan, act).await

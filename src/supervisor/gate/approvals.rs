@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{FutureExt, future::select};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -105,6 +106,8 @@ impl Approvals {
         let Job { session, call } = job;
         let mut record = call.watch();
         let mut outdated = session.watch_outdated_reviews();
+        let mut config = self.shared.watch_config();
+        config.mark_unchanged();
         let claim = session.claim(Counted::Pending, &self.shared.config());
         let _counted = match call.current().review {
             Some(_) => self.pending_calls.take_regardless(&claim),
@@ -121,10 +124,12 @@ impl Approvals {
             let (CallState::Pending, Some(review)) = (current.state, &current.review) else {
                 return current.error.clone().map_or(Ok(()), Err);
             };
+            // A review shows its profile too, which a reload may change.
+            let may_have_changed = select(outdated.changed().boxed(), config.changed().boxed());
             tokio::select! {
                 why = call.stopped() => return Err(why),
                 _ = record.changed() => {}
-                _ = outdated.changed() => match self.present(job, verdict).await {
+                _ = may_have_changed => match self.present(job, verdict).await {
                     // A failed refresh is safe to skip, since the review is checked again before the call starts.
                     Err(error) if error.recoverable() => {}
                     other => other?,

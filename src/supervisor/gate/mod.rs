@@ -15,6 +15,7 @@ mod calls;
 mod connections;
 mod function;
 mod inputs;
+mod loopback;
 mod output;
 mod reader;
 mod recovery;

@@ -11,7 +11,7 @@ use crate::{
     model::*,
     sandbox::{Files, Listing, OpenFile},
     supervisor::{
-        sessions::LiveSandbox,
+        sessions::{LiveSandbox, workspace::Inspector},
         shared::{Shared, blocking},
     },
 };
@@ -44,6 +44,16 @@ impl WorkspaceReader {
         work: impl FnOnce(&ReadOnlyFiles) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.0.with_files(|files| work(&ReadOnlyFiles(files))).await
+    }
+
+    /// Whether no process is alive that could be changing the files.
+    pub fn is_still(&self) -> bool {
+        self.0.sandbox.stillness().is_some()
+    }
+
+    /// Describes what is at a path, with a regular file's digest. This blocks.
+    pub fn describe(&self, path: String) -> Result<FileInfo> {
+        Ok(Inspector::new(&self.0)?.describe(&[path])?.swap_remove(0))
     }
 
     /// Streams part of one of the workspace's files, until the sandbox stops.

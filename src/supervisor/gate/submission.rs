@@ -9,6 +9,7 @@ use super::{
     Gate,
     call::{Call, Job},
     function::{Function, Needs, fields_of, function_of},
+    loopback::Loopback,
     reader::WorkspaceReader,
     states,
     verdicts::{Subject, refusal_of},
@@ -21,7 +22,7 @@ use crate::{
     store::format,
     supervisor::{
         access::Authorized,
-        sessions::{LiveSandbox, Session, SessionView},
+        sessions::{Session, SessionView},
         shared::Shared,
     },
 };
@@ -253,11 +254,11 @@ impl Submitted {
         self.gate.shared.tasks.detach(async move { sessions.resume(&session).await }).await.map(WorkspaceReader::new)
     }
 
-    /// The sandbox of a call that has been admitted, for as long as that call runs.
-    pub async fn sandbox_while_running(&self) -> Result<Option<Arc<LiveSandbox>>> {
+    /// Lets the repeat of a call that has been admitted connect to the sandbox's ports, for as long as that call runs.
+    pub async fn loopback_while_running(&self) -> Result<Option<Loopback>> {
         self.check_still_allowed()?;
         let sandbox = self.gate.sessions.running_sandbox(&self.job.session).await;
-        Ok(sandbox.filter(|_| self.current().state == CallState::Running))
+        Ok(sandbox.filter(|_| self.current().state == CallState::Running).map(Loopback::new))
     }
 }
 

@@ -194,12 +194,12 @@ impl Images {
         self.view(record).await
     }
 
-    /// Changes the copy of the records, and has the cluster know which images this node then holds.
+    /// Changes the copy of the records, and tells the cluster where to look for each image's files.
     fn change_records(&self, change: impl FnOnce(&mut Vec<ImageRecord>)) {
         let mut records = self.records.lock();
         change(&mut records);
-        let digests = records.iter().map(|record| record.digest.clone());
-        self.cluster.set_held_images(digests.filter(|digest| self.has_files_of(digest)).collect());
+        let folders = records.iter().map(|record| (record.digest.clone(), self.library.path(&record.digest)));
+        self.cluster.set_images(folders.collect());
     }
 
     async fn view(&self, record: ImageRecord) -> Result<ImageView> {

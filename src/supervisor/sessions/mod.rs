@@ -70,12 +70,6 @@ impl Sessions {
         self.live_sessions.taken()
     }
 
-    /// Refreshes pending reviews and rebuilds the spares after a reload, since both depend on profiles.
-    pub(super) async fn follow_reload(&self) {
-        self.all_in_memory().iter().for_each(|session| session.outdate_reviews());
-        self.factory.restock_spares().await;
-    }
-
     fn all_in_memory(&self) -> Vec<Arc<Session>> {
         self.in_memory.lock().values().cloned().collect()
     }

@@ -9,7 +9,7 @@ use crate::{
     supervisor::{
         access::rights,
         gate::{Admitted, Binds, Function, Gate, Needs, Target},
-        sessions::workspace::{Inspector, Workspace},
+        sessions::workspace::Workspace,
     },
 };
 
@@ -73,13 +73,11 @@ impl Function for MoveRequest {
             let paths = WritePaths::Move { from: path.to_string(), to: destination.to_string() };
             Ok((paths, MoveRequest { path, destination, ..asked }))
         };
-        let sandbox = call.sandbox()?;
+        let reader = call.reader()?;
         let act = move |workspace: &mut Workspace, server: &Files, located: MoveRequest, temporary_name: &str| {
             server.rename(&located, temporary_name)?;
             // Even what was never staged is bound from now on, or a move could swap a script under a review.
-            let destination = [located.destination.to_string()];
-            let described = Inspector::new(&sandbox).and_then(|mut inspector| inspector.describe(&destination));
-            let moved = described.map_err(Error::after_start)?.swap_remove(0);
+            let moved = reader.describe(located.destination.to_string()).map_err(Error::after_start)?;
             workspace.add_removal(located.path.to_string());
             workspace.move_content(&located.path, &located.destination);
             workspace.add_written(Stat { info: moved.clone(), stamp: None });

@@ -71,7 +71,7 @@ impl Function for StageRequest {
         let asked = call.handle().current().files.clone();
         let spool = File::open(call.shared().dir.input(&call.handle().id)).map_err(Error::provider)?;
         let limits = call.profile()?.limits;
-        let is_still = call.sandbox()?.sandbox.stillness().is_some();
+        let is_still = call.reader()?.is_still();
 
         let plan = {
             let asked = asked.clone();

@@ -101,7 +101,7 @@ async fn attach_stdin(submission: &mut Submission<Command>, bytes: Bytes) -> Res
 }
 
 async fn run(call: &mut Admitted<Command>) -> Result<()> {
-    let live = call.sandbox()?;
+    let live = call.sandbox_for_process()?;
     let session = call.session().clone();
     let profile = call.profile()?;
     if call.request.as_root && !session.record().writable_root {
