@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{self, Error, Program},
     proto::*,
-    supervisor::{ImageHeader, Inquiry, LayerPart, NewToken, rights},
+    supervisor::{Caller, ImageHeader, Inquiry, LayerPart, NewToken, rights},
 };
 
 #[tonic::async_trait]
@@ -96,7 +96,7 @@ impl admin_server::Admin for Api {
 
     async fn review_agent(&self, request: Request<ReviewAgentRequest>) -> Reply<Agent> {
         let (caller, request) = enter(request)?;
-        let org = decode::optional(&request.org)?;
+        let org = org_within_reach(&caller, &request.org)?;
         reply(&self.supervisor.agents.review(caller, org, decode::name(&request.name)?, request.digest.parse()?).await?)
     }
 
@@ -121,27 +121,22 @@ impl admin_server::Admin for Api {
 
     async fn list_connections(&self, request: Request<ListConnectionsRequest>) -> Reply<ListConnectionsResponse> {
         let (caller, ListConnectionsRequest { org, name }) = enter(request)?;
-        let views =
-            self.supervisor.gate.connections().list(&caller, decode::optional(&org)?, decode::optional(&name)?).await?;
+        let org = org_within_reach(&caller, &org)?;
+        let views = self.supervisor.gate.connections().list(&caller, org, decode::optional(&name)?).await?;
         let connections = views.into_iter().map(|view| encode_tools::connection(view, !name.is_empty())).collect();
         reply(ListConnectionsResponse { connections })
     }
 
     async fn accept_tool(&self, request: Request<AcceptToolRequest>) -> Reply<Tool> {
         let (caller, AcceptToolRequest { org, function, digest, effect }) = enter(request)?;
-        let org = decode::optional(&org)?;
-        reply(
-            self.supervisor
-                .gate
-                .connections()
-                .accept_tool(caller, org, function.parse()?, digest.parse()?, effect.parse()?)
-                .await?,
-        )
+        let org = org_within_reach(&caller, &org)?;
+        let connections = self.supervisor.gate.connections();
+        reply(connections.accept_tool(caller, org, function.parse()?, digest.parse()?, effect.parse()?).await?)
     }
 
     async fn test_tool(&self, request: Request<TestToolRequest>) -> Reply<TestToolResponse> {
         let (caller, TestToolRequest { org, function, arguments_json }) = enter(request)?;
-        let org = decode::optional(&org)?;
+        let org = org_within_reach(&caller, &org)?;
         let asked = model::ToolRequest::new(function.parse()?, &arguments_json)?;
         reply(TestToolResponse { result_json: self.supervisor.gate.connections().test_tool(caller, org, asked).await? })
     }
@@ -217,4 +212,9 @@ impl admin_server::Admin for Api {
         let draining = self.supervisor.configuration.is_draining();
         reply(DrainResponse { draining, active_commands: self.supervisor.gate.calls().commands_at_work() as u32 })
     }
+}
+
+/// Decoded before the other fields, so that a request about another's organization is refused whatever else it holds.
+fn org_within_reach(caller: &Caller, org: &str) -> model::Result<Option<model::Name>> {
+    caller.org_filter(decode::optional(org)?)
 }
