@@ -1,6 +1,6 @@
-//! Compiles the API with protox, so that building needs no `protoc`.
+//! Compiles the API with protox, so that building needs no `protoc`, and chooses the linker's options.
 
-use std::{env, error::Error, fs, path::PathBuf};
+use std::{env, error::Error, fs, path::PathBuf, process::Command};
 
 use protox::{
     file::{ChainFileResolver, DescriptorSetFileResolver, GoogleFileResolver, IncludeFileResolver},
@@ -9,6 +9,10 @@ use protox::{
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
+    if loader_reads_packed_relocations() {
+        // This takes 2 MB off the binary.
+        println!("cargo:rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
 
     let mut files = ChainFileResolver::new();
     files.add(IncludeFileResolver::new("proto".into()));
@@ -45,4 +49,12 @@ fn google_rpc() -> Result<FileDescriptorSet, Box<dyn Error>> {
         file.name = Some(format!("google/rpc/{}", file.name()));
     }
     Ok(descriptors)
+}
+
+/// Whether the binary is for this host, and this host has glibc 2.36 or later.
+fn loader_reads_packed_relocations() -> bool {
+    let Ok(answer) = Command::new("getconf").arg("GNU_LIBC_VERSION").output() else { return false };
+    let version = String::from_utf8_lossy(&answer.stdout);
+    let minor = version.strip_prefix("glibc 2.").and_then(|rest| rest.trim().split('.').next()?.parse::<u32>().ok());
+    env::var("HOST") == env::var("TARGET") && minor >= Some(36)
 }
