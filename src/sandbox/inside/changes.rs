@@ -43,8 +43,8 @@ pub fn compare(mut snapshot: File) -> Result<Changes> {
     let mut incomplete = false;
     let mut list = |tree: &Tree, is_wanted: &dyn Fn(&Vec<u8>, &Stamp) -> bool| {
         let fitting = tree.iter().filter(|(path, stamp)| is_wanted(path, stamp)).take_while(|(path, _)| {
-            count = count + 1;
-            bytes = bytes + path.len();
+            count += 1;
+            bytes += path.len();
             incomplete = count > MAX_LISTED || bytes > MAX_LISTED_BYTES;
             !incomplete
         });
@@ -65,8 +65,8 @@ fn walk() -> Result<Tree> {
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let (Ok(found), path) = (entry.metadata(), entry.path()) else { continue };
-            count = count + 1;
-            bytes = bytes + path.as_os_str().len();
+            count += 1;
+            bytes += path.as_os_str().len();
             if count > MAX_ENTRIES || bytes > MAX_NAME_BYTES {
                 return Err(Errno::TOOBIG.into());
             } else if found.is_dir() {

@@ -112,7 +112,7 @@ impl OutputLog {
                 let place = place_of(extent.written, rest.len() as u64, extent.limit);
                 let (now, later) = rest.split_at((place.end - place.start) as usize);
                 file.write_all_at(now, place.start)?;
-                extent.written = extent.written + now.len() as u64;
+                extent.written += now.len() as u64;
                 rest = later;
             }
             io::Result::Ok((Some(file), extent))

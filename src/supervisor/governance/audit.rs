@@ -57,7 +57,7 @@ impl Audit {
                 unexplained_start = Some(follows.clone());
             }
             unexplained_start.take_if(|start| entry.change.action == AUDIT_PRUNED && entry.change.subject == *start);
-            count = count + 1;
+            count += 1;
             head = entry.head();
             unseen.take_if(|saved| *saved == head || *saved == follows);
         }

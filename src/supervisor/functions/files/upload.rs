@@ -112,7 +112,7 @@ impl Upload {
             return Err(Error::invalid(format_args!("{} is not a regular file, so it has no data", file.path)));
         }
         let length = part.data.len() as u64;
-        file.size = file.size + length;
+        file.size += length;
         file.sha256 = part.sha256.or(file.sha256);
         self.limits.check_file_size(file)?;
         self.data_bytes += length;

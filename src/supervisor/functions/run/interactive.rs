@@ -124,7 +124,7 @@ pub async fn signal_command(
     let controls = controls_of(gate, caller, id, |_| true, "a command").await?;
     let change = Change::new(Some(&controls.session.key.org), &caller.principal(), "call.signalled", id);
     controls.shared.store.audit(change.with("signal", number)).await?;
-    Ok(blocking(move || controls.group.signal(signal)).await?)
+    blocking(move || controls.group.signal(signal)).await
 }
 
 pub async fn resize_terminal(
