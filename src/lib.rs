@@ -14,6 +14,7 @@ mod mcp;
 mod mcp_client;
 mod model;
 mod policy;
+mod resources;
 mod sandbox;
 mod server;
 mod store;

@@ -14,6 +14,8 @@ use crate::{
     supervisor::{Caller, ImageHeader, Inquiry, LayerPart, NewToken, rights},
 };
 
+const MAX_NAMED_BY_DRAIN: usize = 100;
+
 #[tonic::async_trait]
 impl admin_server::Admin for Api {
     async fn import_image(&self, request: Request<Streaming<ImportImageRequest>>) -> Reply<Image> {
@@ -210,7 +212,12 @@ impl admin_server::Admin for Api {
             (true, true) => return Err(Error::invalid("`observe` changes nothing, so leave it or `undo` out").into()),
         }
         let draining = self.supervisor.configuration.is_draining();
-        reply(DrainResponse { draining, active_commands: self.supervisor.gate.calls().commands_at_work() as u32 })
+        let at_work = self.supervisor.gate.calls().at_work(&caller);
+        reply(DrainResponse {
+            draining,
+            active_commands: at_work.len() as u32,
+            waiting_for: at_work.into_iter().take(MAX_NAMED_BY_DRAIN).map(Into::into).collect(),
+        })
     }
 }
 

@@ -9,9 +9,9 @@ use axum::{
     response::Response,
 };
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
 use tonic::{Status, transport::server::UdsConnectInfo};
 
+use super::status;
 use crate::{
     cluster::Forwarded,
     model::{Error, Reason, Result},
@@ -29,7 +29,7 @@ pub async fn guard(State(supervisor): State<Arc<Supervisor>>, request: Request, 
 }
 
 /// Health probes need no token, and learn only whether the daemon is serving.
-pub fn is_health(uri: &http::Uri) -> bool {
+fn is_health(uri: &http::Uri) -> bool {
     uri.path().starts_with("/grpc.health.v1.Health/")
 }
 
@@ -102,8 +102,6 @@ fn until(ended: impl Future<Output = Error> + Send + 'static, mut body: Body) ->
                 },
             }
         };
-        let mut trailers = http::HeaderMap::new();
-        let _ = Status::from(why).add_header(&mut trailers);
-        yield Ok(Frame::trailers(trailers));
+        yield Ok(status::as_trailers(why));
     }))
 }

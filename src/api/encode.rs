@@ -39,7 +39,7 @@ same_variants! {
     CallState => CallState: Pending Queued Running Finished;
     Outcome => Outcome: Exited Signaled TimedOut OutOfMemory Succeeded Cancelled Rejected ApprovalExpired ReviewChanged
         Interrupted Failed;
-    Limit => Limit: Timeout Memory Cpu Processes Disk Output Connections;
+    Limit => Limit: Timeout Memory Cpu Processes Disk Output Connections Storage;
     DenialReason => DenialReason: NotAllowed Denied PrivateAddress SniMismatch HostMismatch Malformed TooManyConnections
         UntrustedServer;
     FileKind => FileKind: File Directory Symlink Other Missing;
@@ -250,12 +250,28 @@ impl From<&CommandResult> for proto::CommandResult {
             limits_hit: result.limits_hit.iter().map(|&limit| limit.into()).collect(),
             denials: result.denials.iter().cloned().map(denial).collect(),
             left_running: all(&result.left_running),
+            background: result.background.as_ref().map(Into::into),
+            ended_jobs: all(&result.ended_jobs),
             changes: result.changes.clone().map(|Changes { created, changed, removed, incomplete }| proto::Changes {
                 created,
                 changed,
                 removed,
                 incomplete,
             }),
+        }
+    }
+}
+
+impl From<&EndedJob> for proto::EndedJob {
+    fn from(job: &EndedJob) -> Self {
+        Self {
+            call_id: job.call_id.to_string(),
+            processes: all(&job.processes),
+            outcome: job.outcome.into(),
+            cause: job.cause.clone(),
+            end_time: time(job.at),
+            stdout_bytes: job.output[0].written,
+            stderr_bytes: job.output[1].written,
         }
     }
 }

@@ -4,7 +4,7 @@ use super::encode::{text, time};
 use crate::{
     model::*,
     proto,
-    supervisor::{Explanation, ImageView},
+    supervisor::{AtWork, Explanation, ImageView},
 };
 
 impl From<ImageView> for proto::Image {
@@ -75,5 +75,18 @@ impl From<AuditEntry> for proto::AuditEntry {
         let Change { org, principal, action, subject, details } = change;
         let details = details.into_iter().collect();
         Self { sequence: sequence as u64, time: time(at), org, principal, action, subject, details, previous, hash }
+    }
+}
+
+impl From<AtWork> for proto::ActiveCommand {
+    fn from(AtWork { call, summary, deadline }: AtWork) -> Self {
+        Self {
+            call_id: call.id.to_string(),
+            org: call.key.org.to_string(),
+            conversation: call.key.conversation.to_string(),
+            summary,
+            background: call.is_finished(),
+            deadline: deadline.and_then(time),
+        }
     }
 }

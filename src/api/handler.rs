@@ -5,6 +5,7 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 use futures::{Stream, TryStreamExt};
 use tonic::{Response, Status, Streaming};
 
+use super::intake::OnBehalfOf;
 use crate::{
     cluster::Peers,
     model::{self, Error},
@@ -30,6 +31,13 @@ pub fn reply<T>(message: impl Into<T>) -> Reply<T> {
 
 pub fn stream<T: 'static>(items: impl Stream<Item = model::Result<T>> + Send + 'static) -> Reply<Items<T>> {
     Ok(Response::new(Box::pin(items.map_err(Status::from))))
+}
+
+/// Has what the caller leaves unread count against the organization whose files or output it is.
+pub fn on_behalf_of<T>(org: model::Name, reply: Reply<T>) -> Reply<T> {
+    let mut response = reply?;
+    response.extensions_mut().insert(OnBehalfOf(org));
+    Ok(response)
 }
 
 /// The next message of a client stream. It is an error for the stream to end before a message with `complete`.

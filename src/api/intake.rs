@@ -1,4 +1,5 @@
-//! Buffers each gRPC message until it is complete, and limits the time and memory that receiving it may take.
+//! Limits the time and memory that a request may take on its way in, and that its response may take on its way out.
+//! Each gRPC message is buffered until it is complete.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,20 +11,21 @@ use axum::{
     response::Response,
 };
 use bytes::{Bytes, BytesMut};
-use futures::{Stream, TryStreamExt};
+use futures::{FutureExt, Stream, TryStreamExt};
+use parking_lot::Mutex;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tonic::Status;
 
-use super::auth::is_health;
-use crate::model::Error;
+use super::status;
+use crate::{
+    model::{Error, Name},
+    resources::{Permit, Resources, Tenant, metered},
+    supervisor::Caller,
+};
 
 /// The size of gRPC's message prefix: a compression flag and a length.
 pub const PREFIX: usize = 5;
-/// The memory budget shared by all large messages that are being received.
-pub const MAX_ARRIVING_BYTES: usize = 128 << 20;
-/// Messages up to this size are exempt from the budget, so that large ones cannot starve ordinary calls.
-const MAX_SMALL: usize = 64 << 10;
 const MAX_MESSAGE: usize = 4 << 20;
 /// Health checks need no token, so their messages are kept small.
 const MAX_HEALTH_MESSAGE: usize = 1 << 10;
@@ -32,17 +34,45 @@ const MAX_FIELDS: usize = 250_000;
 /// The time allowed from a message's first byte to its last.
 const RECEIVE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn bound(State(room): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
-    let most = if is_health(request.uri()) { MAX_HEALTH_MESSAGE } else { MAX_MESSAGE };
-    next.run(request.map(|body| Body::from_stream(messages(body, room, most)))).await
+/// The room of the request's latest large message. That is kept until the handler wants the next one, or has answered.
+type Room = Arc<Mutex<Option<Permit>>>;
+
+/// A handler puts this in its response to have that count against an organization, whoever the caller is.
+#[derive(Clone)]
+pub struct OnBehalfOf(pub Name);
+
+pub async fn bound(State(resources): State<Arc<Resources>>, request: Request, next: Next) -> Response {
+    // Only health checks have no caller.
+    let caller = request.extensions().get::<Caller>().map(Caller::tenant);
+    let most = if caller.is_some() { MAX_MESSAGE } else { MAX_HEALTH_MESSAGE };
+    let tenant = caller.clone().unwrap_or_else(|| Tenant::new("", ""));
+    let room = Room::default();
+    let arriving = |body: Body| Arriving {
+        data: body.into_data_stream(),
+        held: BytesMut::new(),
+        most,
+        resources: resources.clone(),
+        tenant: tenant.clone(),
+        room: room.clone(),
+    };
+    let request = request.map(|body| Body::from_stream(messages(arriving(body))));
+    if caller.is_none() {
+        return next.run(request).await;
+    }
+    let counted = match resources.messages.open(&tenant) {
+        Ok(counted) => counted,
+        Err(error) => return Status::from(error).into_http(),
+    };
+    let response = next.run(request).await;
+    let tenant = response.extensions().get().map_or(tenant, |OnBehalfOf(org)| Tenant::new(org, ""));
+    metered(&resources, tenant, counted, response, |error| Ok(status::as_trailers(error)))
 }
 
-fn messages(body: Body, room: Arc<Semaphore>, most: usize) -> impl Stream<Item = Result<Bytes, BoxError>> {
+fn messages(mut arriving: Arriving) -> impl Stream<Item = Result<Bytes, BoxError>> {
     async_stream::try_stream! {
-        let mut arriving = Arriving { data: body.into_data_stream(), held: BytesMut::new() };
-        while arriving.reaches(1).await? {
+        while arriving.has_more().await? {
             let late = |_| Status::from(Error::invalid("a message took over 30 seconds to arrive; send smaller ones"));
-            yield timeout(RECEIVE_TIMEOUT, arriving.message(&room, most)).await.map_err(late)??;
+            yield timeout(RECEIVE_TIMEOUT, arriving.message()).await.map_err(late)??;
         }
     }
 }
@@ -50,20 +80,37 @@ fn messages(body: Body, room: Arc<Semaphore>, most: usize) -> impl Stream<Item =
 struct Arriving {
     data: BodyDataStream,
     held: BytesMut,
+    /// The size limit of a message.
+    most: usize,
+    resources: Arc<Resources>,
+    tenant: Tenant,
+    room: Room,
 }
 
 impl Arriving {
+    /// Waits for the next message to begin. The previous message gives up its room, unless the stream has already
+    /// ended: then it keeps the room while it is being handled.
+    async fn has_more(&mut self) -> Result<bool, BoxError> {
+        let last = self.room.lock().take();
+        if let Some(has_more) = self.reaches(1).now_or_never().transpose()? {
+            *self.room.lock() = last.filter(|_| !has_more);
+            return Ok(has_more);
+        }
+        drop(last);
+        self.reaches(1).await
+    }
+
     /// Reads one complete message, including its prefix.
-    async fn message(&mut self, room: &Semaphore, most: usize) -> Result<Bytes, BoxError> {
+    async fn message(&mut self) -> Result<Bytes, BoxError> {
+        let most = self.most;
         self.reaches(PREFIX).await?;
         let length = self.held.first_chunk().map_or(0, |&[_, a, b, c, d]| u32::from_be_bytes([a, b, c, d]));
         let end = PREFIX + length as usize;
         if length as usize > most {
             return Err(Status::out_of_range(format!("a message is at most {most} bytes, not {length}")).into());
         }
-        // Fail instead of waiting: a wait would stall the connection, including messages that would free memory.
-        let busy = |_| Status::from(Error::provider("too many large messages are arriving at once"));
-        let _room = (length as usize > MAX_SMALL).then(|| room.try_acquire_many(length)).transpose().map_err(busy)?;
+        let room = self.resources.messages.room_to_arrive(&self.tenant, length as usize).await.map_err(Status::from)?;
+        *self.room.lock() = room;
         if !self.reaches(end).await? {
             return Err(Status::from(Error::invalid("the stream ended inside a message")).into());
         }

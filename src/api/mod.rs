@@ -18,7 +18,6 @@ use std::sync::Arc;
 
 use handler::Api;
 pub use metrics::router as metrics_router;
-use tokio::sync::Semaphore;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
@@ -58,9 +57,6 @@ pub async fn routes(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> a
     if let Some(peers) = peers {
         router = router.layer(axum::middleware::from_fn_with_state(peers, routing::route));
     }
-    router = router.layer(axum::middleware::from_fn_with_state(
-        Arc::new(Semaphore::new(intake::MAX_ARRIVING_BYTES)),
-        intake::bound,
-    ));
+    router = router.layer(axum::middleware::from_fn_with_state(supervisor.resources().clone(), intake::bound));
     Ok(router.layer(axum::middleware::from_fn_with_state(supervisor, auth::guard)).into())
 }

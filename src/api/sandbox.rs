@@ -9,7 +9,7 @@ use tonic::{Request, Streaming};
 use super::{
     auth::enter,
     decode, encode,
-    handler::{Api, Items, Reply, broken_off, next, reply, stream},
+    handler::{Api, Items, Reply, broken_off, next, on_behalf_of, reply, stream},
     routing,
 };
 use crate::{
@@ -137,14 +137,16 @@ impl sandbox_server::Sandbox for Api {
         let target = decode::target(caller, request.session, &request.request_id)?;
         let command = decode::command(request.command, request.stdin.is_some())?;
         let offsets = [request.stdout_offset, request.stderr_offset];
+        let org = target.key.org.clone();
         let events = functions::run_command(&self.supervisor.gate, target, command, request.stdin, offsets).await?;
-        stream(events.flat_map(|event| {
+        let messages = events.flat_map(|event| {
             let failure = match &event {
                 Ok(Event::Call(call)) if call.outcome == Some(Outcome::Failed) => call.error.clone(),
                 _ => None,
             };
             iter([event.map(Into::into)].into_iter().chain(failure.map(Err)))
-        }))
+        });
+        on_behalf_of(org, stream(messages))
     }
 
     async fn write_stdin(&self, request: Request<WriteStdinRequest>) -> Reply<WriteStdinResponse> {
@@ -315,5 +317,5 @@ fn download(
         Piece::Data(data) => ReadFileResponse { data, ..Default::default() },
         Piece::End(digest) => ReadFileResponse { sha256: digest.to_string(), ..Default::default() },
     });
-    stream(iter([Ok(first)]).chain(rest))
+    on_behalf_of(call.key.org.clone(), stream(iter([Ok(first)]).chain(rest)))
 }

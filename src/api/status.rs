@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
+use hyper::body::Frame;
 use prost::Message;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -23,6 +25,13 @@ impl From<Error> for Status {
         }
         Self::with_error_details(code(error.reason), error.message, details)
     }
+}
+
+/// The last frame of a response that fails after it has begun.
+pub fn as_trailers(error: Error) -> Frame<Bytes> {
+    let mut trailers = http::HeaderMap::new();
+    let _ = Status::from(error).add_header(&mut trailers);
+    Frame::trailers(trailers)
 }
 
 pub fn in_record(error: &Error) -> tonic_types::pb::Status {

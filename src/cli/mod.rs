@@ -122,7 +122,7 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
         }
         false => tokio::runtime::Builder::new_current_thread(),
     };
-    let runtime = runtime.enable_all().build()?;
+    let runtime = runtime.enable_all().max_blocking_threads(crate::resources::MAX_BLOCKING_THREADS).build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Run(run) => return run.execute(&global).await,

@@ -46,3 +46,9 @@ impl Client {
         }
     }
 }
+
+/// Says which background job has ended and why.
+pub fn describe_end(job: &EndedJob) -> String {
+    let names: Vec<_> = job.processes.iter().take(4).map(|process| process.command.as_str()).collect();
+    format!("the background job of the call {} has ended, since {}: {}", job.call_id, job.cause, names.join(", "))
+}

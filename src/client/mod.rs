@@ -11,6 +11,7 @@ mod upload;
 mod workspace;
 
 use anyhow::{Context, Result};
+pub use calls::describe_end;
 pub use download::Fetch;
 pub use failure::Failure;
 pub use observer::Observer;

@@ -6,9 +6,11 @@ use super::{
     source,
 };
 use crate::{
-    model::{Digest, HOST_IMAGE, SANDBOX, is_image_name},
+    model::{Digest, HOST_IMAGE, SANDBOX, Size, is_image_name},
     policy::{CommandRules, Org, key},
 };
+
+const TOO_SMALL: &str = "must be at least 8MiB; leave it out for no limit";
 
 impl Config {
     pub(super) fn check(&self) -> Checked {
@@ -53,6 +55,7 @@ impl Config {
         for (setting, count) in counts {
             require(count > 0, &setting, "must be at least 1")?;
         }
+        require(is_usable(self.storage.size_per_org), &["storage", "size_per_org"], TOO_SMALL)?;
         require(self.lifecycle.spare_sandboxes <= 64, &["lifecycle", "spare_sandboxes"], "must be at most 64")?;
         require(c.queue_timeout <= YEAR, &["concurrency", "queue_timeout"], "must be at most a year")?;
         require(is_span(a.expire_after), &["approvals", "expire_after"], "must be above zero and at most a year")
@@ -89,6 +92,7 @@ impl Config {
         for (setting, count) in counts {
             require(count != Some(0), &["concurrency", setting], "must be at least 1")?;
         }
+        require(is_usable(org.storage.size_per_org), &["storage", "size_per_org"], TOO_SMALL)?;
         let restricted = org.restrict.functions.iter().map(|(it, teams)| ("functions", it.to_string(), teams));
         let restricted = restricted
             .chain(org.restrict.profiles.iter().map(|(it, teams)| ("profiles", it.to_string(), teams)))
@@ -118,6 +122,10 @@ impl Config {
         require(has_override || org.commands.allow.is_empty(), &["commands", "allow"], problem)?;
         check_rules(&org.commands, &["orgs", name])
     }
+}
+
+fn is_usable(storage_limit: Option<Size>) -> bool {
+    storage_limit.is_none_or(|size| size.0 >= 8 << 20)
 }
 
 fn check_rules(rules: &CommandRules, table: &[&str]) -> Checked {

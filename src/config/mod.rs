@@ -27,7 +27,7 @@ use url::Url;
 pub use webhook::{Webhook, WebhookFormat};
 
 use crate::{
-    model::{Claim, Counted, FunctionName, Name},
+    model::{Claim, Counted, FunctionName, Name, Size},
     policy::{CommandRules, Key, Mode, Org, Policy, Responses, key},
 };
 
@@ -113,6 +113,12 @@ impl Config {
             }
         };
         Claim { kind, org: org.clone(), user: user.clone(), limits }
+    }
+
+    /// The most that an organization may hold on the state disk, if it has a limit.
+    pub fn storage_limit(&self, org: &str) -> Option<Size> {
+        let own = org.parse::<Name>().ok().and_then(|org| self.orgs.get(&org)?.storage.size_per_org);
+        own.or(self.storage.size_per_org)
     }
 
     /// Every function that a setting names, with that setting's key.

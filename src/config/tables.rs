@@ -111,8 +111,10 @@ pub struct Lifecycle {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Storage {
-    /// New sessions and uploads are refused when the state directory's file system has less than this free.
+    /// The free space on the state directory's file system that no tenant may take.
     pub min_free: Size,
+    /// The most that one organization may hold there.
+    pub size_per_org: Option<Size>,
     /// The most that one image may unpack to.
     pub image_size: Size,
     pub image_files: u64,
@@ -193,7 +195,13 @@ impl Default for Lifecycle {
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { min_free: Size(1 << 30), image_size: Size(32 << 30), image_files: 2_000_000, artifacts: None }
+        Self {
+            min_free: Size(1 << 30),
+            size_per_org: None,
+            image_size: Size(32 << 30),
+            image_files: 2_000_000,
+            artifacts: None,
+        }
     }
 }
 

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     cluster::Forwarded,
     model::{Digest, Error, Reason, Result},
+    resources::metered,
     supervisor::Supervisor,
 };
 
@@ -61,9 +62,16 @@ pub async fn identify(State(supervisor): Shared, jar: CookieJar, mut request: Re
     let secret = names.find_map(|name| jar.get(name)).map_or("", Cookie::value);
     match supervisor.sign_ins.identify(secret).await {
         Ok(caller) => {
+            let tenant = caller.tenant();
+            let counted = match supervisor.resources().messages.open(&tenant) {
+                Ok(counted) => counted,
+                Err(error) => return Failed(error).into_response(),
+            };
             let viewer = Viewer { caller, csrf: Digest::of_value(&("csrf", secret)), secret: secret.into() };
             request.extensions_mut().insert(viewer);
-            next.run(request).await
+            metered(supervisor.resources(), tenant, counted, next.run(request).await, |error| {
+                Err(axum::Error::new(error))
+            })
         }
         Err(error) if error.reason == Reason::Unauthenticated => {
             let wanted = request.uri().path_and_query().filter(|_| request.method().is_safe());

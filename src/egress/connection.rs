@@ -59,7 +59,7 @@ fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSe
     }
     let (gateway, watcher) = (gateway.clone(), gateway.clone());
     let carried = async move {
-        let outcome = match dial(&policy, &host, port).await {
+        let outcome = match dial(&gateway.account, &policy, &host, port).await {
             Ok(server) => carry(&gateway, &mut client, server, &host, port).await,
             Err(failure) => Err(failure),
         };

@@ -9,6 +9,7 @@ use crate::{
     config::Network,
     model::DenialReason,
     policy::{Allowlist, Host, Secret},
+    resources::Account,
 };
 
 /// What a sandbox may reach.
@@ -22,6 +23,7 @@ pub struct Policy {
 pub struct Gateway {
     pub policy: Box<dyn Fn() -> Policy + Send + Sync>,
     pub authority: Arc<Authority>,
+    pub account: Account,
     pub names: Mutex<Names>,
     pub denials: Denials,
 }

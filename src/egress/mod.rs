@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::sandbox::NetworkSockets;
+use crate::{resources::Account, sandbox::NetworkSockets};
 
 /// Serves one sandbox until it is stopped or dropped.
 pub struct Egress {
@@ -37,6 +37,7 @@ impl Egress {
     pub fn serve(
         sockets: NetworkSockets,
         authority: Arc<Authority>,
+        account: Account,
         policy: impl Fn() -> Policy + Send + Sync + 'static,
     ) -> io::Result<Self> {
         sockets.dns.set_nonblocking(true)?;
@@ -46,6 +47,7 @@ impl Egress {
         let gateway = Arc::new(Gateway {
             policy: Box::new(policy),
             authority,
+            account,
             names: Mutex::default(),
             denials: Default::default(),
         });

@@ -14,7 +14,6 @@ use axum::{
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
-use tokio::sync::Semaphore;
 use tonic::transport::Channel;
 
 use super::{Generations, MAX_MESSAGE_BYTES, Server};
@@ -22,24 +21,24 @@ use crate::{
     client::{Client, Failure},
     config::Site,
     proto::OpenSessionRequest,
+    resources::Resources,
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// The memory budget shared by all large requests that are being read or are not yet answered.
-const MAX_BUFFERED_BYTES: usize = 128 << 20;
-/// Requests up to this size are exempt from the budget, so that large ones cannot starve ordinary calls.
-const MAX_SMALL_REQUEST: usize = 64 << 10;
 /// The most JSON values in a request. A two-byte value takes hundreds of bytes once it is parsed.
 const MAX_VALUES: usize = 100_000;
 
 type Refusal = (StatusCode, String);
 
 /// `dial` gives a channel to the API.
-pub fn router(dial: impl Fn() -> Channel + Clone + Send + Sync + 'static, site: Site) -> Router {
+pub fn router(
+    dial: impl Fn() -> Channel + Clone + Send + Sync + 'static,
+    site: Site,
+    resources: Arc<Resources>,
+) -> Router {
     let generations = Generations::default();
-    let room = Arc::new(Semaphore::new(MAX_BUFFERED_BYTES));
     let answer = move |request| async move {
-        serve(dial(), &site, generations, &room, request).await.unwrap_or_else(|(status, why)| {
+        serve(dial(), &site, generations, &resources, request).await.unwrap_or_else(|(status, why)| {
             let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
             (status, challenge, why + "\n").into_response()
         })
@@ -51,7 +50,7 @@ async fn serve(
     channel: Channel,
     site: &Site,
     generations: Generations,
-    room: &Semaphore,
+    resources: &Resources,
     request: Request,
 ) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
@@ -68,11 +67,11 @@ async fn serve(
         }
     })?;
     let size = body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_MESSAGE_BYTES as u64) as usize;
-    let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests are arriving at once; try again".into());
-    let taken = (size > MAX_SMALL_REQUEST).then(|| room.try_acquire_many(size as u32)).transpose().map_err(busy)?;
+    let busy = |error: crate::model::Error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error}; try again"));
+    let mut room = resources.messages.room_to_arrive(&server.tenant, size).await.map_err(busy)?;
     let body = read(body).await?;
-    // A body of unknown length reserved the maximum size. Release the excess, since its call may wait a long time.
-    let _room = taken.filter(|_| body.len() > MAX_SMALL_REQUEST).and_then(|mut all| all.split(body.len()));
+    // A body of unknown length took room for the largest. The rest goes back, since its call may wait a long time.
+    room.iter_mut().for_each(|room| room.lower_to(body.len()));
 
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false);
     // Host and Origin were checked above, before the token.

@@ -31,6 +31,7 @@ use self::report::Report;
 use crate::{
     client::{Client, Failure},
     proto::{GetIdentityRequest, OpenSessionRequest, Role, SessionRef},
+    resources::Tenant,
 };
 
 /// How long a tool waits for its call by default. Most clients give up after a minute.
@@ -50,6 +51,7 @@ for it and gives its result. When a result has `next`, follow it.";
 struct Server {
     client: Client,
     role: Role,
+    tenant: Tenant,
     opening: OpenSessionRequest,
     wait: Duration,
     generations: Generations,
@@ -85,7 +87,9 @@ impl Server {
         if let ([only], "" | "default") = (&identity.agents[..], opening.agent.as_str()) {
             opening.agent.clone_from(only);
         }
-        let server = Self { client, role: identity.role(), opening, wait: wait.unwrap_or(DEFAULT_WAIT), generations };
+        let tenant = Tenant::new(&identity.org, &identity.principal);
+        let server =
+            Self { client, role: identity.role(), tenant, opening, wait: wait.unwrap_or(DEFAULT_WAIT), generations };
         ensure!(server.wait <= MAX_WAIT, "the wait is at most an hour");
         let missing = "name the conversation, with -c or the header Sandboxd-Conversation";
         ensure!(!server.is_agent() || !server.opening.conversation.is_empty(), missing);

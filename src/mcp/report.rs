@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    client::{Failure, is_write_beside_process, json},
-    model::shorten,
+    client::{Failure, describe_end, is_write_beside_process, json},
+    model::{Timestamp, shorten},
     proto::{self, CallState, Outcome, ToolCall},
 };
 
@@ -33,8 +33,12 @@ pub struct Report {
     pub limits_hit: Option<Vec<String>>,
     /// Destinations that the network refused.
     pub denials: Option<Vec<String>>,
-    /// Processes that outlived the command.
+    /// Processes that outlived the command, and are still running. get_tool_call has their later output.
     pub left_running: Option<Vec<String>>,
+    /// When the command's timeout kills them.
+    pub left_running_until: Option<String>,
+    /// Background jobs that have ended, and why: this command's, and earlier ones' that were cut short.
+    pub ended_jobs: Option<Vec<String>>,
     /// A page of a file's text.
     pub content: Option<String>,
     /// Where the file's next page starts.
@@ -101,6 +105,7 @@ impl Report {
         let denial =
             |it: &proto::Denial| if it.port == 0 { it.host.clone() } else { format!("{}:{}", it.host, it.port) };
         let artifacts: Vec<_> = call.published.iter().flat_map(|it| &it.artifact).take(PAGE).map(File::from).collect();
+        let deadline = result.left_running.first().and_then(|process| process.deadline);
         let failure = call.error.clone().map(|error| Self::failed(error.into())).unwrap_or_default();
         Self {
             id: Some(call.id.clone()),
@@ -112,6 +117,8 @@ impl Report {
             limits_hit: some(result.limits_hit.iter().map(|&limit| json::word("Limit", limit)).collect()),
             denials: some(result.denials.iter().map(denial).collect()),
             left_running: some(result.left_running.iter().map(|it| it.command.clone()).collect()),
+            left_running_until: deadline.map(|at| Timestamp::from_parts(at.seconds, 0).to_string()),
+            ended_jobs: some(result.background.iter().chain(&result.ended_jobs).map(describe_end).collect()),
             files: (!artifacts.is_empty()).then_some(artifacts),
             next: failure.next.or_else(|| advice(call).map(String::from)),
             error: failure.error,

@@ -179,7 +179,7 @@ pub fn failure(name: &str, settings: &Connection, cause: impl Display) -> Error 
     if let Some(url) = &settings.url {
         cause = cause.replace(url.as_str(), &url.origin().ascii_serialization());
     }
-    Error::provider(format_args!("the connection \"{name}\" failed: {cause}")).with("connection", name)
+    Error::transient(format_args!("the connection \"{name}\" failed: {cause}")).with("connection", name)
 }
 
 /// Masks the connection's credential, in case the server echoes it.

@@ -203,15 +203,21 @@ impl ToolCall {
         self.finished_at = Some(Timestamp::now());
     }
 
+    /// Records that everything that the command left running has ended.
+    pub fn end_background(&mut self, outcome: Outcome, cause: &str, output: [OutputExtent; 2]) {
+        let Some(result) = &mut self.result else { return };
+        let processes = std::mem::take(&mut result.left_running);
+        let call_id = self.id.clone();
+        result.background =
+            Some(EndedJob { call_id, processes, outcome, cause: cause.into(), at: Timestamp::now(), output });
+    }
+
+    pub fn ended_job(&self) -> Option<&EndedJob> {
+        self.result.as_ref()?.background.as_ref()
+    }
+
     pub fn fail(&mut self, error: Error) {
-        self.finish(match error.reason {
-            Reason::Cancelled => Outcome::Cancelled,
-            Reason::Rejected => Outcome::Rejected,
-            Reason::ApprovalExpired => Outcome::ApprovalExpired,
-            Reason::ReviewChanged => Outcome::ReviewChanged,
-            Reason::Interrupted => Outcome::Interrupted,
-            _ => Outcome::Failed,
-        });
+        self.finish(Outcome::of_error(&error));
         self.error = Some(error.with("call_id", &self.id));
     }
 
@@ -230,6 +236,19 @@ impl ToolCall {
     /// A copy of the record with the next revision number, to which the next change is applied.
     pub fn next_revision(&self) -> Self {
         Self { revision: self.revision + 1, ..self.clone() }
+    }
+}
+
+impl Outcome {
+    pub fn of_error(error: &Error) -> Self {
+        match error.reason {
+            Reason::Cancelled => Self::Cancelled,
+            Reason::Rejected => Self::Rejected,
+            Reason::ApprovalExpired => Self::ApprovalExpired,
+            Reason::ReviewChanged => Self::ReviewChanged,
+            Reason::Interrupted => Self::Interrupted,
+            _ => Self::Failed,
+        }
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Claim {
 }
 
 /// What is counted. Its name starts the configuration keys, as in `commands_per_user`.
-#[derive(Clone, Copy, strum::Display)]
+#[derive(Clone, Copy, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Counted {
     Commands,
@@ -24,16 +24,17 @@ pub enum Counted {
 }
 
 impl Claim {
-    pub fn owner(&self) -> (Name, Name) {
-        (self.org.clone(), self.user.clone())
-    }
-
     /// Checks that one more fits, given the current counts for the user, the organization and the host.
     pub fn check(&self, counts: [usize; 3]) -> Result<()> {
-        let mut levels = ["user", "org", "host"].into_iter().zip(counts).zip(self.limits);
-        let full = levels.find(|((_, count), limit)| count >= limit);
-        full.map_or(Ok(()), |((level, _), limit)| Err(exceeded(&format!("{}_per_{level}", self.kind), limit)))
+        check_levels(self.kind.into(), counts, self.limits)
     }
+}
+
+/// Fails if the user, the organization or the host has reached its limit on a resource, and names the first that has.
+pub fn check_levels(resource: &str, counts: [usize; 3], limits: [usize; 3]) -> Result<()> {
+    let mut levels = ["user", "org", "host"].into_iter().zip(counts).zip(limits);
+    let full = levels.find(|((_, count), limit)| count >= limit);
+    full.map_or(Ok(()), |((level, _), limit)| Err(exceeded(&format!("{resource}_per_{level}"), limit)))
 }
 
 pub fn exceeded(limit: &str, value: usize) -> Error {

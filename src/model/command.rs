@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, Digest, Error, Limit, Result, Timestamp, WorkspacePath};
+use super::{Denial, Digest, Error, Id, Limit, Outcome, Result, Timestamp, WorkspacePath};
 
 /// The size limit of the command line and environment together. Linux allows 2 MiB, including the image's variables.
 const MAX_COMMAND_BYTES: usize = 1536 << 10;
@@ -74,6 +74,24 @@ pub struct CommandResult {
     pub denials: Vec<Denial>,
     pub left_running: Vec<ProcessInfo>,
     pub changes: Option<Changes>,
+    /// How the processes that this command left running have ended, once they have.
+    pub background: Option<EndedJob>,
+    /// The jobs of earlier commands that were cut short, and that no result has told of before.
+    pub ended_jobs: Vec<EndedJob>,
+}
+
+/// The end of all that one command left running.
+#[derive(Clone, Debug)]
+pub struct EndedJob {
+    pub call_id: Id,
+    /// The processes as they were when the command finished.
+    pub processes: Vec<ProcessInfo>,
+    /// `Exited` if they ended by themselves.
+    pub outcome: Outcome,
+    pub cause: String,
+    pub at: Timestamp,
+    /// The sizes of stdout and stderr, with what the job added to them.
+    pub output: [OutputExtent; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,6 +185,27 @@ impl Program {
             Self::Shell(line) => std::slice::from_ref(line),
             Self::Argv(argv) => argv,
         }
+    }
+}
+
+impl CommandResult {
+    /// About how many bytes its lists take in a record.
+    pub fn size_of_lists(&self) -> u64 {
+        let paths = self.changes.iter().flat_map(|it| [&it.created, &it.changed, &it.removed]).flatten();
+        let other_items = self.denials.len() + self.left_running.len() + self.ended_jobs.len();
+        (paths.map(|path| path.len() + 3).sum::<usize>() + 300 * other_items) as u64
+    }
+
+    /// All the output that is stored: the command's own, and then its background job's.
+    pub fn all_output(&self) -> [OutputExtent; 2] {
+        self.background.as_ref().map_or(self.output, |job| job.output)
+    }
+}
+
+impl EndedJob {
+    /// Whether an agent needs to be told, since the job did not end by itself.
+    pub fn was_cut_short(&self) -> bool {
+        self.outcome != Outcome::Exited
     }
 }
 

@@ -4,6 +4,10 @@ use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 use super::shorten;
 
+/// The names of the two limits on the state disk.
+pub const MIN_FREE: &str = "min_free";
+pub const SIZE_PER_ORG: &str = "size_per_org";
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -138,9 +142,19 @@ impl Error {
         Reason::InvalidArgument.because(message)
     }
 
-    /// A failure of the host. `{:#}` prints the whole chain of causes.
+    /// A failure of the host. `{:#}` prints the whole chain of causes. Only the log gets the paths in it.
     pub fn provider(cause: impl Display) -> Self {
-        Reason::ProviderError.because(format_args!("{cause:#}")).retry_after(Duration::from_secs(1))
+        let cause = format!("{cause:#}");
+        let message = without_paths(&cause);
+        if message != cause {
+            tracing::warn!(cause, "the host failed");
+        }
+        Self::transient(message)
+    }
+
+    /// Like `provider`, for a message that may name paths, since they are a sandbox's or another server's.
+    pub fn transient(message: impl Display) -> Self {
+        Reason::ProviderError.because(message).retry_after(Duration::from_secs(1))
     }
 
     /// The error for hitting a limit. `limit` is its name in the configuration.
@@ -159,6 +173,11 @@ impl Error {
 
     pub fn after_start(self) -> Self {
         Self { started: true, ..self }
+    }
+
+    /// Whether the state disk had no room, by the host's floor or by the organization's limit.
+    pub fn is_about_storage(&self) -> bool {
+        self.details.get("limit").is_some_and(|limit| limit == MIN_FREE || limit == SIZE_PER_ORG)
     }
 
     pub fn recoverable(&self) -> bool {
@@ -190,6 +209,18 @@ impl Error {
     }
 }
 
+/// Cuts each cause in a chain short where an absolute path begins. A path may have spaces, so its end is not known.
+fn without_paths(chain: &str) -> String {
+    let without_path = |cause: &str| {
+        let starts = [" /", "\"/", "'/"].into_iter().filter_map(|start| cause.find(start));
+        match starts.chain(cause.starts_with('/').then_some(0)).min() {
+            Some(at) => format!("{} [a path on the host]", cause[..at].trim_end()).trim_start().to_owned(),
+            None => cause.to_owned(),
+        }
+    };
+    chain.split(": ").map(without_path).collect::<Vec<_>>().join(": ")
+}
+
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
         error.downcast().unwrap_or_else(Self::provider)
@@ -199,5 +230,22 @@ impl From<anyhow::Error> for Error {
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
         Self::provider(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_of_the_host_names_none_of_its_paths() {
+        for (cause, message) in [
+            ("disk: write /var/my state/disk: No space left", "disk: write [a path on the host]: No space left"),
+            ("No space left at path \"/var/spool/.tmp1\"", "No space left at path [a path on the host]"),
+            ("/var/lib: gone", "[a path on the host]: gone"),
+            ("I/O error at https://example.org/a", "I/O error at https://example.org/a"),
+        ] {
+            assert_eq!(Error::provider(cause).message, message);
+        }
     }
 }

@@ -112,3 +112,9 @@ pub fn raster_type(path: &str) -> Option<&'static str> {
     let guess = mime_guess::from_path(path).first_raw();
     guess.filter(|kind| matches!(*kind, "image/png" | "image/jpeg" | "image/gif" | "image/webp"))
 }
+
+/// About how many bytes the descriptions of these files take in the database.
+pub fn size_in_records<'a>(files: impl IntoIterator<Item = &'a FileInfo>) -> u64 {
+    let size = |file: &FileInfo| 300 + file.path.len() + file.link_target.as_ref().map_or(0, String::len);
+    files.into_iter().map(size).sum::<usize>() as u64
+}

@@ -42,6 +42,8 @@ pub enum Limit {
     Disk,
     Output,
     Connections,
+    /// The state disk had no more room for the session.
+    Storage,
 }
 
 impl Limits {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::model::{Error, FunctionName, Name};
+use crate::model::{Error, FunctionName, Name, Size};
 
 pub const EDITS_WHILE_RUNNING: &str = "edits_while_running";
 
@@ -41,6 +41,7 @@ pub struct Org {
     /// The connections that the organization may use. If unset, only the sandbox.
     pub connections: Option<BTreeSet<Name>>,
     pub concurrency: OrgConcurrency,
+    pub storage: OrgStorage,
     /// Minimum strictness for functions, which no setting below the organization can loosen.
     pub overrides: Overrides,
     pub commands: CommandRules,
@@ -74,6 +75,13 @@ pub struct OrgConcurrency {
     pub commands_per_org: Option<usize>,
     pub sessions_per_user: Option<usize>,
     pub sessions_per_org: Option<usize>,
+}
+
+/// An organization's storage limit, which replaces the host's.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OrgStorage {
+    pub size_per_org: Option<Size>,
 }
 
 /// The teams that each function, profile or connection is limited to.

@@ -7,7 +7,7 @@ use std::{
     io::ErrorKind,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::FileExt,
+        unix::fs::{FileExt, MetadataExt},
     },
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
@@ -27,6 +27,7 @@ use rustix::{
 use crate::sys;
 
 const BLOCK: usize = 4096;
+const INODE_SIZE: u64 = 256;
 /// How long to wait for a disk's previous sandbox to flush and release it.
 const UNMOUNT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -48,12 +49,32 @@ pub struct Attached {
     image: File,
 }
 
-/// A guard that syncs a mounted disk when dropped. If any write was lost, as on a full host, it destroys the disk,
-/// which would otherwise look intact.
-pub struct Flush {
+/// A mounted disk. It stays mounted for as long as this lives.
+pub struct Disk {
     root: OwnedFd,
     image: File,
+    /// The setting of ext4 for how many blocks it keeps from every writer.
+    reserve_setting: PathBuf,
+    /// How many it keeps by default, for its own needs.
+    own_reserve: u64,
+    total_blocks: u64,
 }
+
+/// All in bytes.
+#[derive(Clone, Copy)]
+pub struct DiskUsage {
+    /// What the blocks of its files can take at most, and what they take, with writes that are still in memory.
+    pub capacity: u64,
+    pub blocks: u64,
+    /// The part of its inode tables that is in use.
+    pub inodes: u64,
+    /// What its image takes on the host.
+    pub on_host: u64,
+}
+
+/// A guard that syncs a mounted disk when dropped. If any write was lost, as on a full host, it destroys the disk,
+/// which would otherwise look intact.
+pub struct Flush(pub Arc<Disk>);
 
 impl Formatter {
     pub fn new(scratch: PathBuf) -> Self {
@@ -175,22 +196,41 @@ impl Attached {
     }
 }
 
-impl Flush {
-    pub fn new(disk: Attached, mount: &OwnedFd) -> Result<Self> {
+impl Disk {
+    pub(super) fn new(Attached { number, image, .. }: Attached, mount: &OwnedFd) -> Result<Self> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        Ok(Self {
-            root: rustix::fs::openat(mount, ".", flags, Mode::empty()).context("open the disk")?,
-            image: disk.image,
+        let root = rustix::fs::openat(mount, ".", flags, Mode::empty()).context("open the disk")?;
+        let reserve_setting = PathBuf::from(format!("/sys/fs/ext4/loop{number}/reserved_clusters"));
+        let own_reserve = fs::read_to_string(&reserve_setting).context("read the disk's reserve")?.trim().parse()?;
+        let total_blocks = rustix::fs::fstatvfs(&root)?.f_blocks;
+        Ok(Self { root, image, reserve_setting, own_reserve, total_blocks })
+    }
+
+    pub fn usage(&self) -> Result<DiskUsage> {
+        let on_host = self.image.metadata()?.blocks() * 512;
+        let disk = rustix::fs::fstatvfs(&self.root)?;
+        Ok(DiskUsage {
+            capacity: self.total_blocks.saturating_sub(self.own_reserve) * BLOCK as u64,
+            blocks: disk.f_blocks.saturating_sub(disk.f_bfree) * BLOCK as u64,
+            inodes: disk.f_files.saturating_sub(disk.f_ffree) * INODE_SIZE,
+            on_host,
         })
+    }
+
+    /// Has any write fail with ENOSPC that would take the blocks of its files beyond `bytes`. The setting is not stored
+    /// on the disk.
+    pub fn set_ceiling(&self, bytes: u64) -> Result<()> {
+        let reserve = self.total_blocks.saturating_sub(bytes / BLOCK as u64).max(self.own_reserve);
+        fs::write(&self.reserve_setting, reserve.to_string()).context("set the disk's reserve in /sys")
     }
 }
 
 impl Drop for Flush {
     fn drop(&mut self) {
         // `syncfs` reports every failure to write since `root` was opened.
-        if let Err(error) = rustix::fs::syncfs(&self.root) {
+        if let Err(error) = rustix::fs::syncfs(&self.0.root) {
             tracing::error!(%error, "a workspace could not be written out, and will be reset");
-            let _ = self.image.set_len(0);
+            let _ = self.0.image.set_len(0);
         }
     }
 }

@@ -84,8 +84,8 @@ impl Fault {
             }
             Mkfs => "Install mkfs.ext4: `apt-get install e2fsprogs`.",
             Disk => {
-                "Provide loop devices and ext4: `modprobe -a loop ext4`. A container needs --privileged and \
-                 `-v /dev:/dev`."
+                "Provide loop devices and ext4: `modprobe -a loop ext4`, and keep /sys/fs/ext4 writable. A container \
+                 needs --privileged and `-v /dev:/dev`."
             }
             Mounts => "Use Linux 5.19 or later, and keep the state directory on a local file system.",
             Proc => {

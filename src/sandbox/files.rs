@@ -189,7 +189,7 @@ pub(super) fn file_error(path: &str, error: FileError) -> Error {
         libc::ENOTDIR | libc::EEXIST => Reason::NotADirectory,
         libc::ENAMETOOLONG | libc::EINVAL => Reason::InvalidArgument,
         libc::ENOSPC | libc::EDQUOT => return Error::limit(Reason::DiskLimit, "disk", message),
-        _ => return Error::provider(message),
+        _ => return Error::transient(message),
     };
     reason.because(message)
 }

@@ -24,12 +24,14 @@ pub struct Group {
     pool: Arc<GroupPool>,
     cgroup: Cgroup,
     before: Counters,
+    /// How often the daemon has killed its processes for their sockets' memory.
+    killed_for_sockets: AtomicU64,
 }
 
 /// A sandbox's pool of idle command cgroups. They are reused, since making one costs more than starting a command.
 pub struct GroupPool {
     pub work: Cgroup,
-    limits: Limits,
+    pub limits: Limits,
     idle: Mutex<Vec<Cgroup>>,
     made: AtomicU64,
 }
@@ -52,6 +54,10 @@ impl Spawned {
     /// The current period without processes, or `None` if a process is alive.
     pub fn stillness(&self) -> Option<Stillness> {
         self.groups.iter().filter_map(Weak::upgrade).all(|group| group.is_empty()).then_some(self.stillness)
+    }
+
+    pub fn groups(&self) -> Vec<Arc<Group>> {
+        self.groups.iter().filter_map(Weak::upgrade).collect()
     }
 
     pub fn add(&mut self, group: &Arc<Group>) {
@@ -82,7 +88,7 @@ impl GroupPool {
     pub fn take(self: &Arc<Self>) -> anyhow::Result<Group> {
         let idle = self.idle.lock().pop();
         let cgroup = idle.map_or_else(|| self.make(), Ok)?;
-        Ok(Group { pool: self.clone(), before: cgroup.counters(&self.work), cgroup })
+        Ok(Group { pool: self.clone(), before: cgroup.counters(&self.work), cgroup, killed_for_sockets: 0.into() })
     }
 
     fn make(&self) -> anyhow::Result<Cgroup> {
@@ -112,13 +118,22 @@ impl Group {
         self.cgroup.kill(self.pool.limits.processes)
     }
 
+    /// Kills the group's processes, and reports that as the kernel's own kills at the memory limit are.
+    pub(super) fn kill_for_sockets(&self) {
+        if !self.is_empty() {
+            self.killed_for_sockets.fetch_add(1, Ordering::Release);
+            self.signal(Signal::KILL);
+        }
+    }
+
     pub fn usage(&self) -> Usage {
         let now = self.cgroup.counters(&self.pool.work);
         let before = self.before;
         Usage {
             cpu_time: now.cpu_time.saturating_sub(before.cpu_time),
             throttled: now.throttled.saturating_sub(before.throttled),
-            oom_kills: now.oom_kills.saturating_sub(before.oom_kills),
+            oom_kills: now.oom_kills.saturating_sub(before.oom_kills) + self.killed_for_sockets.load(Ordering::Acquire),
+            refused_buffers: now.refused_buffers.saturating_sub(before.refused_buffers),
             refused_forks: now.refused_forks.saturating_sub(before.refused_forks),
         }
     }
@@ -148,7 +163,8 @@ impl Group {
 
     /// The first `limit` processes. Blocks.
     pub fn processes(&self, limit: usize, deadline: Timestamp) -> Vec<ProcessInfo> {
-        let described = self.cgroup.members().into_iter().filter_map(describe).take(limit);
+        let mut waits_left = 20;
+        let described = self.cgroup.members().into_iter().filter_map(|pid| describe(pid, &mut waits_left)).take(limit);
         described.map(|(pid, command)| ProcessInfo { pid, command, deadline }).collect()
     }
 }
@@ -161,7 +177,8 @@ impl Drop for Group {
     }
 }
 
-fn describe(host_pid: i32) -> Option<(u32, String)> {
+/// A process's pid in its sandbox, and its command line or, like `ps`, its name in brackets.
+fn describe(host_pid: i32, waits_left: &mut u32) -> Option<(u32, String)> {
     let read = |file: &str, limit| {
         let mut bytes = Vec::new();
         File::open(format!("/proc/{host_pid}/{file}")).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
@@ -169,7 +186,17 @@ fn describe(host_pid: i32) -> Option<(u32, String)> {
     };
     let status = read("status", 8192)?;
     let pid = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()?;
+    // A process has no command line in the middle of `execve`, which is where a job that was just started often is.
+    let command_line = || read("cmdline", 4096).map(|line| line.trim_end_matches('\0').replace('\0', " "));
+    let mut command = command_line()?;
+    while command.trim().is_empty() && *waits_left > 0 {
+        *waits_left -= 1;
+        std::thread::sleep(Duration::from_millis(1));
+        command = command_line()?;
+    }
+    if command.trim().is_empty() {
+        command = format!("[{}]", status.lines().next()?.trim_start_matches("Name:").trim());
+    }
     // Mask before shortening, which could leave part of a credential that is no longer recognized.
-    let command = read("cmdline", 4096)?.trim_end_matches('\0').replace('\0', " ");
     Some((pid, shorten(&mask(&command), 256).into_owned()))
 }

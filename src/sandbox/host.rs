@@ -5,7 +5,10 @@ use std::{
     net::{TcpListener, UdpSocket},
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -15,12 +18,13 @@ use rustix::process::{getegid, geteuid};
 use super::{
     cgroup::delegate::Tree,
     channel::{Channel, take},
-    disk::{self, Flush, Formatter},
+    disk::{self, Disk, Flush, Formatter},
     fault::{Blame, Fault, Mechanism, Unfit},
     instance::{Footprint, Sandbox},
     launcher::Launcher,
     overlay::Layers,
     protocol::{DISK_MOUNT, ROOT_MOUNT, Ready, Root, Setup, USER},
+    sockets,
 };
 use crate::model::{Layer, Limits, WorkspaceStorage};
 
@@ -30,6 +34,11 @@ const FIRST_UID: u32 = 0x7000_0000;
 const UIDS_PER_SESSION: u32 = 1 << 16;
 const UID_RANGES: u32 = 0xFFE;
 
+/// The highest score that there is. If the host runs out of memory, sandboxes are killed before the daemon.
+const SANDBOX_OOM_SCORE: i32 = 1000;
+/// A point counts as a thousandth of the host's memory, so the daemon's larger size does not make up this difference.
+const MAX_DAEMON_OOM_SCORE: i32 = 900;
+
 pub struct Host {
     // The fields are dropped in this order.
     launcher: Launcher,
@@ -37,6 +46,7 @@ pub struct Host {
     formatter: Formatter,
     state_dir: PathBuf,
     rootless: bool,
+    kernel_quotas: Vec<(String, u64)>,
     launched: AtomicU64,
     layers: Vec<Layer>,
 }
@@ -78,18 +88,22 @@ impl Host {
 
     fn prove(state_dir: &Path, scratch: &Path, root: Root) -> Result<Self, LaunchError> {
         let cgroups = Tree::claim(state_dir.join("cgroups")).blame(Mechanism::Cgroups)?;
+        let rootless = !geteuid().is_root();
+        cap_own_oom_score();
         let mut host = Self {
             launcher: Launcher::new(state_dir.to_owned(), cgroups.dirs()),
             cgroups,
             formatter: Formatter::new(scratch.to_owned()),
             state_dir: state_dir.to_owned(),
-            rootless: !geteuid().is_root(),
+            rootless,
+            kernel_quotas: if rootless { parts_of_user_quotas() } else { Vec::new() },
             launched: AtomicU64::new(0),
             layers: Vec::new(),
         };
         let disk = tempfile::TempPath::try_from_path(scratch.join("trial-disk")).blame(Mechanism::Disk)?;
         let spec = Spec { root, writable_root: false, limits: Limits::default() };
         let (trial, _) = host.launch(&spec, &disk, true)?;
+        trial.disk().map(|disk| disk.set_ceiling(0)).transpose().blame(Mechanism::Disk)?;
         host.layers = host.describe(trial.landlock_abi());
         Ok(host)
     }
@@ -125,13 +139,15 @@ impl Host {
         let disk = (!self.rootless).then(|| self.attach_disk(spec, disk, is_new)).transpose()?;
 
         let (channel, theirs) = Channel::pair(Duration::from_secs(60)).blame(Namespaces)?;
-        let (pid, pidfd) = self.launcher.launch(theirs.as_fd())?;
+        let root_id = disk.as_ref().map(|disk| first_id_of_range(disk.number)).transpose().blame(Namespaces)?;
+        let (pid, pidfd) = self.launcher.launch(theirs.as_fd(), root_id)?;
         drop(theirs);
         footprint.adopt_init(pid, pidfd);
         let process = PathBuf::from(format!("/proc/{pid}"));
-        let owner = map_ids(&process, disk.as_ref().map(|disk| disk.number)).blame(Namespaces)?;
-        let mount = |(disk, owner)| self.mounts_for(&process, disk, owner - USER, spec);
-        let (mounts, flush) = disk.zip(owner).map(mount).transpose()?.unzip();
+        fs::write(process.join("oom_score_adj"), SANDBOX_OOM_SCORE.to_string()).blame(Namespaces)?;
+        map_ids(&process, root_id).blame(Namespaces)?;
+        let mount = |(disk, root_id)| self.mounts_for(&process, disk, root_id, spec);
+        let (mounts, flush) = disk.zip(root_id).map(mount).transpose()?.unzip();
         footprint.flush = flush;
 
         let memory = spec.limits.memory.0;
@@ -141,6 +157,8 @@ impl Host {
             // Files in a tmpfs count against the memory limit, and must leave room for the command that removes them.
             memory_disk: self.rootless.then(|| spec.limits.disk.0.min(memory / 2)),
             shm_size: memory / 4,
+            socket_buffer: sockets::largest_buffer(memory),
+            kernel_quotas: self.kernel_quotas.clone(),
             cgroup_views: work.views(),
         };
         let fds: Vec<_> = mounts.iter().flatten().chain(&cgroup_fds).map(AsFd::as_fd).collect();
@@ -152,6 +170,7 @@ impl Host {
         // This must wait until now, since init passed through `work` to root its cgroup namespace there.
         work.enable_controllers().blame(Cgroups)?;
         channel.never_block().blame(Namespaces)?;
+        let owner = root_id.map(|root_id| root_id + USER);
         let sandbox = Sandbox::new(footprint, channel, work, spec.limits.clone(), owner, confinement);
         Ok((sandbox, NetworkSockets { dns: dns.into(), listener: listener.into() }))
     }
@@ -173,7 +192,7 @@ impl Host {
     ) -> Result<(Vec<OwnedFd>, Flush), LaunchError> {
         let user_namespace = &File::open(process.join("ns/user")).blame(Mechanism::Namespaces)?;
         let disk = attached.mount(user_namespace).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)?;
-        let flush = Flush::new(attached, &disk).blame(Mechanism::Disk)?;
+        let flush = Flush(Arc::new(Disk::new(attached, &disk).blame(Mechanism::Disk)?));
         if !spec.writable_root {
             return Ok((vec![disk], flush));
         }
@@ -197,22 +216,38 @@ impl Host {
     }
 }
 
-/// Maps the ids of init's namespace to a `range` of the host's, or to the daemon's own one id.
-/// Returns the host's id for the sandbox's user where that is not the daemon's.
-fn map_ids(process: &Path, range: Option<u32>) -> anyhow::Result<Option<u32>> {
+/// The host's id for the root of the sandbox that has this loop device.
+fn first_id_of_range(range: u32) -> anyhow::Result<u32> {
+    anyhow::ensure!(range < UID_RANGES, "all {UID_RANGES} ranges of host uids are in use");
+    Ok(FIRST_UID + range * UIDS_PER_SESSION)
+}
+
+/// Maps the ids of init's namespace to the host's from `root_id` on, or else to the daemon's own one id.
+fn map_ids(process: &Path, root_id: Option<u32>) -> anyhow::Result<()> {
     let write = |file: &str, text: &str| fs::write(process.join(file), text).with_context(|| format!("write {file}"));
-    // If the host runs out of memory, workloads are killed before the daemon.
-    write("oom_score_adj", "500")?;
-    let Some(range) = range else {
+    let Some(root_id) = root_id else {
         write("setgroups", "deny")?;
         write("uid_map", &format!("{USER} {} 1", geteuid().as_raw()))?;
-        write("gid_map", &format!("{USER} {} 1", getegid().as_raw()))?;
-        return Ok(None);
+        return write("gid_map", &format!("{USER} {} 1", getegid().as_raw()));
     };
-    anyhow::ensure!(range < UID_RANGES, "all {UID_RANGES} ranges of host uids are in use");
-    let first = FIRST_UID + range * UIDS_PER_SESSION;
-    for map in ["uid_map", "gid_map"] {
-        write(map, &format!("0 {first} {UIDS_PER_SESSION}"))?;
+    ["uid_map", "gid_map"].into_iter().try_for_each(|map| write(map, &format!("0 {root_id} {UIDS_PER_SESSION}")))
+}
+
+/// Lowers the daemon's own score if it is near the top, as the kubelet makes it in a pod that requests little memory.
+/// Sandboxes have the top score, so they are killed first.
+fn cap_own_oom_score() {
+    let path = "/proc/self/oom_score_adj";
+    let own = fs::read_to_string(path).ok().and_then(|score| score.trim().parse::<i32>().ok());
+    if own > Some(MAX_DAEMON_OOM_SCORE) && fs::write(path, MAX_DAEMON_OOM_SCORE.to_string()).is_err() {
+        tracing::warn!("if the host runs out of memory, the daemon may be killed first; lower its oom_score_adj");
     }
-    Ok(Some(first + USER))
+}
+
+/// A rootless daemon's sandboxes all count toward its user's quotas, so each gets a quarter of them at most.
+fn parts_of_user_quotas() -> Vec<(String, u64)> {
+    let part_of = |name: &str| {
+        let whole: u64 = fs::read_to_string(Path::new("/proc/sys/user").join(name)).ok()?.trim().parse().ok()?;
+        Some((name.to_owned(), whole.div_ceil(4)))
+    };
+    ["max_inotify_instances", "max_inotify_watches"].into_iter().filter_map(part_of).collect()
 }

@@ -15,9 +15,10 @@ use rustix::{
 use super::{
     cgroup::{Cgroup, remove_trees},
     channel::Channel,
-    disk::Flush,
+    disk::{Disk, Flush},
     group::{Group, GroupPool, Spawned},
     protocol::{Confinement, Order},
+    sockets,
 };
 use crate::model::{Limits, Load, WORKSPACE};
 
@@ -76,9 +77,30 @@ impl Sandbox {
 
     /// The bytes in use on the workspace's file system. No workload can move or replace that mount point.
     pub fn disk_used(&self) -> Option<u64> {
-        let pid = self.footprint.lock().as_ref()?.init.as_ref()?.0;
+        let pid = self.init_pid()?;
         let disk = rustix::fs::statvfs(format!("/proc/{pid}/root{WORKSPACE}")).ok().filter(|_| self.is_alive())?;
         Some((disk.f_blocks - disk.f_bfree) * disk.f_frsize)
+    }
+
+    /// Its disk, which a rootless sandbox lacks. Whoever holds that keeps it mounted, even once the sandbox has stopped.
+    pub fn disk(&self) -> Option<Arc<Disk>> {
+        Some(self.footprint.lock().as_ref()?.flush.as_ref()?.0.clone())
+    }
+
+    /// Kills every command if the sandbox's sockets hold more than they may, and returns whether they do. This blocks.
+    pub fn enforce_socket_limit(&self) -> bool {
+        let groups = self.spawned.lock().groups();
+        let Some(pid) = self.init_pid().filter(|_| !groups.is_empty()) else { return false };
+        // If init is still alive after the count, its pid was not another process's.
+        let is_over = sockets::hold_too_much(pid, self.groups.limits.memory.0) && self.is_alive();
+        if is_over {
+            groups.iter().for_each(|group| group.kill_for_sockets());
+        }
+        is_over
+    }
+
+    fn init_pid(&self) -> Option<i32> {
+        Some(self.footprint.lock().as_ref()?.init.as_ref()?.0)
     }
 
     /// An empty cgroup for one child, and the descriptors through which the child joins it.

@@ -43,11 +43,14 @@ impl Launcher {
     }
 
     /// Starts an init that talks on `channel`, and returns its pid and a pidfd. Replaces a launcher that has died.
-    pub fn launch(&self, channel: BorrowedFd) -> Result<(i32, OwnedFd), Fault> {
+    /// `owner` is the host's uid that is to own its user namespace, if not the daemon's.
+    pub fn launch(&self, channel: BorrowedFd, owner: Option<u32>) -> Result<(i32, OwnedFd), Fault> {
         let mut slot = self.running.lock();
         let running = self.alive(slot.take()).context("start the launcher").blame(Mechanism::Namespaces)?;
-        let answer =
-            running.channel.send(&Errand::Launch, &[channel]).and_then(|()| running.channel.receive::<Launched>());
+        let answer = running
+            .channel
+            .send(&Errand::Launch { owner }, &[channel])
+            .and_then(|()| running.channel.receive::<Launched>());
         let (pid, mut fds) = answer.context("ask the launcher").blame(Mechanism::Namespaces)?;
         *slot = Some(running);
         let pid = pid?;

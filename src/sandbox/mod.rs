@@ -17,8 +17,10 @@ mod overlay;
 mod process;
 mod protocol;
 mod skeleton;
+mod sockets;
 
 pub use cgroup::delegate::{ensure_delegated, execute_again};
+pub use disk::{Disk, DiskUsage};
 pub use fault::Unfit;
 pub use files::{Files, OpenFile};
 pub use group::{Group, Stillness, Usage};
@@ -29,3 +31,4 @@ pub use launcher::LAUNCHER_ARGUMENT;
 pub use process::{Input, PreparedSpawn, Process, Status};
 pub use protocol::{Ended, Exec, GATEWAY, Listing, Placement, Root, Stamp, Stat, TRUST_BUNDLE};
 pub use skeleton::{is_mounted_over, prepare_root};
+pub use sockets::socket_memory_of_host;

@@ -36,7 +36,7 @@ pub struct Root {
 #[derive(Serialize, Deserialize)]
 pub enum Errand {
     /// Start an init. It comes with init's end of its channel. The answer is a `Launched`, with a pidfd.
-    Launch,
+    Launch { owner: Option<u32> },
     /// Kill every sandbox and exit at this time on the [`uptime`] clock, unless a later message extends it.
     LiveUntil(Duration),
 }
@@ -53,6 +53,10 @@ pub struct Setup {
     /// The size of a tmpfs that takes the disk's place.
     pub memory_disk: Option<u64>,
     pub shm_size: u64,
+    /// The size up to which the kernel may grow a TCP socket's buffers by itself.
+    pub socket_buffer: u64,
+    /// Settings of /proc/sys/user, by name.
+    pub kernel_quotas: Vec<(String, u64)>,
     /// Cgroup directories, and where each appears under /sys/fs/cgroup.
     pub cgroup_views: Vec<(PathBuf, String)>,
 }

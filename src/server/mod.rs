@@ -104,7 +104,7 @@ impl Daemon {
             let tls = tls.clone();
             let serving = grpc_server().add_routes(routes.clone()).serve_with_incoming_shutdown(connections, closed());
             self.servers.spawn(async { Ok(serving.await?) });
-            self.serve_http(listener, move || tls.clone(), mcp::router(dial, site));
+            self.serve_http(listener, move || tls.clone(), mcp::router(dial, site, supervisor.resources().clone()));
         }
         if let Some((listener, site)) = ports.console {
             self.serve_http(listener, move || tls.clone(), console::guarded(pages, site));

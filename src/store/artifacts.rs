@@ -1,10 +1,11 @@
 //! The records of artifacts. They are written with the call that publishes them.
 
-use sqlx::{AnyConnection, query, query_scalar};
+use sqlx::{AnyConnection, query, query_as, query_scalar};
 
 use super::{
     Store,
     format::encode,
+    holdings::{Owned, owned},
     query::{Sql, record, records},
 };
 use crate::model::*;
@@ -34,12 +35,18 @@ impl Store {
     }
 
     /// Up to 500 of the artifacts that were made before `time`.
-    pub async fn artifacts_made_before(&self, time: Timestamp) -> Result<Vec<Artifact>> {
-        let select = query("SELECT body FROM artifacts WHERE created_at < $1 LIMIT 500");
-        records(select.bind(time.0).fetch_all(&self.readers).await?)
+    pub async fn artifacts_made_before(&self, time: Timestamp) -> Result<Vec<Owned>> {
+        let select = query_as("SELECT id, org, session_id FROM artifacts WHERE created_at < $1 LIMIT 500");
+        select.bind(time.0).fetch_all(&self.readers).await?.into_iter().map(owned).collect()
     }
 
-    pub async fn forget_artifacts(&self, artifacts: &[Artifact]) -> Result<()> {
+    pub async fn artifacts_in(&self, key: &SessionKey) -> Result<Vec<Owned>> {
+        let select = query_as("SELECT id, org, session_id FROM artifacts WHERE org = $1 AND conversation = $2");
+        let rows = select.bind(&*key.org).bind(hex::encode(&*key.conversation)).fetch_all(&self.readers).await?;
+        rows.into_iter().map(owned).collect()
+    }
+
+    pub async fn forget_artifacts(&self, artifacts: &[Owned]) -> Result<()> {
         let ids: Vec<&str> = artifacts.iter().map(|artifact| &*artifact.id).collect();
         if !ids.is_empty() {
             Sql::new("DELETE FROM artifacts").one_of(" WHERE id", &ids).build().execute(&self.writer).await?;

@@ -10,7 +10,7 @@ use super::{
     batch::Statement,
     denials,
     format::{encode, encode_list},
-    outbox,
+    jobs, outbox,
     query::{Sql, record, records, text},
 };
 use crate::model::*;
@@ -56,7 +56,7 @@ impl Store {
     async fn save_call_as(&self, call: &ToolCall, effects: &SideEffects, node: Option<&str>) -> Result<()> {
         let claim = effects.claim.as_ref().filter(|_| self.shared.is_some());
         let is_signalled = effects.changes_inbox && self.shared.is_some();
-        if effects.is_empty() && claim.is_none() && !is_signalled {
+        if effects.is_empty() && !jobs::are_involved(call) && claim.is_none() && !is_signalled {
             return was_saved(match &self.batcher {
                 Some(batcher) => batcher.execute(save(call, node)?).await?,
                 None => save(call, node)?.query().execute(&self.writer).await?.rows_affected(),
@@ -73,6 +73,7 @@ impl Store {
             let own = call.reviewed_workspace().map_or(call.files.len(), |reviewed| reviewed.named_count);
             replace.bind(&*call.id).bind(encode_list(&call.files[..own])).execute(&mut *tx).await?;
         }
+        jobs::save(&mut tx, call).await?;
         for artifact in &effects.artifacts {
             artifacts::insert(&mut tx, artifact, &call.provenance()).await?;
         }

@@ -95,9 +95,11 @@ impl Store {
     }
 
     /// How many workspaces use each image.
-    pub async fn image_uses(&self) -> Result<BTreeMap<String, i64>> {
-        let count = query_as("SELECT image, COUNT(*) FROM sessions WHERE storage IS NOT NULL GROUP BY image");
-        Ok(count.fetch_all(&self.readers).await?.into_iter().collect())
+    pub async fn image_uses(&self, org: Option<&Name>) -> Result<BTreeMap<String, i64>> {
+        let count = query_as(
+            "SELECT image, COUNT(*) FROM sessions WHERE storage IS NOT NULL AND ($1 = '' OR org = $1) GROUP BY image",
+        );
+        Ok(count.bind(org.map_or("", |org| org)).fetch_all(&self.readers).await?.into_iter().collect())
     }
 
     pub async fn settings(&self) -> Result<BTreeMap<String, String>> {

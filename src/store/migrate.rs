@@ -7,7 +7,7 @@ use sqlx::{Row, any::AnyRow, query};
 use super::{Store, query::Sql};
 
 /// The tables to copy. Each comes after the tables that it refers to.
-pub(super) const TABLES: [&str; 17] = [
+pub(super) const TABLES: [&str; 18] = [
     "sessions",
     "tombstones",
     "staged_files",
@@ -15,6 +15,7 @@ pub(super) const TABLES: [&str; 17] = [
     "workspace_entries",
     "tool_calls",
     "call_files",
+    "background_jobs",
     "denials",
     "outbox",
     "artifacts",

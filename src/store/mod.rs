@@ -9,6 +9,8 @@ mod claims;
 mod denials;
 pub mod format;
 mod governance;
+mod holdings;
+mod jobs;
 mod migrate;
 mod nodes;
 mod outbox;
@@ -33,15 +35,17 @@ use url::Url;
 pub use self::{
     bucket::Bucket,
     calls::SideEffects,
+    holdings::Owned,
     workspaces::{EntryChanges, StagedInFormat1},
 };
 use crate::model::Error;
 
 /// The migrations in order, never edited once released. Listed by hand, since `sqlx::migrate!` would
 /// compile sqlx a second time.
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("workspaces", include_str!("migrations/0002_workspaces.sql")),
+    ("background_jobs", include_str!("migrations/0003_background_jobs.sql")),
 ];
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST";
 /// A node that is cut off in the middle of a transaction must not keep its locks.

@@ -6,7 +6,7 @@ use super::{
     Store, audit,
     claims::lock,
     format::{Stored, encode},
-    query::{Sql, record, records, text},
+    query::{Sql, record, text},
     workspaces,
 };
 use crate::model::*;
@@ -86,11 +86,6 @@ impl Store {
             audit::append(&mut tx, change).await?;
         }
         Ok(tx.commit().await?)
-    }
-
-    pub async fn artifacts_in(&self, key: &SessionKey) -> Result<Vec<Artifact>> {
-        let select = by_key("SELECT body FROM artifacts WHERE org = $1 AND conversation = $2", key);
-        records(select.fetch_all(&self.readers).await?)
     }
 
     /// Deletes the records of a conversation's calls, writes and artifacts.

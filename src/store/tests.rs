@@ -59,7 +59,7 @@ async fn a_session_is_made_once_saved_found_and_buried() {
     ] {
         assert_eq!(found.unwrap().len(), 1);
     }
-    assert_eq!(store.image_uses().await.unwrap()[HOST_IMAGE], 1);
+    assert_eq!(store.image_uses(None).await.unwrap()[HOST_IMAGE], 1);
 
     store.delete_conversation(&record.key, change("deleted")).await.unwrap();
     assert!(store.is_deleted(&record.key).await.unwrap() && store.session_ids().await.unwrap().is_empty());

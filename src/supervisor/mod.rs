@@ -23,7 +23,7 @@ use cluster::Cluster;
 pub use cluster::NodeIdentity;
 use futures::FutureExt;
 pub use gate::{
-    Chunk, ConnectionView, DescribeCall, Event, Explanation, Inquiry, Offer, Piece, Ruling, Target, ToolView,
+    AtWork, Chunk, ConnectionView, DescribeCall, Event, Explanation, Inquiry, Offer, Piece, Ruling, Target, ToolView,
 };
 use gate::{Dependencies, Gate};
 use governance::{AcceptedTools, Agents, Audit, Configuration};
@@ -32,12 +32,19 @@ pub use images::{ImageHeader, ImageView, LayerPart};
 pub use sessions::{Opening, Reconciliation, SessionView};
 use sessions::{SandboxFactory, Sessions, Spares};
 pub use shared::{Gauge, Metrics, Storage, migrate};
-use shared::{Hook, Quota, Shared};
-use upkeep::{Cleanup, Failover, Signals};
+use shared::{Hook, Shared};
+use upkeep::{Accounting, Cleanup, Failover, Signals};
 use url::Url;
 use webhooks::Webhooks;
 
-use crate::{config::Config, egress::Authority, images::Library, model::DAEMON, sandbox::Host};
+use crate::{
+    config::Config,
+    egress::Authority,
+    images::Library,
+    model::DAEMON,
+    resources::{Quota, Resources},
+    sandbox::Host,
+};
 
 pub struct Supervisor {
     pub tokens: Arc<Tokens>,
@@ -64,7 +71,7 @@ impl Supervisor {
         identity: Option<NodeIdentity>,
     ) -> anyhow::Result<Arc<Self>> {
         let (this, upkeep) = Self::build(config, storage, console_url, identity)?;
-        let Upkeep { signals, failover, cleanup } = upkeep;
+        let Upkeep { signals, failover, cleanup, accounting } = upkeep;
         let tasks = &this.shared.tasks;
 
         signals.read_governance().await?;
@@ -80,6 +87,8 @@ impl Supervisor {
         cleanup.remove_stray_artifacts().await?;
         this.gate.recover().await?;
 
+        this.resources().space.database_reserve.refill();
+        tasks.spawn_until_stopped(accounting.run());
         this.factory.restock_spares().await;
         tasks.spawn(this.factory.clone().keep_spares());
         tasks.spawn(cleanup.webhooks.clone().run());
@@ -97,6 +106,10 @@ impl Supervisor {
         self.cluster.leave().await;
         self.shared.store.close().await;
         self.factory.host().stop();
+    }
+
+    pub fn resources(&self) -> &Arc<Resources> {
+        &self.shared.resources
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -183,6 +196,7 @@ impl Supervisor {
                 sessions: sessions.clone(),
                 calls: gate.calls().clone(),
             },
+            accounting: Accounting { shared: shared.clone(), sessions: sessions.clone(), gate: gate.clone() },
             cleanup: Cleanup {
                 shared: shared.clone(),
                 sessions: sessions.clone(),
@@ -199,6 +213,7 @@ struct Upkeep {
     signals: Signals,
     failover: Failover,
     cleanup: Cleanup,
+    accounting: Accounting,
 }
 
 fn hook<T: Send + Sync + 'static, F: Future<Output = ()> + Send + 'static>(

@@ -9,3 +9,12 @@ pub fn keep_one_heap_per_core() {
         unsafe { libc::mallopt(libc::M_ARENA_MAX, cores.get() as libc::c_int) };
     }
 }
+
+/// Gives the heaps' free pages back to the kernel. By itself glibc does that only at the end of a heap.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: It takes no pointer, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

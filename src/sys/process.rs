@@ -17,7 +17,7 @@ use super::check;
 #[derive(Clone, Copy)]
 pub struct SingleThreaded(PhantomData<*const ()>);
 
-/// How a child ended.
+/// How a child ended, or that it was stopped.
 pub struct Reaped {
     pub pid: i32,
     pub status: std::process::ExitStatus,
@@ -67,13 +67,13 @@ fn finish_with(child: impl FnOnce()) -> ! {
     unsafe { libc::_exit(failed.into()) }
 }
 
-/// Reaps one child that has ended, if there is one.
+/// Reaps one child that has ended, or reports one that has been stopped, if there is one.
 pub fn reap() -> Option<Reaped> {
     let mut status = 0;
     // SAFETY: `rusage` is plain integers, for which zero is valid.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
     // SAFETY: both pointers are to locals that outlive the call.
-    let pid = unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG, &raw mut usage) };
+    let pid = unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG | libc::WUNTRACED, &raw mut usage) };
     (pid > 0).then(|| Reaped {
         pid,
         status: std::os::unix::process::ExitStatusExt::from_raw(status),

@@ -41,11 +41,10 @@ impl Serve {
         let (config, state_dir) = self.files.load()?;
         let socket = self.socket.map_or_else(locations::socket, Ok)?;
         let place = Place { state_dir, socket, console: self.console, advertise: self.advertise };
-        // A node may wait long for its database, and what it leaves half done its next start recovers.
-        let is_node = config.database.is_some();
+        // A start may wait long, as a node does for its database. What it leaves half done, the next one recovers.
         let mut daemon = tokio::select! {
             started = Daemon::start(config, &place) => started?,
-            () = &mut interrupted, if is_node => return Ok(()),
+            () = &mut interrupted => return Ok(()),
         };
         let supervisor = daemon.supervisor.clone();
         tracing::info!(socket = %place.socket.display(), state_dir = %place.state_dir.display(), "ready");

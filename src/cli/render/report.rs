@@ -4,7 +4,7 @@ use humantime::format_duration;
 
 use super::print::{columns, size, span, time};
 use crate::{
-    client::{Failure, json::word},
+    client::{Failure, describe_end, json::word},
     model::{escape, indented, shorten},
     proto::*,
 };
@@ -235,5 +235,6 @@ pub fn remarks(result: &CommandResult) -> Vec<String> {
         let each = kinds.into_iter().flat_map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {path}")));
         each.chain(it.incomplete.then(|| "the list of changes is incomplete".into()))
     });
-    limits.chain(denials).chain(left).chain(changes).collect()
+    let ended = result.background.iter().chain(&result.ended_jobs).map(describe_end);
+    limits.chain(denials).chain(left).chain(ended).chain(changes).collect()
 }

@@ -20,6 +20,8 @@ use crate::model::{Limits, Load};
 
 /// The v1 controllers that a sandbox sees under /sys/fs/cgroup. The JVM ignores the others without `cpuset`.
 pub const V1_VIEWS: [&str; 5] = ["memory", "pids", "cpu", "cpuacct", "cpuset"];
+/// In spite of its name, it covers UDP too.
+const V1_SOCKET_LIMIT: &str = "memory.kmem.tcp.limit_in_bytes";
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
 /// One group: its directory for each controller. On v2 they are all the same.
@@ -40,6 +42,8 @@ pub struct Counters {
     pub cpu_time: Duration,
     pub throttled: Duration,
     pub oom_kills: u64,
+    /// How often a socket was refused a buffer. Only v1 has a separate limit on those.
+    pub refused_buffers: u64,
     pub refused_forks: u64,
 }
 
@@ -105,6 +109,10 @@ impl Cgroup {
         }
         let in_force = number(&self.memory, if v2 { "memory.max" } else { "memory.limit_in_bytes" }, "");
         ensure!((1..=limits.memory.0).contains(&in_force), "the memory limit did not take effect");
+        // v1 counts sockets' buffers apart from other memory, and only once they have been given a limit.
+        if !v2 && self.memory.join(V1_SOCKET_LIMIT).exists() {
+            write(&self.memory, V1_SOCKET_LIMIT, &(bytes / 4).to_string())?;
+        }
 
         let pids = self.pid_controller();
         let max = MaxValue::Value(limits.processes.into());
@@ -163,12 +171,14 @@ impl Cgroup {
                 cpu_time: Duration::from_micros(number(&self.cpu, "cpu.stat", "usage_usec")),
                 throttled: Duration::from_micros(both(|group| &group.cpu, "cpu.stat", "throttled_usec")),
                 oom_kills: number(&self.memory, "memory.events", "oom_kill"),
+                refused_buffers: 0,
                 refused_forks,
             },
             false => Counters {
                 cpu_time: Duration::from_nanos(number(&self.cpuacct, "cpuacct.usage", "")),
                 throttled: Duration::from_nanos(both(|group| &group.cpu, "cpu.stat", "throttled_time")),
                 oom_kills: number(&self.memory, "memory.oom_control", "oom_kill"),
+                refused_buffers: number(&self.memory, "memory.kmem.tcp.failcnt", ""),
                 refused_forks,
             },
         }

@@ -1,15 +1,17 @@
 //! Tells what has changed in the workspace, by walking it twice.
 
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     fs::{self, File},
-    io::{Read, Seek, Write},
+    io::{self, ErrorKind, Read, Seek, Write},
     os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::PathBuf,
     time::Duration,
 };
 
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use super::paths::Result;
 use crate::{
@@ -25,19 +27,28 @@ const MAX_LISTED_BYTES: usize = 128 << 10;
 /// The stamp of everything in the workspace but folders, by path.
 type Tree = BTreeMap<Vec<u8>, Stamp>;
 
+#[derive(Serialize, Deserialize)]
+struct Walk {
+    tree: Tree,
+    /// Something could not be read: its path is too long for the kernel, or a folder's mode forbids it.
+    has_gaps: bool,
+}
+
 pub fn snapshot(mut file: File) -> Result<()> {
-    let tree = walk()?;
+    let walk = walk()?;
+    let tree = &walk.tree;
     // Wait for the file clock to tick, since a write in the same tick as the last would leave the stamp unchanged.
     for _ in (0..20).take_while(|_| !tree.values().max_by_key(|it| it.changed).is_none_or(|it| it.has_settled())) {
         std::thread::sleep(Duration::from_millis(1));
     }
-    Ok(file.write_all(&postcard::to_stdvec(&tree).map_err(|_| Errno::IO)?)?)
+    Ok(file.write_all(&postcard::to_stdvec(&walk).map_err(|_| Errno::IO)?)?)
 }
 
 pub fn compare(mut snapshot: File) -> Result<Changes> {
     let mut bytes = Vec::new();
     snapshot.rewind().and_then(|()| snapshot.read_to_end(&mut bytes))?;
-    let (before, after): (Tree, _) = (postcard::from_bytes(&bytes).map_err(|_| Errno::IO)?, walk()?);
+    let Walk { tree: before, has_gaps: had_gaps } = postcard::from_bytes(&bytes).map_err(|_| Errno::IO)?;
+    let Walk { tree: after, has_gaps } = walk()?;
     let mut count = 0;
     let mut bytes = 0;
     let mut incomplete = false;
@@ -54,17 +65,21 @@ pub fn compare(mut snapshot: File) -> Result<Changes> {
     let changed = list(&after, &|path, stamp| before.get(path).is_some_and(|old| old != stamp));
     let removed = list(&before, &|path, _| !after.contains_key(path));
     let created = list(&after, &|path, _| !before.contains_key(path));
-    Ok(Changes { created, changed, removed, incomplete })
+    Ok(Changes { created, changed, removed, incomplete: incomplete || had_gaps || has_gaps })
 }
 
-fn walk() -> Result<Tree> {
+fn walk() -> Result<Walk> {
     let mut files = Vec::new();
     let mut folders = vec![PathBuf::from(WORKSPACE)];
     let mut count = 0;
     let mut bytes = 0;
+    let has_gaps = Cell::new(false);
+    // What a running job has just removed leaves no gap.
+    let note_gap = |error: &io::Error| has_gaps.set(has_gaps.get() || error.kind() != ErrorKind::NotFound);
     while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let (Ok(found), path) = (entry.metadata(), entry.path()) else { continue };
+        for entry in fs::read_dir(folder).inspect_err(note_gap).into_iter().flatten() {
+            let described = entry.and_then(|entry| Ok((entry.metadata()?, entry.path())));
+            let Ok((found, path)) = described.inspect_err(note_gap) else { continue };
             count += 1;
             bytes += path.as_os_str().len();
             if count > MAX_ENTRIES || bytes > MAX_NAME_BYTES {
@@ -78,5 +93,5 @@ fn walk() -> Result<Tree> {
             }
         }
     }
-    Ok(files.into_iter().collect())
+    Ok(Walk { tree: files.into_iter().collect(), has_gaps: has_gaps.get() })
 }

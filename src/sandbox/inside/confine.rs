@@ -70,6 +70,12 @@ fn set_ids(real: u32, effective: u32) -> io::Result<()> {
     Ok(setresuid(Uid::from_raw(real), Uid::from_raw(effective), Uid::from_raw(real))?)
 }
 
+/// Limits what this user namespace may take of its owner's quotas. It needs /proc/sys to be writable still.
+pub fn set_kernel_quotas(quotas: &[(String, u64)]) -> Result<()> {
+    let set = |(name, value): &(String, u64)| fs::write(format!("/proc/sys/user/{name}"), value.to_string());
+    quotas.iter().try_for_each(set).context("set the per-user quotas")
+}
+
 pub fn set_resource_limits() -> Result<()> {
     let fixed = |value| Rlimit { current: Some(value), maximum: Some(value) };
     // Cap the descriptor limit, since some programs close every descriptor up to it, one by one.

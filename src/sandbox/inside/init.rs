@@ -15,9 +15,10 @@ use anyhow::Context;
 use nix::{
     sched::{CloneFlags, unshare},
     sys::{
-        signal::{SigSet, Signal},
+        signal::{SigSet, Signal, kill},
         signalfd::{SfdFlags, SignalFd},
     },
+    unistd::Pid,
 };
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -31,6 +32,13 @@ use crate::{
     },
     sys::{self, SingleThreaded},
 };
+
+/// A process that init has started. It reaps orphans too, and knows nothing of those.
+enum Child {
+    /// Has the pipe on which to report its exit.
+    Command(OwnedFd),
+    FileServer,
+}
 
 pub fn main(single: SingleThreaded, daemon: Channel, refusals: &Refusals) {
     // The daemon sends the setup once it has mapped our ids.
@@ -56,7 +64,8 @@ fn set_up(setup: Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(C
     rootfs::mount_scratch(&setup).blame(Mounts)?;
     rootfs::mount_proc().blame(Proc)?;
     rootfs::pivot().blame(Mounts)?;
-    let sockets = network::set_up().blame(Network)?;
+    let sockets = network::set_up(setup.socket_buffer).blame(Network)?;
+    confine::set_kernel_quotas(&setup.kernel_quotas).blame(Namespaces)?;
     rootfs::seal_proc().blame(Proc)?;
 
     confine::set_resource_limits().blame(Capabilities)?;
@@ -93,27 +102,37 @@ fn serve(single: SingleThreaded, daemon: &Channel) -> io::Result<()> {
     let children = SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     // Block SIGPIPE, so that writing a report to a pipe that the daemon has closed is harmless.
     SigSet::from(Signal::SIGPIPE).thread_block()?;
-    let mut awaited = HashMap::new();
+    let mut own_children = HashMap::new();
     loop {
         let mut events = [PollFd::new(daemon, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut events, None))?;
         if !events[1].revents().is_empty() {
             children.read_signal()?;
             while let Some(child) = sys::reap() {
-                if let Some(pipe) = awaited.remove(&child.pid) {
-                    report(&pipe, &ended(&child));
-                }
+                handle_change(&mut own_children, &child);
             }
         }
         if !events[0].revents().is_empty() {
             let (order, fds) = daemon.receive()?;
-            awaited.extend(handle_order(single, order, fds)?);
+            own_children.extend(handle_order(single, order, fds)?);
         }
     }
 }
 
-/// Carries out one order. For a command, returns its pid and the pipe on which to report its exit.
-fn handle_order(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> io::Result<Option<(i32, OwnedFd)>> {
+/// Deals with a process that has ended or has been stopped.
+fn handle_change(own_children: &mut HashMap<i32, Child>, child: &sys::Reaped) {
+    if child.status.stopped_signal().is_none() {
+        if let Some(Child::Command(pipe)) = own_children.remove(&child.pid) {
+            report(&pipe, &ended(child));
+        }
+    } else if let Some(Child::FileServer) = own_children.get(&child.pid) {
+        // Under a rootless daemon a command can stop a file server, for which a thread of the daemon is waiting.
+        let _ = kill(Pid::from_raw(child.pid), Signal::SIGKILL);
+    }
+}
+
+/// Carries out one order, and returns the child that it has started.
+fn handle_order(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> io::Result<Option<(i32, Child)>> {
     match order {
         Order::Run => {
             let [request, failure, ended] = take(&mut fds)?;
@@ -122,13 +141,13 @@ fn handle_order(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> 
             if let Err(error) = &forked {
                 report(&failure, &StartFailure::Enter(error.raw_os_error().unwrap_or(libc::EIO)));
             }
-            Ok(forked.ok().map(|pid| (pid, ended)))
+            Ok(forked.ok().map(|pid| (pid, Child::Command(ended))))
         }
         Order::ServeFiles(rights) => {
             let [channel] = take(&mut fds)?;
             // On failure the daemon finds the channel closed.
-            let _ = single.fork(|| drop(file_server::serve(&channel.into(), rights, &fds)));
-            Ok(None)
+            let forked = single.fork(|| drop(file_server::serve(&channel.into(), rights, &fds)));
+            Ok(forked.ok().map(|pid| (pid, Child::FileServer)))
         }
     }
 }

@@ -9,7 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::sched::CloneFlags;
+use caps::CapSet;
+use nix::{
+    sched::CloneFlags,
+    unistd::{seteuid, setfsuid},
+};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{init, seccomp};
@@ -42,12 +46,15 @@ pub fn main() -> Result<()> {
     let filters = seccomp::install_allowlist().and_then(|()| seccomp::Refusals::compile());
 
     while let Some(Ok((errand, fds))) = daemon.as_ref().filter(|it| is_ready_by(it, deadline)).map(Channel::receive) {
-        if let Errand::LiveUntil(later) = errand {
-            deadline = Some(later);
-            continue;
-        }
+        let owner = match errand {
+            Errand::Launch { owner } => owner,
+            Errand::LiveUntil(later) => {
+                deadline = Some(later);
+                continue;
+            }
+        };
         let launched = match &filters {
-            Ok(refusals) => launch(single, refusals, &mut daemon, fds),
+            Ok(refusals) => launch(single, refusals, &mut daemon, owner, fds),
             Err(error) => Err(Fault { mechanism: Mechanism::Seccomp, cause: format!("{error:#}") }),
         };
         let Some(daemon) = &daemon else { break };
@@ -70,6 +77,7 @@ fn launch(
     single: SingleThreaded,
     refusals: &seccomp::Refusals,
     daemon: &mut Option<Channel>,
+    owner: Option<u32>,
     mut fds: Vec<OwnedFd>,
 ) -> Result<(i32, OwnedFd), Fault> {
     let [channel] = take(&mut fds).blame(Mechanism::Namespaces)?;
@@ -78,5 +86,16 @@ fn launch(
         *daemon = None;
         init::main(single, channel.into(), refusals);
     };
-    single.clone_into(NAMESPACES, child).context("clone into new namespaces").blame(Mechanism::Namespaces)
+    owner.map(take_effective_uid).transpose().context("take the sandbox's uid").blame(Mechanism::Namespaces)?;
+    let cloned = single.clone_into(NAMESPACES, child);
+    owner.map(|_| take_effective_uid(0)).transpose().context("become root again").blame(Mechanism::Namespaces)?;
+    cloned.context("clone into new namespaces").blame(Mechanism::Namespaces)
+}
+
+/// Changes root's effective uid, and nothing else about its rights. A user namespace is owned by the effective uid that
+/// makes it, and all that its processes take of the kernel's per-user quotas counts against that owner.
+fn take_effective_uid(uid: u32) -> Result<()> {
+    seteuid(uid.into())?;
+    setfsuid(0.into());
+    Ok(caps::set(None, CapSet::Effective, &caps::read(None, CapSet::Permitted)?)?)
 }

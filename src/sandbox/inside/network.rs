@@ -16,10 +16,14 @@ const EGRESS_PORT: u16 = 1;
 const LOOPBACK_INDEX: [u8; 4] = 1u32.to_ne_bytes();
 
 /// Returns the DNS socket and the listener.
-pub fn set_up() -> Result<[OwnedFd; 2]> {
+pub fn set_up(socket_buffer: u64) -> Result<[OwnedFd; 2]> {
     transact(None, &routes()).context("bring loopback up")?;
     transact(Some(rustix::net::netlink::NETFILTER), &redirect()).context("add the nftables redirect")?;
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").context("open the low ports")?;
+    for (setting, initial) in [("tcp_rmem", 128 << 10), ("tcp_wmem", 16 << 10)] {
+        let sizes = format!("4096 {initial} {socket_buffer}");
+        fs::write(format!("/proc/sys/net/ipv4/{setting}"), sizes).context("size the sockets' buffers")?;
+    }
     let dns = UdpSocket::bind((GATEWAY, 53)).context("bind the DNS socket")?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, EGRESS_PORT)).context("bind the egress listener")?;
     Ok([dns.into(), listener.into()])

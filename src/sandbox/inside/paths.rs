@@ -43,10 +43,18 @@ fn resolve_with(path: &Path, flags: OFlags, links: ResolveFlags) -> Result<File>
 pub fn open_regular(path: &str) -> Result<File> {
     let handle = resolve(path.as_ref(), OFlags::empty())?;
     match handle.metadata()? {
-        found if found.is_file() => Ok(File::open(by_descriptor(&handle))?),
+        found if found.is_file() => open_without_waiting(&handle),
         found if found.is_dir() => Err(Errno::ISDIR.into()),
         _ => Err(FileError::NotRegular),
     }
+}
+
+/// An ordinary open would wait for most of a minute if a process held a lease on the file.
+fn open_without_waiting(handle: &File) -> Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::open(by_descriptor(handle), flags, Mode::empty())?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    Ok(file.into())
 }
 
 pub fn by_descriptor(file: &impl AsRawFd) -> PathBuf {

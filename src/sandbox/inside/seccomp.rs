@@ -65,12 +65,21 @@ fn not_permitted() -> Result<Rules> {
 }
 
 /// Refuses all but the common socket families. The others reach rarely used kernel code, and AF_VSOCK leaves the
-/// network namespace altogether.
+/// network namespace altogether. Of IP's protocols only TCP and UDP are left, whose buffers can be counted.
 fn unusual_sockets() -> Result<Rules> {
-    use SeccompCmpOp::{Eq, Ne};
+    use SeccompCmpOp::{Eq, MaskedEq, Ne};
     let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].map(|family| (0, Ne, family));
     let netlink = [(0, Eq, libc::AF_NETLINK), (2, Ne, libc::NETLINK_ROUTE), (2, Ne, libc::NETLINK_SOCK_DIAG)];
-    let refused = vec![rule(&families)?, rule(&netlink)?];
+    let mut refused = vec![rule(&families)?, rule(&netlink)?];
+    // ICMP is left to the kernel, which refuses it with the error that `ping` expects.
+    let usual = [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP, libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6];
+    for family in [libc::AF_INET, libc::AF_INET6].map(|family| (0, Eq, family)) {
+        refused.push(rule(&[&[family.clone()][..], &usual.map(|protocol| (2, Ne, protocol))].concat())?);
+        // With no protocol given, these types mean SCTP and DCCP.
+        for kind in [libc::SOCK_SEQPACKET, libc::SOCK_DCCP] {
+            refused.push(rule(&[family.clone(), (1, MaskedEq(0xF), kind)])?);
+        }
+    }
     Ok([(libc::SYS_socket, refused.clone()), (libc::SYS_socketpair, refused)].into())
 }
 

@@ -143,13 +143,26 @@ stored_struct!(CommandResult {
     denials: Vec<Denial>,
     left_running: Vec<ProcessInfo>,
     changes: Option<Changes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    background: Option<EndedJob>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ended_jobs: Vec<EndedJob>,
+});
+
+stored_struct!(EndedJob {
+    call_id: Id,
+    processes: Vec<ProcessInfo>,
+    outcome: Outcome,
+    cause: String,
+    at: Timestamp,
+    output: [OutputExtent; 2],
 });
 
 stored_enum!(Exit in "snake_case" { Code(code: i32), Signal(signal: i32) });
 
 stored_struct!(OutputExtent { written: u64, limit: u64 });
 
-stored_enum!(Limit in "snake_case" { Timeout, Memory, Cpu, Processes, Disk, Output, Connections });
+stored_enum!(Limit in "snake_case" { Timeout, Memory, Cpu, Processes, Disk, Output, Connections, Storage });
 
 stored_struct!(Denial { host: String, port: u16, reason: DenialReason, count: u32 });
 

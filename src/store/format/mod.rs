@@ -45,6 +45,11 @@ pub fn fingerprint(request: &Request, files: &[FileInfo]) -> Digest {
     Digest::of_value(&(request.to_form(), List(files)))
 }
 
+/// About how many bytes a call with this request takes in the database, without its files.
+pub fn size_of_record(request: &Request) -> u64 {
+    2048 + encode(request).len() as u64
+}
+
 /// Serializes a list one item at a time, since an upload may have 200,000 files.
 struct List<'a, T>(&'a [T]);
 

@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, ops::Deref, sync::Arc};
 
 use super::rights::{ReloadConfig, Right, Rule};
-use crate::model::*;
+use crate::{model::*, resources::Tenant};
 
 /// An authenticated identity.
 #[derive(Clone, Debug)]
@@ -89,6 +89,15 @@ impl Caller {
         self.token()?.org.as_ref()
     }
 
+    /// Whom its requests and their responses count against.
+    pub fn tenant(&self) -> Tenant {
+        Tenant::new(self.own_org().map_or("", |org| org), &self.principal())
+    }
+
+    pub fn reaches_org(&self, org: &Name) -> bool {
+        self.own_org().is_none_or(|own| own == org)
+    }
+
     /// The agents that the caller is limited to. An empty list means no limit.
     pub fn agents(&self) -> &[Name] {
         self.token().map_or(&[], |token| &token.agents)
@@ -96,7 +105,7 @@ impl Caller {
 
     /// Whether that agent's sessions and calls are within its organization and its list of agents.
     pub fn reaches(&self, org: &Name, agent: &Name) -> bool {
-        self.own_org().is_none_or(|own| own == org) && (self.agents().is_empty() || self.agents().contains(agent))
+        self.reaches_org(org) && (self.agents().is_empty() || self.agents().contains(agent))
     }
 
     /// A runtime sees only its own calls.

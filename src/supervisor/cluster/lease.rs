@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Cluster;
-use crate::{model::*, supervisor::shared::blocking};
+use crate::{model::*, resources::blocking};
 
 impl Cluster {
     /// Resolves once the lease cannot be kept, with every sandbox killed. The process must then end or start afresh.
@@ -65,7 +65,7 @@ impl Cluster {
             config: config.shared_digest(),
             images,
             live_sessions,
-            has_room: live_sessions < config.concurrency.sessions_per_host && self.shared.check_free_space().is_ok(),
+            has_room: live_sessions < config.concurrency.sessions_per_host && self.shared.resources.space.room() > 0,
             state: match (away_for, self.shared.is_draining() || self.shared.tasks.is_stopping()) {
                 (Some(_), _) => NodeState::Away,
                 (_, true) => NodeState::Draining,

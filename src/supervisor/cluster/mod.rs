@@ -13,9 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     access::{Authorized, rights},
-    shared::{Quota, Shared},
+    shared::Shared,
 };
-use crate::{model::*, sandbox::Host};
+use crate::{model::*, resources::Quota, sandbox::Host};
 
 /// How other nodes reach and recognize this one.
 pub struct NodeIdentity {

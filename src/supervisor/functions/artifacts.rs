@@ -34,7 +34,7 @@ pub async fn read_artifact(
 
     let shared = call.shared();
     let pieces = match (File::open(shared.dir.artifact(&id)), &shared.bucket) {
-        (Ok(file), _) => stream_file(shared, file, 0..size).left_stream(),
+        (Ok(file), _) => stream_file(shared, call.session().account.clone(), file, 0..size).left_stream(),
         (_, Some(bucket)) => with_digest(bucket.get(&id).await?).right_stream(),
         _ => return Err(missing(&id)),
     };

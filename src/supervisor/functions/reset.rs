@@ -51,6 +51,10 @@ impl Function for ResetRequest {
         None
     }
 
+    fn frees_room(&self) -> bool {
+        true
+    }
+
     async fn act(call: Admitted<Self>) -> Result<()> {
         call.reset_workspace().await
     }

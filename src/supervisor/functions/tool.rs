@@ -78,9 +78,9 @@ impl Function for ToolRequest {
             call.output_log(Stream::Stdout, link.settings.max_result.0).append(json.into()).await
         };
         keep.await.map_err(Error::after_start)?;
-        let result = CommandResult { output: call.output(), wall_time: began.elapsed(), ..Default::default() };
+        let result = CommandResult { output: call.finish_output(), wall_time: began.elapsed(), ..Default::default() };
         call.succeed(|record| record.result = Some(result)).await?;
-        call.prune_output().await;
+        call.prune_output(false).await;
         Ok(())
     }
 }

@@ -12,7 +12,11 @@ use super::{
     reviews::Locked,
     states,
 };
-use crate::{model::*, sandbox::PreparedSpawn, supervisor::shared::Permit};
+use crate::{
+    model::*,
+    resources::{Permit, Work},
+    sandbox::PreparedSpawn,
+};
 
 impl Gate {
     /// Gives a new, a continued or a recovered call its task.
@@ -146,10 +150,11 @@ impl Gate {
 
     async fn clean_up(&self, job: &Job) {
         let record = job.call.current();
-        if record.is_finished() && !record.can_be_continued() {
-            for input in inputs::all_of(&self.shared.dir, &record) {
-                let _ = tokio::fs::remove_file(input).await;
-            }
+        let inputs = inputs::all_of(&self.shared.dir, &record);
+        if record.is_finished() && !record.can_be_continued() && !inputs.is_empty() {
+            let account = job.session.account.clone();
+            let remove = move || inputs.iter().for_each(|input| drop(account.remove(input)));
+            let _ = job.session.account.run(Work::Short, remove).await;
         }
         if record.started_at.is_some() {
             job.session.touch();

@@ -15,13 +15,14 @@ use super::{
 use crate::{
     config::Profile,
     model::*,
+    resources::{Account, Permit},
     sandbox::{Files, PreparedSpawn},
     supervisor::{
         sessions::{
             CallHandle, Link, LiveSandbox, Session, Sessions,
             workspace::{LockedWorkspace, Workspace},
         },
-        shared::{Permit, Shared},
+        shared::Shared,
     },
 };
 
@@ -110,9 +111,10 @@ impl Admission {
         self.slot = None;
     }
 
-    /// Changes the workspace's files. [`LockedWorkspace::write`] explains the two steps.
+    /// Changes the workspace's files, with room for `new_bytes` more. [`LockedWorkspace::write`] explains the two steps.
     pub async fn write<P: Send + 'static, T: Send + 'static>(
         &mut self,
+        new_bytes: u64,
         plan: impl FnOnce(&Workspace, &Files) -> Result<(WritePaths, P)> + Send + 'static,
         act: impl FnOnce(&mut Workspace, &Files, P, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -121,7 +123,16 @@ impl Admission {
         }
         let sandbox = self.sandbox()?;
         let workspace = self.workspace.as_mut().ok_or_else(|| lacks("workspace"))?;
-        workspace.write(&self.job.call.id, &sandbox, plan, act).await
+        let allowance = sandbox.allow_writes(new_bytes, drop)?;
+        let written = workspace.write(&self.job.call.id, &sandbox, plan, act).await;
+        written.map_err(|error| {
+            match error.reason == Reason::DiskLimit && allowance.is_some_and(|it| it.has_reached_ceiling()) {
+                true => {
+                    Error { message: format!("{error}; the host or the organization is short of storage"), ..error }
+                }
+                false => error,
+            }
+        })
     }
 
     /// Erases the workspace, and finishes this call before any new one can begin.
@@ -142,17 +153,24 @@ impl Admission {
     /// A log for one of the call's streams, which keeps `limit` bytes at most.
     pub fn output_log(&self, stream: Stream, limit: u64) -> OutputLog {
         let Job { session, call } = &self.job;
-        OutputLog::new(self.shared.dir.output(&session.id, &call.id, stream), call.output.clone(), stream, limit)
+        let path = self.shared.dir.output(&session.id, &call.id, stream);
+        OutputLog::new(session.account.clone(), path, call.output.clone(), stream, limit)
     }
 
-    /// How much has gone to each log.
-    pub fn output(&self) -> [OutputExtent; 2] {
-        self.job.call.output.extents()
+    /// Marks the end of the call's own output, and returns how much has gone to each log.
+    pub fn finish_output(&self) -> [OutputExtent; 2] {
+        self.job.call.output.finish()
     }
 
     /// Makes room for this call's output, by removing the session's oldest.
-    pub async fn prune_output(&self) {
-        output::prune(self.shared.dir.outputs(&self.job.session.id), &self.job.session, self.output()).await;
+    pub async fn prune_output(&self, is_out_of_room: bool) {
+        let Job { session, call } = &self.job;
+        output::prune(self.shared.dir.outputs(&session.id), session, call.output.extents(), is_out_of_room).await;
+    }
+
+    /// Records that everything that the finished call left running has ended.
+    pub async fn end_background(&self, outcome: Outcome, cause: &str) {
+        self.calls.end_job(&self.job, outcome, cause).await;
     }
 
     /// `end` gives the call its outcome.
@@ -183,6 +201,10 @@ impl<F> Screened<F> {
 
     pub fn profile(&self) -> Result<Profile> {
         self.shared.profile(&self.job.session.record())
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.job.session.account
     }
 
     pub fn reader(&self) -> &WorkspaceReader {

@@ -17,9 +17,10 @@ use super::{
 use crate::{
     model::*,
     policy::{Mode, Verdict},
+    resources::Quota,
     supervisor::{
         access::{Authorized, Caller, rights},
-        shared::{Quota, Shared},
+        shared::Shared,
     },
 };
 
@@ -114,7 +115,7 @@ impl Approvals {
             None => {
                 let counted = self.pending_calls.take(&claim)?;
                 self.connections.pin_definition(job).await?;
-                inputs::sync(&self.shared.dir, call).await?;
+                inputs::sync(&self.shared.dir, job).await?;
                 self.present(job, verdict).await?;
                 counted
             }

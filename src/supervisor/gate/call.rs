@@ -43,7 +43,7 @@ pub struct Call {
 
 impl Call {
     pub(super) fn new(record: ToolCall, request: Request, takes_slot: bool) -> Arc<Self> {
-        let output = Progress::new(record.result.as_ref().map(|result| result.output).unwrap_or_default());
+        let output = Progress::new(record.result.as_ref());
         let record = watch::Sender::new(Arc::new(record));
         let (writing, script, drafted, handover) = Default::default();
         let handle = CallHandle::new(record.subscribe());

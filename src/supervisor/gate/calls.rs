@@ -7,12 +7,14 @@ use tokio::sync::broadcast;
 
 use super::{
     call::{Call, Job},
+    function::function_of,
     states,
 };
 use crate::{
     model::*,
     policy::guard,
-    store::SideEffects,
+    resources::{Account, DatabaseReserve},
+    store::{SideEffects, format},
     supervisor::{
         access::{Authorized, Caller, rights},
         cluster::Cluster,
@@ -33,12 +35,12 @@ type Edit<'a, T> = Box<dyn FnOnce(&mut ToolCall) -> T + Send + 'a>;
 pub struct Calls {
     pub(super) shared: Arc<Shared>,
     cluster: Arc<Cluster>,
-    sessions: Arc<Sessions>,
+    pub(super) sessions: Arc<Sessions>,
     webhooks: Arc<Webhooks>,
     /// Summarizes a call's request in at most the given number of bytes.
-    summarize: fn(&ToolCall, usize) -> String,
+    pub(super) summarize: fn(&ToolCall, usize) -> String,
     /// The calls that are unfinished, or have left processes running.
-    active: Mutex<HashMap<Id, Arc<Call>>>,
+    pub(super) active: Mutex<HashMap<Id, Arc<Call>>>,
     /// Every change to or from pending. `None` says that some may have been missed.
     pending_feed: broadcast::Sender<Option<Arc<ToolCall>>>,
 }
@@ -84,11 +86,6 @@ impl Calls {
         call.stop(Reason::Cancelled.because(format_args!("cancelled by {}", caller.principal())));
         call.over().await;
         Some(call.current()).filter(|call| call.is_finished()).ok_or_else(stopping)
-    }
-
-    /// The commands and tool calls that a drain waits for.
-    pub fn commands_at_work(&self) -> usize {
-        self.active.lock().values().filter(|call| call.takes_slot && call.current().state != CallState::Pending).count()
     }
 
     /// The node that has a call. `None` is this one, which can still read the record of a call whose node is gone.
@@ -205,14 +202,28 @@ impl Calls {
         let mut after = before.next_revision();
         end(&mut after);
         let effects = self.seal(&before, &mut after);
-        let stored = self.shared.store.save_call(&after, &effects).await;
+        let store = &self.shared.store;
+        let stored = store.save_call(&after, &effects).await;
         if effects.artifacts.is_empty() {
             let after = self.show(call, &before, after);
             drop(writing);
-            self.keep_saving(&after, &effects, stored).await;
-        } else if self.keep_saving(&after, &effects, stored).await {
+            self.keep_saving(&call.id, stored, || store.save_call(&after, &effects)).await;
+        } else if self.keep_saving(&call.id, stored, || store.save_call(&after, &effects)).await {
             self.show(call, &before, after);
         }
+    }
+
+    /// Ends a call that no task drives, and fails at once if that cannot be stored.
+    pub(super) async fn finish_stored(
+        &self,
+        record: ToolCall,
+        end: impl FnOnce(&mut ToolCall) + Send,
+    ) -> Result<Arc<ToolCall>> {
+        let end = |record: &mut ToolCall| {
+            end(record);
+            Ok(())
+        };
+        self.update(&Call::stored(record), Box::new(end)).await
     }
 
     /// Fails the unfinished calls of a node that has been lost.
@@ -226,7 +237,11 @@ impl Calls {
                 let _ = self.pending_feed.send(Some(Arc::new(after)));
             }
         }
-        Ok(())
+        self.end_jobs_of(node, "its node was lost").await
+    }
+
+    pub(super) fn account_of(&self, call: &ToolCall) -> Account {
+        self.shared.resources.account(&call.key.org, &call.session_id)
     }
 
     pub(super) fn subscribe_to_pending(&self) -> broadcast::Receiver<Option<Arc<ToolCall>>> {
@@ -250,14 +265,17 @@ impl Calls {
 
     /// Tries every second to store a call's end. Returns false if the daemon stops first, or if the cluster has
     /// declared this node lost.
-    async fn keep_saving(&self, call: &ToolCall, effects: &SideEffects, mut stored: Result<()>) -> bool {
+    pub(super) async fn keep_saving<F>(&self, call: &Id, mut stored: Result<()>, save: impl Fn() -> F) -> bool
+    where
+        F: Future<Output = Result<()>>,
+    {
         while let Err(error) = stored {
-            tracing::error!(call = %call.id, %error, "the end of a call is not stored yet");
+            tracing::error!(%call, %error, "the end of a call is not stored yet");
             let pause = self.shared.tasks.unless_stopping(tokio::time::sleep(Duration::from_secs(1)));
             if error == Error::moved() || pause.await.is_err() {
                 return false;
             }
-            stored = self.shared.store.save_call(call, effects).await;
+            stored = save().await;
         }
         true
     }
@@ -266,6 +284,7 @@ impl Calls {
     fn seal(&self, before: &ToolCall, after: &mut ToolCall) -> SideEffects {
         let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
         guard::mask_record(after, files);
+        self.make_room_for(before, after, files);
         SideEffects {
             files,
             artifacts: states::newly_published(before, after).cloned().collect(),
@@ -274,6 +293,21 @@ impl Calls {
             notices: self.webhooks.notices(before, after, |max_bytes| (self.summarize)(after, max_bytes)),
             claim: None,
             changes_inbox: before.state == CallState::Pending || after.state == CallState::Pending,
+        }
+    }
+
+    /// Counts what a new version of a record adds to the database.
+    fn make_room_for(&self, before: &ToolCall, after: &ToolCall, has_new_files: bool) {
+        if function_of(&after.request).frees_room() {
+            self.shared.resources.space.database_reserve.make_room(DatabaseReserve::FOR_RECORDS);
+        }
+        let record = if before.revision == 0 { format::size_of_record(&after.request) } else { 0 };
+        // A command's review refers to the workspace's entries, and stores few files of its own.
+        let own_files = has_new_files && after.reviewed_workspace().is_none();
+        let files = if own_files { size_in_records(after.files.iter()) } else { 0 };
+        let result = after.result.as_ref().filter(|_| before.result.is_none()).map_or(0, CommandResult::size_of_lists);
+        if record + files + result > 0 {
+            self.account_of(after).add_record(record + files + result);
         }
     }
 

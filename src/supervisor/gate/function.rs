@@ -35,6 +35,11 @@ pub trait Function: Send + Sync + 'static {
     /// How long it asks to run for, which the profile limits.
     fn timeout(&self) -> Option<Duration>;
 
+    /// Whether it gives a whole workspace's room back. Such a call must get through even when the state disk is full.
+    fn frees_room(&self) -> bool {
+        false
+    }
+
     /// Copies files before anyone reviews the call. Only a function that binds [`Binds::FrozenCopies`] needs this.
     fn freeze(_: Screened<Self>) -> impl Future<Output = Result<()>> + Send
     where

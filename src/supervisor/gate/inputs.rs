@@ -1,16 +1,37 @@
 //! The files in the state directory that hold what a call brings and its record does not.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempPath;
 
 use super::{
-    call::Call,
+    call::Job,
     function::{Binds, function_of},
 };
 use crate::{
     model::*,
+    resources::{Reservation, Work},
     store::format,
-    supervisor::shared::{StateDir, blocking},
+    supervisor::shared::StateDir,
 };
+
+/// A temporary file in the spool, with its room.
+pub struct Spooled {
+    pub path: TempPath,
+    pub room: Reservation,
+}
+
+impl Spooled {
+    /// Moves the file to where it stays.
+    pub fn keep_at(self, place: &Path) -> Result<()> {
+        self.path.persist(place).map_err(Error::provider)?;
+        self.room.keep();
+        Ok(())
+    }
+}
 
 /// The bytes that a review shows: a command's stdin, an upload, or frozen copies. Files lie one after another.
 pub fn content_of(dir: &StateDir, call: &ToolCall) -> Option<PathBuf> {
@@ -27,18 +48,23 @@ pub fn all_of(dir: &StateDir, call: &ToolCall) -> Vec<PathBuf> {
 }
 
 /// Makes a call's inputs outlast a crash of the host, as its pending record will.
-pub async fn sync(dir: &StateDir, call: &Call) -> Result<()> {
+pub async fn sync(dir: &StateDir, Job { session, call }: &Job) -> Result<()> {
     let record = call.current();
     let paths = all_of(dir, &record);
     let exact = exact_request_path(dir, &record).map(|path| (path, format::encode(&call.request)));
+    if paths.is_empty() {
+        return Ok(());
+    }
+    let room = session.account.reserve(exact.as_ref().map_or(0, |(_, json)| json.len() as u64))?;
     let sync = move || {
         if let Some((path, json)) = exact {
             fs::write(path, json)?;
+            room.keep();
         }
         let mut with_folders = paths.iter().flat_map(|path| path.ancestors().take(2));
         with_folders.try_for_each(|path| fs::File::open(path)?.sync_all())
     };
-    blocking(sync).await?.map_err(Error::provider)
+    session.account.run(Work::Long, sync).await?.map_err(Error::provider)
 }
 
 /// A stored call's request as it was sent, unless that has been lost.

@@ -8,7 +8,7 @@ use std::{
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -18,8 +18,9 @@ use tokio::{net::unix::pipe::Receiver, sync::watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    model::{Error, OutputExtent, Result, Stream},
-    supervisor::{sessions::Session, shared::blocking},
+    model::{CommandResult, Error, OutputExtent, Result, Stream},
+    resources::{Account, Reservation, Work, in_blocks},
+    supervisor::sessions::Session,
 };
 
 const CHUNK: usize = 256 << 10;
@@ -28,7 +29,6 @@ const KEPT_STREAMS: u64 = 16;
 const KEPT_FLOOR: u64 = 64 << 20;
 /// More than a terminal buffers. A terminal reports only part of what it holds, so its size cannot be asked for.
 const TERMINAL_BUFFER: usize = 128 << 10;
-const BLOCK: u64 = 4096;
 
 pub struct Chunk {
     pub stream: Stream,
@@ -43,10 +43,13 @@ pub struct Progress {
     written: watch::Sender<[OutputExtent; 2]>,
     /// How far each log will have got once the write in progress is done.
     claimed: [AtomicU64; 2],
+    /// How far they had got when the command finished. What comes later is its background job's.
+    at_finish: OnceLock<[OutputExtent; 2]>,
 }
 
 /// The writing end of one stream's log.
 pub struct OutputLog {
+    account: Account,
     path: Arc<Path>,
     file: Option<File>,
     progress: Arc<Progress>,
@@ -54,13 +57,28 @@ pub struct OutputLog {
     extent: OutputExtent,
 }
 
-fn waiting(pipe: &Receiver) -> usize {
+/// How many bytes a pipe holds.
+pub fn waiting(pipe: &Receiver) -> usize {
     rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize
 }
 
 impl Progress {
-    pub fn new(extents: [OutputExtent; 2]) -> Arc<Self> {
-        Arc::new(Self { written: watch::Sender::new(extents), claimed: Default::default() })
+    /// `result` is that of a call which has finished already.
+    pub fn new(result: Option<&CommandResult>) -> Arc<Self> {
+        let written = watch::Sender::new(result.map(CommandResult::all_output).unwrap_or_default());
+        let at_finish = result.map_or_else(OnceLock::new, |result| result.output.into());
+        Arc::new(Self { written, claimed: Default::default(), at_finish })
+    }
+
+    /// Marks the end of the command's own output, and returns its size.
+    pub fn finish(&self) -> [OutputExtent; 2] {
+        *self.at_finish.get_or_init(|| self.extents())
+    }
+
+    /// Cuts `extents` down to the command's own output.
+    pub fn without_background(&self, extents: [OutputExtent; 2]) -> [OutputExtent; 2] {
+        let Some(own) = self.at_finish.get() else { return extents };
+        [0, 1].map(|at| OutputExtent { written: extents[at].written.min(own[at].written), ..extents[at] })
     }
 
     pub fn extents(&self) -> [OutputExtent; 2] {
@@ -73,20 +91,32 @@ impl Progress {
 }
 
 impl OutputLog {
-    pub(super) fn new(path: PathBuf, progress: Arc<Progress>, stream: Stream, limit: u64) -> Self {
-        Self { path: path.into(), file: None, progress, stream, extent: OutputExtent { written: 0, limit } }
+    pub(super) fn new(account: Account, path: PathBuf, progress: Arc<Progress>, stream: Stream, limit: u64) -> Self {
+        let extent = OutputExtent { written: 0, limit };
+        // Nobody is woken for this. It makes the limit part of the result, which a log's recovery needs.
+        progress.written.send_if_modified(|output| {
+            output[stream as usize] = extent;
+            false
+        });
+        Self { account, path: path.into(), file: None, progress, stream, extent }
     }
 
-    /// Copies a pipe to the log until `exited`, and then what is in the pipe at that moment.
-    pub async fn keep(mut self, pipe: &mut Receiver, exited: &CancellationToken, is_terminal: bool) -> Result<()> {
-        // If the log fails, the pipe is still emptied, so that the command does not hang.
+    /// Copies a pipe to the log until `exited`, and then what is in the pipe at that moment. After a failure it still
+    /// empties the pipe, so that the command does not hang, and `on_failure` hears of that at once.
+    pub async fn keep(
+        &mut self,
+        pipe: &mut Receiver,
+        exited: &CancellationToken,
+        is_terminal: bool,
+        on_failure: impl Fn(&Error),
+    ) -> Result<()> {
         let mut kept = Ok(());
         while let Some(Ok(())) = exited.run_until_cancelled(pipe.readable()).await {
             let mut data = Vec::with_capacity(waiting(pipe).clamp(1, CHUNK));
             match pipe.try_read_buf(&mut data) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Ok(0) | Err(_) => return kept,
-                Ok(_) if kept.is_ok() => kept = self.append(data).await,
+                Ok(_) if kept.is_ok() => kept = self.append(data).await.inspect_err(&on_failure),
                 Ok(_) => tokio::task::yield_now().await,
             }
         }
@@ -97,16 +127,19 @@ impl OutputLog {
             length += more;
         }
         rest.truncate(length);
-        if kept.is_ok() && length > 0 { self.append(rest).await } else { kept }
+        if kept.is_ok() && length > 0 { self.append(rest).await.inspect_err(on_failure) } else { kept }
     }
 
     pub async fn append(&mut self, data: Vec<u8>) -> Result<()> {
+        let room = self.reserve(data.len() as u64)?;
         let path = self.path.clone();
         let file = self.file.take();
         let mut extent = self.extent;
         self.progress.claimed[self.stream as usize].store(extent.written + data.len() as u64, Ordering::SeqCst);
         let write = move || {
-            let file = file.map_or_else(|| File::create(path), Ok)?;
+            // A log that failed once may be opened again for the background job.
+            let open = || File::options().write(true).create(true).truncate(false).open(path);
+            let file = file.map_or_else(open, Ok)?;
             let mut rest = &data[..];
             while !rest.is_empty() {
                 let place = place_of(extent.written, rest.len() as u64, extent.limit);
@@ -115,12 +148,20 @@ impl OutputLog {
                 extent.written += now.len() as u64;
                 rest = later;
             }
+            room.keep();
             io::Result::Ok((Some(file), extent))
         };
-        let written = blocking(write).await?;
+        let written = self.account.run(Work::Short, write).await?;
         (self.file, self.extent) = written.map_err(|error| Error::provider(format_args!("store output: {error}")))?;
         self.progress.written.send_modify(|output| output[self.stream as usize] = self.extent);
         Ok(())
+    }
+
+    /// Room for the blocks that the file gains by this many more bytes.
+    fn reserve(&self, bytes: u64) -> Result<Reservation> {
+        let OutputExtent { written, limit } = self.extent;
+        let [before, after] = [written, written + bytes].map(|length| in_blocks(length.min(limit)));
+        self.account.reserve_or_overdraw(after - before, after)
     }
 }
 
@@ -143,6 +184,7 @@ fn next_kept(offset: u64, OutputExtent { written, limit }: OutputExtent, with_ri
 
 /// The next chunk for a reader at `offset`, if there is one.
 pub async fn read(
+    account: &Account,
     path: PathBuf,
     progress: &Progress,
     stream: Stream,
@@ -154,15 +196,17 @@ pub async fn read(
     if kept.is_empty() {
         return Ok(None);
     }
-    let place = place_of(kept.start, (kept.end - kept.start).min(CHUNK as u64), extent.limit);
-    let read = move || {
+    let read = move |size| {
+        let place = place_of(kept.start, size as u64, extent.limit);
         let mut data = vec![0; (place.end - place.start) as usize];
         File::open(path)?.read_exact_at(&mut data, place.start).map(|()| data)
     };
-    let (start, data) = match blocking(read).await? {
+    let (room, outcome) = account.read_chunk(kept.end - kept.start, read).await?;
+    let (start, data) = match outcome {
         Ok(mut data) => {
             // The ring may have turned during the read.
-            let written = progress.claimed[stream as usize].load(Ordering::SeqCst).max(extent.written);
+            let claimed = progress.claimed[stream as usize].load(Ordering::SeqCst);
+            let written = claimed.max(progress.extents()[stream as usize].written);
             let intact = next_kept(kept.start, OutputExtent { written, ..extent }, true).start;
             data.drain(..data.len().min((intact - kept.start) as usize));
             (intact, data)
@@ -173,7 +217,7 @@ pub async fn read(
         }
         Err(error) => return Err(Error::provider(format_args!("read output: {error}"))),
     };
-    Ok(Some(Chunk { stream, offset: start, data: data.into(), skipped: start - offset }))
+    Ok(Some(Chunk { stream, offset: start, data: room.fill(data), skipped: start - offset }))
 }
 
 /// What can be trusted of a log whose writer died: all of it, unless the ring may have turned.
@@ -182,28 +226,43 @@ pub fn salvage(path: &Path, limit: u64) -> OutputExtent {
     OutputExtent { written: if length < limit { length } else { limit / 2 }, limit }
 }
 
-/// Now and then, removes a session's oldest output.
-pub async fn prune(dir: PathBuf, session: &Session, added: [OutputExtent; 2]) {
+/// Like [`salvage`], for the log of a command that had finished with `own`, and whose background job wrote on.
+pub fn salvage_with_job(path: &Path, own: OutputExtent) -> OutputExtent {
+    let trusted = salvage(path, own.limit);
+    if trusted.written >= own.written {
+        return trusted;
+    }
+    // The job may have overwritten the end of the command's output. Without it, readers are told that it is not kept.
+    let _ = File::options().write(true).open(path).and_then(|file| file.set_len(trusted.written));
+    own
+}
+
+/// Now and then, removes a session's oldest output. If the session has run out of room, half of its output goes at once,
+/// since no command could free that.
+pub async fn prune(dir: PathBuf, session: &Session, added: [OutputExtent; 2], is_out_of_room: bool) {
     let keep = KEPT_FLOOR.max(KEPT_STREAMS * added[0].limit.max(added[1].limit));
-    let added = added.iter().map(|stream| stream.written.min(stream.limit).next_multiple_of(BLOCK)).sum::<u64>();
-    if session.new_output.fetch_add(added, Ordering::Relaxed) + added < keep / 4 {
+    let added = added.iter().map(|stream| in_blocks(stream.written.min(stream.limit))).sum::<u64>();
+    if session.new_output.fetch_add(added, Ordering::Relaxed) + added < keep / 4 && !is_out_of_room {
         return;
     }
     session.new_output.store(0, Ordering::Relaxed);
     let in_use: Vec<_> = session.calls().iter().map(|call| call.id.to_string()).collect();
+    let account = session.account.clone();
     let prune = move || {
-        let mut logs: Vec<_> = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let with_size = |log: fs::DirEntry| (log.path(), log.metadata().map_or(0, |found| in_blocks(found.len())));
+        let mut logs: Vec<_> = fs::read_dir(dir).into_iter().flatten().flatten().map(with_size).collect();
         // The names of logs start with call ids, which sort by time.
         logs.sort();
-        let mut total = 0;
-        for log in logs.iter().rev() {
-            total += log.metadata().map_or(0, |found| found.len().next_multiple_of(BLOCK));
-            if total > keep && !in_use.iter().any(|id| log.file_stem() == Some(id.as_ref())) {
-                let _ = fs::remove_file(log);
+        let mut total: u64 = logs.iter().map(|(_, size)| size).sum();
+        let keep = if is_out_of_room { keep.min(total / 2) } else { keep };
+        for (log, size) in logs {
+            let is_in_use = in_use.iter().any(|id| log.file_stem() == Some(id.as_ref()));
+            if total > keep && !is_in_use && account.remove(&log).is_ok() {
+                total -= size;
             }
         }
     };
-    let _ = blocking(prune).await;
+    let _ = session.account.run(Work::Short, prune).await;
 }
 
 #[cfg(test)]

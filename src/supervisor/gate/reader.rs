@@ -1,22 +1,22 @@
 //! Reading a workspace without the means to change it, and streaming a file to a caller.
 
-use std::{fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::{fs::File, io::ErrorKind, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
+use async_stream::try_stream;
 use bytes::Bytes;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::CancellationToken;
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     model::*,
+    resources::Account,
     sandbox::{Files, Listing, OpenFile},
     supervisor::{
         sessions::{LiveSandbox, workspace::Inspector},
-        shared::{Shared, blocking},
+        shared::Shared,
     },
 };
-
-const CHUNK: u64 = 256 << 10;
 
 pub enum Piece {
     Data(Bytes),
@@ -25,13 +25,22 @@ pub enum Piece {
 }
 
 /// A file's bytes on their way to a caller.
-pub type Content = ReceiverStream<Result<Piece>>;
+pub type Content = BoxStream<'static, Result<Piece>>;
 
 /// Keeps its sandbox from being suspended, and can only read from it.
 pub struct WorkspaceReader(Arc<LiveSandbox>);
 
 /// A file server with a command's rights. Its methods block.
 pub struct ReadOnlyFiles<'a>(&'a Files);
+
+/// A file that is being streamed.
+struct OpenSource {
+    file: File,
+    _sandbox: Option<WorkspaceReader>,
+}
+
+/// It is emptied to close the file.
+type Source = Mutex<Option<Arc<OpenSource>>>;
 
 impl WorkspaceReader {
     pub(super) fn new(sandbox: Arc<LiveSandbox>) -> Self {
@@ -58,7 +67,7 @@ impl WorkspaceReader {
 
     /// Streams part of one of the workspace's files, until the sandbox stops.
     pub fn stream(self, file: File, range: Range<u64>) -> Content {
-        stream(self.0.stopped.clone(), Some(self), file, range)
+        stream(self.0.account.clone(), self.0.stopped.clone(), OpenSource { file, _sandbox: Some(self) }, range)
     }
 }
 
@@ -73,44 +82,44 @@ impl ReadOnlyFiles<'_> {
 }
 
 /// Streams part of a file in the state directory, until the daemon stops.
-pub fn stream_file(shared: &Shared, file: File, range: Range<u64>) -> Content {
-    stream(shared.tasks.stop_token(), None, file, range)
+pub fn stream_file(shared: &Shared, account: Account, file: File, range: Range<u64>) -> Content {
+    stream(account, shared.tasks.stop_token(), OpenSource { file, _sandbox: None }, range)
 }
 
-/// Reads in a task of its own, which lets go of the file once it is `stopped`, however slow the receiver is.
-fn stream(stopped: CancellationToken, source: Option<WorkspaceReader>, file: File, range: Range<u64>) -> Content {
-    let (sender, receiver) = mpsc::channel(4);
-    tokio::spawn(async move {
-        // A place is kept for the last piece, which therefore never waits.
-        let Ok(last) = sender.clone().reserve_owned().await else { return };
-        let copied = stopped.run_until_cancelled(copy(file, range, &sender)).await;
-        let interrupted = || Err(Reason::Interrupted.because("the sandbox stopped while the file was being read"));
-        last.send(copied.unwrap_or_else(interrupted).map(Piece::End));
-        drop(source);
-    });
-    receiver.into()
+/// Reads each chunk only once it is asked for, so a stream that nobody reads holds no data.
+fn stream(account: Account, stopped: CancellationToken, source: OpenSource, mut range: Range<u64>) -> Content {
+    let source = Arc::new(Mutex::new(Some(Arc::new(source))));
+    // An open file keeps its disk mounted, so a task closes it at the stop, however slow the receiver is.
+    let closing = source.clone();
+    let closer = AbortOnDropHandle::new(tokio::spawn(async move {
+        stopped.cancelled().await;
+        *closing.lock() = None;
+    }));
+    Box::pin(try_stream! {
+        let _closer = closer;
+        let mut hasher = Hasher::default();
+        while !range.is_empty() {
+            let (source, start) = (source.clone(), range.start);
+            let read = move |size| read_chunk(&source, start, size, hasher);
+            let (room, outcome) = account.read_chunk(range.end - start, read).await?;
+            let data;
+            (data, hasher) = outcome?;
+            range.start += data.len() as u64;
+            yield Piece::Data(room.fill(data));
+        }
+        *source.lock() = None;
+        yield Piece::End(hasher.finish());
+    })
 }
 
-async fn copy(file: File, range: Range<u64>, sender: &mpsc::Sender<Result<Piece>>) -> Result<Digest> {
-    let file = Arc::new(file);
-    let mut hasher = Hasher::default();
-    for start in range.clone().step_by(CHUNK as usize) {
-        let file = file.clone();
-        let mut data = vec![0; CHUNK.min(range.end - start) as usize];
-        let read = move || {
-            file.read_exact_at(&mut data, start)?;
-            hasher.update(&data);
-            std::io::Result::Ok((data, hasher))
-        };
-        let data;
-        (data, hasher) = blocking(read).await?.map_err(|error| match error.kind() {
-            std::io::ErrorKind::UnexpectedEof => Reason::FileChanged.because("the file shrank while it was being read"),
-            _ => Error::provider(error),
-        })?;
-        sender
-            .send(Ok(Piece::Data(data.into())))
-            .await
-            .map_err(|_| Reason::Cancelled.because("the reader has gone"))?;
-    }
-    Ok(hasher.finish())
+fn read_chunk(source: &Source, start: u64, size: usize, mut hasher: Hasher) -> Result<(Vec<u8>, Hasher)> {
+    let open = source.lock().clone();
+    let open = open.ok_or_else(|| Reason::Interrupted.because("the sandbox stopped while the file was being read"))?;
+    let mut data = vec![0; size];
+    open.file.read_exact_at(&mut data, start).map_err(|error| match error.kind() {
+        ErrorKind::UnexpectedEof => Reason::FileChanged.because("the file shrank while it was being read"),
+        _ => Error::provider(error),
+    })?;
+    hasher.update(&data);
+    Ok((data, hasher))
 }

@@ -1,6 +1,6 @@
 //! Calls across time: picking up those that the last daemon left, and removing old ones.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use super::{
     Gate,
@@ -12,15 +12,14 @@ use super::{
 };
 use crate::{
     model::*,
-    supervisor::{
-        sessions::Session,
-        shared::{remove, remove_all_but},
-    },
+    resources::{blocking, remove},
+    supervisor::{sessions::Session, shared::remove_all_but},
 };
 
 impl Gate {
     /// Pending and approved calls go on. Every other unfinished call ends, however the last daemon did.
     pub(in crate::supervisor) async fn recover(self: &Arc<Self>) -> anyhow::Result<()> {
+        self.calls.end_jobs_of(self.shared.store.node(), "the daemon died").await?;
         let mut waiting = Vec::new();
         for record in self.shared.store.unfinished_calls(self.shared.store.node()).await? {
             let session = match self.sessions.find(&record.key).await {
@@ -28,7 +27,7 @@ impl Gate {
                 Err(error) if error.recoverable() => return Err(error.into()),
                 Err(gone) => {
                     let cancel = |call: &mut ToolCall| call.fail(Reason::Cancelled.because(gone));
-                    self.calls.finish(&Call::stored(record), Box::new(cancel)).await;
+                    self.calls.finish_stored(record, cancel).await?;
                     continue;
                 }
             };
@@ -37,7 +36,7 @@ impl Gate {
                     let takes_slot = function_of(&request).needs().is_work();
                     waiting.push(Job { session, call: Call::new(record, request, takes_slot) });
                 }
-                None => self.interrupt(&session, &Call::stored(record)).await?,
+                None => self.interrupt(&session, record).await?,
             }
         }
         remove_all_but(&self.shared.dir.inputs(), waiting.iter().map(|job| job.call.id.to_string()).collect())?;
@@ -45,17 +44,25 @@ impl Gate {
         Ok(())
     }
 
+    /// The files outside a session's folder that its unfinished calls hold.
+    pub(in crate::supervisor) fn inputs_of(&self, session: &Session) -> Vec<PathBuf> {
+        let all = session.calls().into_iter().flat_map(|call| inputs::all_of(&self.shared.dir, &call.current()));
+        all.filter(|path| path.starts_with(self.shared.dir.inputs())).collect()
+    }
+
     /// Removes the calls that finished before `time`, with their inputs and output.
     pub(in crate::supervisor) async fn expire_calls(&self, time: Timestamp) -> Result<()> {
         for call in self.shared.store.expire_calls(time).await? {
             let outputs = Stream::BOTH.map(|stream| self.shared.dir.output(&call.session_id, &call.id, stream));
-            inputs::all_of(&self.shared.dir, &call).iter().chain(&outputs).try_for_each(|path| remove(path))?;
+            let inputs = inputs::all_of(&self.shared.dir, &call);
+            let account = self.calls.account_of(&call);
+            blocking(move || inputs.iter().chain(&outputs).try_for_each(|path| account.remove(path))).await??;
         }
         Ok(())
     }
 
     /// Ends a call that was cut short, and keeps what can be trusted of its output.
-    async fn interrupt(&self, session: &Session, call: &Call) -> anyhow::Result<()> {
+    async fn interrupt(&self, session: &Session, record: ToolCall) -> anyhow::Result<()> {
         let end = |call: &mut ToolCall| {
             if call.started_at.is_some() && call.request.command().is_some() {
                 let limit =
@@ -66,8 +73,8 @@ impl Gate {
             }
             states::interrupt(call);
         };
-        self.calls.finish(call, Box::new(end)).await;
-        if !call.current().can_be_continued() {
+        let call = self.calls.finish_stored(record, end).await?;
+        if !call.can_be_continued() {
             remove(&self.shared.dir.frozen(&session.id, &call.id))?;
         }
         Ok(())

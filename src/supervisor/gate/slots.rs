@@ -7,7 +7,8 @@ use tokio::time::{sleep, timeout};
 use super::{call::Job, calls::Calls};
 use crate::{
     model::*,
-    supervisor::shared::{Permit, Quota, Shared},
+    resources::{Permit, Quota},
+    supervisor::shared::Shared,
 };
 
 pub struct Slots {

@@ -3,12 +3,12 @@
 use std::{ops::Deref, sync::Arc};
 
 use futures::Stream as AsyncStream;
-use tempfile::TempPath;
 
 use super::{
     Gate,
     call::{Call, Job},
     function::{Function, Needs, fields_of, function_of},
+    inputs::Spooled,
     loopback::Loopback,
     reader::WorkspaceReader,
     states,
@@ -50,7 +50,7 @@ pub struct Submission<F> {
 pub struct Attachments {
     pub files: Vec<FileInfo>,
     /// Stdin, or an upload's data.
-    pub input: Option<TempPath>,
+    pub input: Option<Spooled>,
     /// The credentials that were recognized in `input`.
     pub credentials: Vec<Credential>,
     /// Why the call is only to be recorded as refused.
@@ -148,6 +148,7 @@ impl Origin {
         if session.call_count() >= CALLS_PER_SESSION {
             return Err(exceeded("calls_per_session", CALLS_PER_SESSION));
         }
+        self.check_room_for_record(&request, &attachments.files)?;
 
         let call = self.new_call(request, attachments, fingerprint).await?;
         if session.state_and_last_use().0 != SessionState::Retired {
@@ -155,6 +156,18 @@ impl Origin {
         }
         gate.drive(Job { session: session.clone(), call: call.clone() });
         Ok(call)
+    }
+
+    fn check_room_for_record(&self, request: &Request, files: &[FileInfo]) -> Result<()> {
+        let account = &self.session.account;
+        let size = format::size_of_record(request) + size_in_records(files);
+        let Err(refusal) = account.check_room_for_record(size) else { return Ok(()) };
+        let would_free_room = function_of(request).frees_room() && self.session.record().storage.is_some();
+        if would_free_room && account.take_last_resort() {
+            return Ok(());
+        }
+        self.gate.shared.metrics.observe_refusal(&refusal);
+        Err(refusal)
     }
 
     async fn earlier_call(&self) -> Result<Option<Arc<Call>>> {
@@ -192,7 +205,7 @@ impl Origin {
         };
         first.set_files(files);
         if let Some(input) = input {
-            input.persist(gate.shared.dir.input(&first.id)).map_err(Error::provider)?;
+            input.keep_at(&gate.shared.dir.input(&first.id))?;
         }
         let call = Call::new(first, request, takes_slot);
         if let Some(script) = script {
@@ -234,7 +247,7 @@ impl Submitted {
 
     /// Each state of the call and its output from `offsets` on, ending with the finished call.
     pub fn follow(self, offsets: [u64; 2]) -> impl AsyncStream<Item = Result<Event>> + use<> {
-        self.gate.calls.follow(self.job.call, offsets)
+        self.gate.calls.follow(self.job.call, offsets, None)
     }
 
     /// Fails unless the call has been admitted, and policy would still let it run. A repeat asks this before it gives

@@ -14,7 +14,7 @@ use crate::{
     model::*,
     policy::{credentials::WINDOW, masking::Masker},
     supervisor::{
-        access::{Authorized, rights},
+        access::{Authorized, Caller, rights},
         shared::stopping,
     },
 };
@@ -25,7 +25,8 @@ pub enum Event {
 }
 
 impl Calls {
-    /// Only the principal that made the call gets its output unmasked.
+    /// Only the principal that made the call gets its output unmasked. If the call has finished already, its output is
+    /// followed by what its background job has written so far.
     pub async fn watch(
         self: &Arc<Self>,
         caller: &Authorized<rights::WatchToolCall>,
@@ -33,12 +34,13 @@ impl Calls {
         offsets: [u64; 2],
     ) -> Result<impl AsyncStream<Item = Result<Event>> + use<>> {
         let call = self.find_for(caller, id).await?;
+        let with_background = call.current().is_finished().then(|| call.output.extents());
         if caller.made(&call.current()) {
-            return Ok(self.follow(call, offsets).left_stream());
+            return Ok(self.follow(call, offsets, with_background).left_stream());
         }
         // The reading begins earlier, since the offset may be in the middle of a credential.
         let earlier = offsets.map(|offset| offset.saturating_sub(WINDOW as u64));
-        Ok(masked(self.follow(call, earlier), offsets).right_stream())
+        Ok(masked(self.follow(call, earlier, with_background), offsets).right_stream())
     }
 
     /// The pending calls, oldest first, then every change to or from pending.
@@ -54,11 +56,11 @@ impl Calls {
         try_stream! {
             let mut next = Some(Page { size: 200, before: None });
             while let Some(page) = next {
-                let (calls, more) = this.list_visible(&caller, filter.clone(), &page).await?;
+                let (calls, more) = this.page_in_task(&caller, &filter, &page).await?;
                 next = calls.last().filter(|_| more).map(|last| Page { before: Some(last.id.clone()), ..page });
                 for listed in calls {
                     // A listing leaves out the files, so the call is read again.
-                    let whole = this.shared.store.call(&listed.id).await?;
+                    let whole = this.call_in_task(listed.id).await?;
                     if let Some(call) = whole.filter(|call| call.state == CallState::Pending) {
                         yield Arc::new(call);
                     }
@@ -74,13 +76,32 @@ impl Calls {
         }
     }
 
-    /// Each state of the call and its output from `offsets` on, ending with the finished call.
+    /// A stream is not polled while its caller does not read, so a query inside it could keep its connection for good.
+    async fn page_in_task(
+        self: &Arc<Self>,
+        caller: &Caller,
+        filter: &CallFilter,
+        page: &Page,
+    ) -> Result<(Vec<ToolCall>, bool)> {
+        let (this, caller, filter, page) = (self.clone(), caller.clone(), filter.clone(), page.clone());
+        self.shared.tasks.detach(async move { this.list_visible(&caller, filter, &page).await }).await
+    }
+
+    async fn call_in_task(&self, id: Id) -> Result<Option<ToolCall>> {
+        let shared = self.shared.clone();
+        self.shared.tasks.detach(async move { shared.store.call(&id).await }).await
+    }
+
+    /// Each state of the call and its output from `offsets` on, ending with the finished call. The output ends
+    /// where the command's own does, unless `up_to` says otherwise.
     pub(super) fn follow(
         self: &Arc<Self>,
         call: Arc<Call>,
         mut offsets: [u64; 2],
+        up_to: Option<[OutputExtent; 2]>,
     ) -> impl AsyncStream<Item = Result<Event>> + use<> {
         let this = self.clone();
+        let account = self.account_of(&call.current());
         try_stream! {
             let mut records = call.watch();
             let mut outputs = call.output.watch();
@@ -89,7 +110,8 @@ impl Calls {
                 // The order matters: a call that was over or finished had written all its output by then.
                 let is_over = call.is_over();
                 let record = records.borrow_and_update().clone();
-                let extents = *outputs.borrow_and_update();
+                let written = *outputs.borrow_and_update();
+                let extents = up_to.unwrap_or_else(|| call.output.without_background(written));
                 if record.revision > shown && !record.is_finished() {
                     shown = record.revision;
                     yield Event::Call(record.clone());
@@ -99,8 +121,8 @@ impl Calls {
                 let with_ring = record.is_finished() || record.request.command().is_some_and(Command::is_interactive);
                 for (at, stream) in Stream::BOTH.into_iter().enumerate() {
                     let path = this.shared.dir.output(&record.session_id, &record.id, stream);
-                    let next = output::read(path, &call.output, stream, offsets[at], extents[at], with_ring).await?;
-                    if let Some(chunk) = next {
+                    let next = output::read(&account, path, &call.output, stream, offsets[at], extents[at], with_ring);
+                    if let Some(chunk) = next.await? {
                         offsets[at] = chunk.offset + chunk.data.len() as u64;
                         yield Event::Output(chunk);
                     }

@@ -33,16 +33,19 @@ impl Audit {
         self.shared.store.list_audit(&caller.org_filter(org)?, oldest_first, beyond, size).await
     }
 
-    /// Returns the number of entries and the head. `saved` is an earlier head, which must still be in the chain.
-    pub async fn verify(&self, _: &Authorized<rights::VerifyAudit>, saved: Option<&str>) -> Result<(u64, String)> {
+    /// Checks the whole chain. Returns the number of entries that the caller may read, and the last of those as the
+    /// head. `saved` is an earlier head, which must still be in the chain.
+    pub async fn verify(&self, caller: &Authorized<rights::VerifyAudit>, saved: Option<&str>) -> Result<(u64, String)> {
         let is_head = |(number, hash): (&str, &str)| number.parse::<u64>().is_ok() && hash.parse::<Digest>().is_ok();
         if saved.is_some_and(|head| !head.split_once(':').is_some_and(is_head)) {
             return Err(Error::invalid("a head is SEQUENCE:HASH, as an earlier check gave it"));
         }
         let broken = |problem: std::fmt::Arguments| Err(Reason::AuditBroken.because(problem));
         let mut entries = pin!(self.shared.store.whole_audit());
-        let mut count = 0;
+        let mut is_first = true;
         let mut head = "0:".to_owned();
+        let mut own_count = 0;
+        let mut own_head = head.clone();
         // Where a log that has lost its oldest entries begins, until an entry says that retention removed them.
         let mut unexplained_start = None;
         let mut unseen = saved;
@@ -51,14 +54,18 @@ impl Audit {
             let follows = format!("{}:{}", entry.sequence.saturating_sub(1), entry.previous);
             if entry.due_hash() != entry.hash {
                 return broken(format_args!("entry {sequence} has been edited or moved"));
-            } else if follows != head && count > 0 {
+            } else if follows != head && !is_first {
                 return broken(format_args!("an entry before {sequence} has been removed or rewritten"));
             } else if follows != head {
                 unexplained_start = Some(follows.clone());
             }
             unexplained_start.take_if(|start| entry.change.action == AUDIT_PRUNED && entry.change.subject == *start);
-            count += 1;
+            is_first = false;
             head = entry.head();
+            if caller.own_org().is_none_or(|org| **org == entry.change.org) {
+                own_count += 1;
+                own_head.clone_from(&head);
+            }
             unseen.take_if(|saved| *saved == head || *saved == follows);
         }
         match (unexplained_start, unseen) {
@@ -66,7 +73,7 @@ impl Audit {
             (_, Some(saved)) => {
                 broken(format_args!("{saved} is not in the log: it was cut off, rewritten, or is past retention"))
             }
-            _ => Ok((count, head)),
+            _ => Ok((own_count, own_head)),
         }
     }
 }

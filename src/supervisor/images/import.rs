@@ -15,10 +15,8 @@ use crate::{
     images::{Bounds, Import},
     model::*,
     policy::masking::mask,
-    supervisor::{
-        access::{Authorized, rights},
-        shared::{blocking, remove},
-    },
+    resources::{blocking, remove},
+    supervisor::access::{Authorized, rights},
 };
 
 const MAX_IMAGES: usize = 1000;
@@ -56,7 +54,7 @@ impl Images {
         }
         let spool = self.shared.dir.spool();
         let storage = self.shared.config().storage.clone();
-        let room = self.shared.usable_space()?;
+        let room = self.shared.resources.space.room();
         let bounds = Bounds { bytes: storage.image_size.0.min(room), files: storage.image_files };
         let (sender, mut receiver) = mpsc::channel(4);
         let unpacking = self.shared.tasks.spawn_blocking(move || {
@@ -90,7 +88,7 @@ impl Images {
                 Some(known) if known.name != record.name => {
                     return Err(Error::invalid(format_args!("that image is already here, as {:?}", known.name)));
                 }
-                Some(known) if this.has_files_of(&known.digest) => return this.view(known).await,
+                Some(known) if this.has_files_of(&known.digest) => return this.view(&caller, known).await,
                 _ => {}
             }
             let path = this.library.path(&record.digest);

@@ -11,12 +11,13 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use super::{
     access::{Authorized, Caller, rights},
     cluster::Cluster,
-    shared::{Hook, Shared, blocking, remove},
+    shared::{Hook, Shared},
 };
 use crate::{
     egress::Authority,
     images::{Image, Library},
     model::*,
+    resources::{blocking, remove},
 };
 
 /// The fewest digits that stand for a digest.
@@ -37,6 +38,7 @@ pub struct Images {
 
 pub struct ImageView {
     pub record: ImageRecord,
+    /// How many workspaces use it, of those that the caller may see.
     pub sessions: i64,
     pub packages: Vec<Package>,
 }
@@ -75,8 +77,8 @@ impl Images {
     }
 
     /// Every image, newest first.
-    pub async fn list(&self, _: &Authorized<rights::ListImages>) -> Result<Vec<ImageView>> {
-        let uses = self.shared.store.image_uses().await?;
+    pub async fn list(&self, caller: &Authorized<rights::ListImages>) -> Result<Vec<ImageView>> {
+        let uses = self.shared.store.image_uses(caller.own_org()).await?;
         let mut records = self.records.lock().clone();
         records.sort_by_key(|image| std::cmp::Reverse(image.imported_at));
         let view = |record: ImageRecord| ImageView {
@@ -87,8 +89,8 @@ impl Images {
         Ok(records.into_iter().map(view).collect())
     }
 
-    pub async fn get(&self, _: &Authorized<rights::GetImage>, reference: &str) -> Result<ImageView> {
-        let view = self.view(self.find(reference, true)?).await?;
+    pub async fn get(&self, caller: &Authorized<rights::GetImage>, reference: &str) -> Result<ImageView> {
+        let view = self.view(caller, self.find(reference, true)?).await?;
         let image = self.library.image(&view.record);
         Ok(ImageView { packages: blocking(move || image.packages()).await?, ..view })
     }
@@ -132,12 +134,12 @@ impl Images {
             return Ok(());
         }
         // Check first without the lock, since waiting for it holds up every sandbox's start.
-        let uses = self.shared.store.image_uses().await?;
+        let uses = self.shared.store.image_uses(None).await?;
         if !self.records.lock().iter().any(|image| is_retired(image) && !uses.contains_key(&image.digest)) {
             return Ok(());
         }
         let changing = self.changing.write().await;
-        let uses = self.shared.store.image_uses().await?;
+        let uses = self.shared.store.image_uses(None).await?;
         let records = self.records.lock().clone();
         for image in records.iter().filter(|image| is_retired(image) && !uses.contains_key(&image.digest)) {
             self.shared.store.delete_image(&image.digest, change(DAEMON, "image.removed", image)).await?;
@@ -191,7 +193,7 @@ impl Images {
             records.retain(|own| own.digest != record.digest);
             records.push(record.clone());
         });
-        self.view(record).await
+        self.view(caller, record).await
     }
 
     /// Changes the copy of the records, and tells the cluster where to look for each image's files.
@@ -202,8 +204,8 @@ impl Images {
         self.cluster.set_images(folders.collect());
     }
 
-    async fn view(&self, record: ImageRecord) -> Result<ImageView> {
-        let sessions = self.shared.store.image_uses().await?.get(&record.digest).copied().unwrap_or(0);
+    async fn view(&self, caller: &Caller, record: ImageRecord) -> Result<ImageView> {
+        let sessions = self.shared.store.image_uses(caller.own_org()).await?.get(&record.digest).copied().unwrap_or(0);
         Ok(ImageView { record, sessions, packages: Vec::new() })
     }
 

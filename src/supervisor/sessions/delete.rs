@@ -9,6 +9,7 @@ use super::{
 use crate::{
     model::*,
     policy::guard,
+    resources::DatabaseReserve,
     supervisor::access::{Authorized, rights},
 };
 
@@ -24,7 +25,9 @@ impl Sessions {
         let this = self.clone();
         let work = async move {
             let change = |action| Change::new(Some(&key.org), &caller.principal(), action, &key.conversation);
-            let loading = this.loading.lock().await;
+            let reserve = &this.shared.resources.space.database_reserve;
+            reserve.make_room(DatabaseReserve::FOR_RECORDS);
+            let loading = this.loading.lock(&key).await;
             let existed = match this.load(&key, &loading).await {
                 Ok(Some(session)) if !session.is_within_reach_of(&caller) => return Err(not_found(&key)),
                 Ok(Some(session)) => {
@@ -49,6 +52,7 @@ impl Sessions {
                 }
                 // The records go last, so that a repeat finds what a failure has left.
                 this.shared.remove_artifact_content(&this.shared.store.artifacts_in(&key).await?).await?;
+                reserve.make_room(DatabaseReserve::FOR_HOUSEKEEPING);
                 this.shared.store.purge_conversation(&key, change("conversation.purged")).await?;
             }
             Ok(existed)

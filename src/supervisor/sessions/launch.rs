@@ -13,15 +13,16 @@ use crate::{
     config::{Profile, RootMode},
     egress::{self, Authority, Egress},
     model::*,
+    resources::{Account, blocking},
     sandbox::{Host, LaunchError, NetworkSockets, Root, Spec},
-    supervisor::{
-        images::Images,
-        shared::{Shared, blocking},
-    },
+    supervisor::{images::Images, shared::Shared},
 };
 
 /// The wait before a spare is replaced, so that building it does not slow the new session's first command.
 const RESTOCK_PAUSE: Duration = Duration::from_millis(10);
+
+/// The room that a session must have to get a workspace. An empty one takes less.
+pub(super) const NEW_WORKSPACE: u64 = 1 << 20;
 
 pub struct SandboxFactory {
     shared: Arc<Shared>,
@@ -52,7 +53,7 @@ impl SandboxFactory {
         let profile = self.shared.profile(&record)?;
         let is_new = record.storage.is_none();
         if is_new {
-            self.shared.check_free_space()?;
+            session.account.check_room(NEW_WORKSPACE)?;
             // A workspace with no files yet may not use a retired image, so its image is chosen again.
             let approved = |wanted| self.images.approved_digest(wanted);
             let digest = approved(&record.image).or_else(|_| approved(&profile.image))?;
@@ -80,8 +81,10 @@ impl SandboxFactory {
         self.shared.metrics.sandbox_start.observe(began.elapsed().as_secs_f64());
 
         Ok(Some(Arc::new(LiveSandbox {
+            disk: sandbox.disk().map(|disk| session.account.attach(disk)).transpose()?,
             sandbox,
-            egress: self.serve_egress(record, sockets)?,
+            account: session.account.clone(),
+            egress: self.serve_egress(record, session.account.clone(), sockets)?,
             limits: profile.limits,
             env: image.env,
             forwarded: Arc::default(),
@@ -90,7 +93,7 @@ impl SandboxFactory {
     }
 
     /// The egress asks for its policy at each connection, so a reload holds at once.
-    fn serve_egress(&self, session: SessionRecord, sockets: NetworkSockets) -> Result<Egress> {
+    fn serve_egress(&self, session: SessionRecord, account: Account, sockets: NetworkSockets) -> Result<Egress> {
         let span = tracing::info_span!(parent: None, "egress", session = %session.id);
         let config = self.shared.watch_config();
         let policy = move || {
@@ -103,7 +106,7 @@ impl SandboxFactory {
                 max_connections: profile.map_or(0, |profile| profile.limits.connections as usize),
             }
         };
-        span.in_scope(|| Egress::serve(sockets, self.authority.clone(), policy)).map_err(Error::provider)
+        span.in_scope(|| Egress::serve(sockets, self.authority.clone(), account, policy)).map_err(Error::provider)
     }
 
     /// Replaces all spares, at the start and after a reload. The new ones are built for the default profile.
@@ -131,7 +134,7 @@ impl SandboxFactory {
         while !self.shared.tasks.is_stopping() {
             // The removal of an image waits for this, and then takes the spares with it.
             let _image_kept = self.images.hold().await;
-            if !self.spares.build_next().await {
+            if self.shared.resources.space.room() < NEW_WORKSPACE || !self.spares.build_next().await {
                 return;
             }
         }

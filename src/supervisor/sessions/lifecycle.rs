@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     model::*,
-    supervisor::shared::{Permit, blocking, remove, stopping},
+    resources::{Permit, blocking},
+    supervisor::shared::stopping,
 };
 
 impl Sessions {
@@ -140,12 +141,9 @@ impl Sessions {
         life.halt().await;
         session.check_exists()?;
         let reset = self.shared.store.describe_reset(&session.record(), cause).await?;
-        let doomed = match cause {
-            ResetCause::Expired | ResetCause::Retired => self.shared.dir.session(&session.id),
-            _ => self.shared.dir.disk(&session.id),
-        };
+        let with_folder = matches!(cause, ResetCause::Expired | ResetCause::Retired);
         // After a crash between this and the record, the missing disk brings the same reset about.
-        blocking(move || remove(&doomed)).await??;
+        self.remove_files(session, with_folder).await?;
 
         let apply = |record: &mut SessionRecord| record.start_generation(reset.clone());
         let mut next = session.record();
@@ -158,10 +156,22 @@ impl Sessions {
 
     /// Removes what is left of a session whose record is gone.
     pub(super) async fn discard(&self, session: &Session) -> Result<()> {
-        let dir = self.shared.dir.session(&session.id);
-        blocking(move || remove(&dir)).await??;
+        self.remove_files(session, true).await?;
+        session.account.close();
         self.in_memory.lock().retain(|_, own| own.id != session.id);
         Ok(())
+    }
+
+    /// Removes a stopped session's disk and, `with_folder`, its output and copies too.
+    async fn remove_files(&self, session: &Session, with_folder: bool) -> Result<()> {
+        let account = session.account.clone();
+        let disk = self.shared.dir.disk(&session.id);
+        let folder = with_folder.then(|| self.shared.dir.session(&session.id));
+        let remove = move || {
+            account.remove_disk(&disk)?;
+            folder.map_or(Ok(()), |folder| account.remove(&folder))
+        };
+        Ok(blocking(remove).await??)
     }
 
     /// Stores a change, and only then makes it. The `Life` shows that the caller holds its lock.
@@ -183,6 +193,15 @@ impl Sessions {
         saved.inspect_err(|_| session.unsaved.store(true, Ordering::Release))?;
         session.apply_saved(change);
         Ok(())
+    }
+
+    /// Kills the commands of each session whose sockets hold too much memory. Returns whether there was one.
+    pub(in crate::supervisor) async fn enforce_socket_limits(&self) -> bool {
+        let has_processes = |session: &Arc<Session>| !session.processes().is_empty() || !session.links.is_empty();
+        let busy = self.all_in_memory().into_iter().filter(has_processes);
+        let sandboxes: Vec<_> = busy.filter_map(|session| session.life.try_lock().ok()?.live.clone()).collect();
+        let enforce = move || sandboxes.iter().filter(|live| live.sandbox.enforce_socket_limit()).count() > 0;
+        blocking(enforce).await.unwrap_or(true)
     }
 
     /// Interrupts what is running and suspends every session, for a daemon that is stopping.

@@ -30,6 +30,10 @@ impl Links {
         self.0.lock().remove(name);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub fn clear(&self) {
         self.0.lock().clear();
     }

@@ -9,8 +9,8 @@ use crate::{
     egress::Egress,
     model::*,
     policy::placeholder,
+    resources::{Account, Allowance, AttachedDisk, Permit, Work},
     sandbox::{Exec, Files, Sandbox, TRUST_BUNDLE},
-    supervisor::shared::blocking,
 };
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin";
@@ -28,6 +28,9 @@ const TRUST_VARIABLES: [&str; 7] = [
 /// A running sandbox. While anything but its session holds it, the session is not idle.
 pub struct LiveSandbox {
     pub sandbox: Sandbox,
+    /// Absent if the workspace is in memory. It comes after `sandbox`, which must be dropped first.
+    pub(super) disk: Option<AttachedDisk>,
+    pub account: Account,
     pub egress: Egress,
     /// The limits that the kernel was given.
     pub limits: Limits,
@@ -38,13 +41,34 @@ pub struct LiveSandbox {
 }
 
 impl LiveSandbox {
+    /// Stops the sandbox, and blocks until its resources are released.
+    pub(super) fn stop(&self) {
+        self.sandbox.stop();
+        self.disk.iter().for_each(AttachedDisk::detach);
+    }
+
+    /// Whatever may write to the workspace must hold this. [`AttachedDisk::allow`] explains the arguments.
+    pub fn allow_writes(
+        &self,
+        promised: u64,
+        stop: impl Fn(Error) + Send + Sync + 'static,
+    ) -> Result<Option<Allowance>> {
+        self.disk.as_ref().map(|disk| disk.allow(promised, stop)).transpose()
+    }
+
+    /// Waits for the session's turn to have a thread work on its files, unless the sandbox stops first.
+    pub async fn turn_for_files(&self) -> Result<Permit> {
+        let turn = self.stopped.run_until_cancelled(self.account.turn(Work::Long)).await;
+        turn.unwrap_or_else(|| Err(Error::provider("the sandbox has stopped")))
+    }
+
     /// Gives `work` a file server that has a command's rights, off the runtime's threads.
     pub async fn with_files<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Files) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let live = self.clone();
-        blocking(move || work(&live.sandbox.files()?)).await?
+        self.turn_for_files().await?.run(move || work(&live.sandbox.files()?)).await?
     }
 
     /// The same, with a process that can read every file whatever its mode.
@@ -53,7 +77,7 @@ impl LiveSandbox {
         work: impl FnOnce(&Files) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let live = self.clone();
-        blocking(move || work(&live.sandbox.files_for_review()?)).await?
+        self.turn_for_files().await?.run(move || work(&live.sandbox.files_for_review()?)).await?
     }
 
     /// How to execute a command here. Each source of its environment overrides those before it: the defaults, the

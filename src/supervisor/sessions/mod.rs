@@ -5,6 +5,7 @@
 mod call_handle;
 mod delete;
 mod expiry;
+mod key_locks;
 mod launch;
 mod lifecycle;
 mod links;
@@ -20,6 +21,7 @@ pub mod workspace;
 use std::{collections::HashMap, sync::Arc};
 
 pub use call_handle::{CallHandle, Processes};
+use key_locks::KeyLocks;
 pub use launch::SandboxFactory;
 pub use links::Link;
 pub use live::{LiveSandbox, search_path};
@@ -29,13 +31,11 @@ pub use reconcile::Reconciliation;
 pub use session::Session;
 pub use spares::Spares;
 
-use super::{
-    cluster::Cluster,
-    governance::Agents,
-    images::Images,
-    shared::{Quota, Shared},
+use super::{cluster::Cluster, governance::Agents, images::Images, shared::Shared};
+use crate::{
+    model::{Id, SessionKey},
+    resources::Quota,
 };
-use crate::model::{Id, SessionKey};
 
 pub struct Sessions {
     shared: Arc<Shared>,
@@ -46,8 +46,8 @@ pub struct Sessions {
     live_sessions: Quota,
     /// The sessions in memory. Each key has at most one, which is the truth about it.
     in_memory: Mutex<HashMap<SessionKey, Arc<Session>>>,
-    /// Held while a session enters `in_memory`.
-    loading: tokio::sync::Mutex<()>,
+    /// A conversation's lock is held while its session enters `in_memory`.
+    loading: KeyLocks,
     /// Stand-ins for sessions that are gone, through which their artifacts are read.
     archives: Mutex<HashMap<Id, Arc<Session>>>,
 }
@@ -70,7 +70,7 @@ impl Sessions {
         self.live_sessions.taken()
     }
 
-    fn all_in_memory(&self) -> Vec<Arc<Session>> {
+    pub(super) fn all_in_memory(&self) -> Vec<Arc<Session>> {
         self.in_memory.lock().values().cloned().collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::MetadataExt, sync::Arc};
 
-use super::{Sessions, session::Session};
+use super::{Sessions, launch::NEW_WORKSPACE, session::Session};
 use crate::{
     model::*,
     policy::{Asker, guard},
@@ -88,7 +88,7 @@ impl Sessions {
         if let Some(session) = self.loaded(&opening.key) {
             return Ok((session, false));
         }
-        let loading = self.loading.lock().await;
+        let loading = self.loading.lock(&opening.key).await;
         if let Some(session) = self.load(&opening.key, &loading).await? {
             return Ok((session, false));
         }
@@ -102,11 +102,11 @@ impl Sessions {
         record.image = self.images.approved_digest(&profile.image)?;
         self.images.open(&record.image)?;
         record.node = self.shared.store.node().into();
-        self.shared.check_free_space()?;
         let change =
             record.change(&opening.caller.principal(), "session.opened").with("user", user).with("agent", agent);
         let change = change.with("profile", &record.profile).with("image", &record.image);
-        let session = Session::new(record);
+        let session = Session::new(record, &self.shared.resources);
+        session.account.check_room(NEW_WORKSPACE).inspect_err(|error| self.shared.metrics.observe_refusal(error))?;
         // The limits come first, so that a session over one of them leaves no record.
         let permit = self.permit_to_live(&session).inspect_err(|error| self.shared.metrics.observe_refusal(error))?;
         self.shared.store.check_room(&session.claim(Counted::Sessions, &self.shared.config())).await?;

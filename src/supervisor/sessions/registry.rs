@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Sessions,
+    key_locks::KeyGuard,
     session::{Session, deleted, not_found},
 };
 use crate::{model::*, supervisor::access::Caller};
@@ -11,6 +12,7 @@ use crate::{model::*, supervisor::access::Caller};
 impl Sessions {
     /// A session that is out of the caller's reach is reported as missing.
     pub(in crate::supervisor) async fn find_for(&self, caller: &Caller, key: &SessionKey) -> Result<Arc<Session>> {
+        check_org(caller, key)?;
         let session = self.find(key).await?;
         session.is_within_reach_of(caller).then_some(session).ok_or_else(|| not_found(key))
     }
@@ -18,17 +20,13 @@ impl Sessions {
     pub(in crate::supervisor) async fn find(&self, key: &SessionKey) -> Result<Arc<Session>> {
         let session = match self.loaded(key) {
             Some(session) => session,
-            None => self.load(key, &self.loading.lock().await).await?.ok_or_else(|| not_found(key))?,
+            None => self.load(key, &self.loading.lock(key).await).await?.ok_or_else(|| not_found(key))?,
         };
         session.check_exists().map(|()| session)
     }
 
     /// Brings a session into memory. `None` means that there is none, and that its conversation was not deleted.
-    pub(super) async fn load(
-        &self,
-        key: &SessionKey,
-        _loading: &tokio::sync::MutexGuard<'_, ()>,
-    ) -> Result<Option<Arc<Session>>> {
+    pub(super) async fn load(&self, key: &SessionKey, _loading: &KeyGuard<'_>) -> Result<Option<Arc<Session>>> {
         if let Some(session) = self.loaded(key) {
             return Ok(Some(session));
         }
@@ -38,7 +36,11 @@ impl Sessions {
                 if record.node != self.shared.store.node() {
                     return Err(Error::moved());
                 }
-                Ok(Some(self.in_memory.lock().entry(key.clone()).or_insert(Session::new(record)).clone()))
+                let session = Session::new(record, &self.shared.resources);
+                for job in self.shared.store.untold_jobs(&session.id).await? {
+                    session.note_ended_job(job);
+                }
+                Ok(Some(self.in_memory.lock().entry(key.clone()).or_insert(session).clone()))
             }
             None if self.shared.store.is_deleted(key).await? => Err(deleted()),
             None => Ok(None),
@@ -60,6 +62,7 @@ impl Sessions {
         caller: &Caller,
         key: &SessionKey,
     ) -> Result<Arc<Session>> {
+        check_org(caller, key)?;
         let gone = match self.find(key).await {
             Err(error) if !error.recoverable() => error,
             _ => return self.find_for(caller, key).await,
@@ -70,7 +73,8 @@ impl Sessions {
         }
         let (profile, _) = self.shared.profile_for(&key.org, &owner.agent, None)?;
         let record = SessionRecord::new(owner, profile, Name::default(), String::new());
-        Ok(self.archives.lock().entry(record.id.clone()).or_insert(Session::new(record)).clone())
+        let archive = Session::new(record, &self.shared.resources);
+        Ok(self.archives.lock().entry(archive.id.clone()).or_insert(archive).clone())
     }
 
     /// The node that has a conversation, or is to have it. `None` is this one. The agent and the profile matter only
@@ -103,4 +107,9 @@ impl Sessions {
     fn choose_node(&self, key: &SessionKey, image: Option<String>) -> String {
         self.cluster.choose_node(key, image.and_then(|image| self.images.approved_digest(&image).ok()))
     }
+}
+
+/// Comes before any look at the conversation, so that nothing about another organization's shows in the error.
+fn check_org(caller: &Caller, key: &SessionKey) -> Result<()> {
+    caller.reaches_org(&key.org).then_some(()).ok_or_else(|| not_found(key))
 }

@@ -8,7 +8,7 @@ use std::sync::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::{
     call_handle::{CallHandle, Processes},
@@ -19,15 +19,18 @@ use super::{
 use crate::{
     config::Config,
     model::*,
-    supervisor::{
-        access::Caller,
-        shared::{Permit, blocking},
-    },
+    resources::{Account, Permit, Resources, blocking},
+    supervisor::access::Caller,
 };
+
+/// The most ended jobs in one result, and the most processes of each. The next result has any further jobs.
+const JOBS_TOLD: usize = 16;
+const PROCESSES_TOLD: usize = 4;
 
 pub struct Session {
     pub id: Id,
     pub key: SessionKey,
+    pub account: Account,
     record: Mutex<SessionRecord>,
     /// The record has changes that can wait for the next cleanup: times and transfer counts.
     pub(super) unsaved: AtomicBool,
@@ -45,6 +48,10 @@ pub struct Session {
     pub links: Links,
     /// Bytes of output stored since old output was last pruned.
     pub new_output: AtomicU64,
+    /// The background jobs that were cut short, and that no result has told of yet.
+    untold_jobs: Mutex<Vec<EndedJob>>,
+    /// Bounds the tasks that the cleanup has started for this session.
+    pub(super) upkeep: Arc<Semaphore>,
 }
 
 /// What a session holds of the host while it is awake.
@@ -62,16 +69,17 @@ impl Life {
         if let Some(live) = self.live.take() {
             live.stopped.cancel();
             live.egress.stop();
-            let _ = blocking(move || live.sandbox.stop()).await;
+            let _ = blocking(move || live.stop()).await;
         }
     }
 }
 
 impl Session {
-    pub fn new(record: SessionRecord) -> Arc<Self> {
+    pub fn new(record: SessionRecord, resources: &Arc<Resources>) -> Arc<Self> {
         Arc::new(Self {
             id: record.id.clone(),
             key: record.key.clone(),
+            account: resources.account(&record.key.org, &record.id),
             record: Mutex::new(record),
             unsaved: AtomicBool::new(false),
             gone: OnceLock::new(),
@@ -82,6 +90,8 @@ impl Session {
             calls: Mutex::default(),
             links: Links::default(),
             new_output: AtomicU64::new(0),
+            untold_jobs: Mutex::default(),
+            upkeep: Arc::new(Semaphore::new(2)),
         })
     }
 
@@ -135,6 +145,21 @@ impl Session {
     /// The processes of each of the session's commands.
     pub fn processes(&self) -> Vec<Processes> {
         self.calls.lock().iter().filter_map(|call| call.processes()).collect()
+    }
+
+    /// Has a later result tell of a job, if it was cut short.
+    pub fn note_ended_job(&self, mut job: EndedJob) {
+        if job.was_cut_short() {
+            job.processes.truncate(PROCESSES_TOLD);
+            self.untold_jobs.lock().push(job);
+        }
+    }
+
+    /// The jobs that the next result must tell of.
+    pub fn take_untold_jobs(&self) -> Vec<EndedJob> {
+        let mut untold = self.untold_jobs.lock();
+        let count = untold.len().min(JOBS_TOLD);
+        untold.drain(..count).collect()
     }
 
     /// Stops every call but `spared` now. The future resolves once they have ended.

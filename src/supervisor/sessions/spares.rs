@@ -8,8 +8,9 @@ use tokio::sync::Notify;
 
 use crate::{
     model::*,
+    resources::blocking,
     sandbox::{Host, NetworkSockets, Sandbox, Spec},
-    supervisor::shared::{Shared, blocking},
+    supervisor::shared::Shared,
 };
 
 pub struct Spares {

@@ -1,7 +1,6 @@
-//! What every part of the supervisor works with: the configuration in force, the storage, and the daemon's tasks.
+//! What every part of the supervisor works with: the configuration in force, the storage, resources and tasks.
 
 mod metrics;
-mod quota;
 mod state_dir;
 mod storage;
 mod tasks;
@@ -9,10 +8,9 @@ mod tasks;
 use std::{sync::Arc, time::Duration};
 
 pub use metrics::{Gauge, Metrics};
-pub use quota::{Permit, Quota};
-pub use state_dir::{StateDir, remove, remove_all_but};
+pub use state_dir::{StateDir, remove_all_but};
 pub use storage::{Storage, migrate};
-pub use tasks::{Hook, Tasks, blocking, log_failure, stopping};
+pub use tasks::{Hook, Tasks, log_failure, stopping};
 use tokio::sync::watch;
 use url::Url;
 
@@ -20,7 +18,8 @@ use crate::{
     config::{Config, Profile},
     egress::Outbound,
     model::*,
-    store::{Bucket, Store},
+    resources::{Resources, blocking},
+    store::{Bucket, Owned, Store},
 };
 
 pub struct Shared {
@@ -30,6 +29,7 @@ pub struct Shared {
     pub dir: StateDir,
     /// Where artifacts go, if not into the state directory.
     pub bucket: Option<Bucket>,
+    pub resources: Arc<Resources>,
     pub tasks: Tasks,
     pub metrics: Metrics,
     /// Makes the daemon's own HTTP clients, for webhooks and connections.
@@ -47,12 +47,14 @@ pub struct Switches {
 impl Shared {
     pub fn new(config: Config, storage: Storage, console_url: Option<Url>) -> (Arc<Self>, Switches) {
         let switches = Switches { config: watch::Sender::new(Arc::new(config)), draining: watch::Sender::new(false) };
+        let resources = Resources::new(storage.dir.path(), storage.dir.open_reserve(), switches.config.subscribe());
         let shared = Self {
             config: switches.config.subscribe(),
             draining: switches.draining.subscribe(),
             store: storage.store,
             dir: storage.dir,
             bucket: storage.bucket,
+            resources,
             tasks: Tasks::default(),
             metrics: Metrics::default(),
             outbound: Outbound::default(),
@@ -100,19 +102,13 @@ impl Shared {
         Ok((name, profile))
     }
 
-    /// Fails if the host's disk has less free than `storage.min_free`.
-    pub fn check_free_space(&self) -> Result<()> {
-        self.dir.check_free_space(self.config().storage.min_free)
-    }
-
-    /// The bytes that can be written before the host's disk reaches `storage.min_free`.
-    pub fn usable_space(&self) -> Result<u64> {
-        Ok(self.dir.free_space()?.0.saturating_sub(self.config().storage.min_free.0))
-    }
-
     /// Removes the artifacts' files and objects, and leaves their records.
-    pub async fn remove_artifact_content(&self, artifacts: &[Artifact]) -> Result<()> {
-        artifacts.iter().try_for_each(|artifact| remove(&self.dir.artifact(&artifact.id)))?;
+    pub async fn remove_artifact_content(&self, artifacts: &[Owned]) -> Result<()> {
+        let file_of = |it: &Owned| (self.resources.account(&it.org, &it.session), self.dir.artifact(&it.id));
+        let files: Vec<_> = artifacts.iter().map(file_of).collect();
+        if !files.is_empty() {
+            blocking(move || files.iter().try_for_each(|(account, path)| account.remove(path))).await??;
+        }
         if let Some(bucket) = &self.bucket {
             for artifact in artifacts {
                 bucket.remove(&artifact.id).await?;

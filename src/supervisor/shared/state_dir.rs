@@ -3,14 +3,16 @@
 use std::{
     collections::HashSet,
     fs::{self, DirBuilder, File},
-    io::{self, ErrorKind},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
 
-use crate::model::{Error, Id, Result, Size, Stream};
+use crate::{
+    model::{Id, Stream},
+    resources::{DatabaseReserve, remove},
+};
 
 /// The folders that are closed to other users, so that the state directory itself need not be.
 const PRIVATE: [&str; 7] = ["artifacts", "database", "images", "inputs", "sessions", "spares", "spool"];
@@ -40,6 +42,7 @@ impl StateDir {
         let dir = Self { path, _lock: lock };
         remove(&dir.spool())?;
         remove(&dir.spares())?;
+        dir.open_reserve().make_room(DatabaseReserve::FOR_HOUSEKEEPING);
         PRIVATE.into_iter().try_for_each(|name| make(&dir.path.join(name)))?;
         Ok(dir)
     }
@@ -50,6 +53,10 @@ impl StateDir {
 
     pub fn database(&self) -> PathBuf {
         self.path.join("database/sandboxd.sqlite")
+    }
+
+    pub fn open_reserve(&self) -> DatabaseReserve {
+        DatabaseReserve::open(&self.path.join("database/reserve"))
     }
 
     /// Holds the id under which this directory is a node of a cluster.
@@ -117,28 +124,6 @@ impl StateDir {
 
     pub fn output(&self, session: &Id, call: &Id, stream: Stream) -> PathBuf {
         self.outputs(session).join(format!("{call}.{stream}"))
-    }
-
-    pub fn free_space(&self) -> Result<Size> {
-        let disk = rustix::fs::statvfs(&self.path).map_err(Error::provider)?;
-        Ok(Size(disk.f_bavail.saturating_mul(disk.f_frsize)))
-    }
-
-    pub fn check_free_space(&self, floor: Size) -> Result<()> {
-        match self.free_space()? {
-            free if free.0 >= floor.0 => Ok(()),
-            free => Err(Error::provider(format_args!("the host has {free} free, under storage.min_free of {floor}"))
-                .with("limit", "min_free")),
-        }
-    }
-}
-
-/// Removes a file or a tree, if it is there.
-pub fn remove(path: &Path) -> anyhow::Result<()> {
-    let removed: io::Result<()> = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    match removed {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        other => other.with_context(|| format!("remove {}", path.display())),
     }
 }
 

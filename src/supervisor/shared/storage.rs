@@ -4,10 +4,11 @@ use std::{fs, io::Write, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
-use super::state_dir::{StateDir, remove};
+use super::state_dir::StateDir;
 use crate::{
     config::Config,
     model::{Id, NodeState},
+    resources::remove,
     store::{Bucket, Store},
 };
 

@@ -68,14 +68,6 @@ impl Tasks {
     }
 }
 
-/// Runs `work` off the runtime's threads. It goes on to its end even if the future is dropped.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let (sender, mut outcome) = oneshot::channel();
-    let work: Box<dyn FnOnce() + Send> = Box::new(move || drop(sender.send(work())));
-    tokio::task::spawn_blocking(work).await?;
-    outcome.try_recv().map_err(Error::provider)
-}
-
 /// The error for whatever a stop of the daemon cuts short.
 pub fn stopping() -> Error {
     Reason::Interrupted.because("the daemon is stopping")

@@ -2,8 +2,14 @@
 
 use std::{fs, sync::Arc, time::Duration};
 
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+
 use crate::{
     model::*,
+    resources::blocking,
     supervisor::{
         gate::Gate,
         images::Images,
@@ -11,11 +17,15 @@ use crate::{
         shared::{Shared, log_failure, remove_all_but},
         webhooks::Webhooks,
     },
+    sys,
 };
 
 const TICK: Duration = Duration::from_secs(1);
 /// Times of use and transfer counts are saved this often, so a crash loses at most this much of them.
 const TICKS_PER_SAVE: u64 = 10;
+
+/// One part of the cleanup. It is given the number of the tick.
+type Step<'a> = Box<dyn Fn(u64) -> BoxFuture<'a, Result<()>> + Send + Sync + 'a>;
 
 pub struct Cleanup {
     pub shared: Arc<Shared>,
@@ -37,22 +47,43 @@ impl Cleanup {
         Ok(())
     }
 
+    /// Each step has a timer of its own, so that one which is slow or stuck delays no other.
     pub async fn run(self) {
+        let Self { sessions, images, webhooks, .. } = &self;
+        let is_time_to_save = |tick| tick % TICKS_PER_SAVE == 0;
+        let steps: [Step; 8] = [
+            Box::new(|tick| async move { sessions.suspend_idle(is_time_to_save(tick)) }.map(Ok).boxed()),
+            Box::new(|_| sessions.erase_expired().boxed()),
+            Box::new(|_| sessions.forget_unused().boxed()),
+            Box::new(|_| self.expire_records().boxed()),
+            Box::new(|_| self.expire_artifacts().boxed()),
+            Box::new(|_| images.remove_unused().boxed()),
+            Box::new(|tick| {
+                async move { if is_time_to_save(tick) { webhooks.expire().await } else { Ok(()) } }.boxed()
+            }),
+            Box::new(|_| self.restore_headroom().boxed()),
+        ];
+        let loops: Vec<_> = steps.into_iter().map(|step| self.repeat(step)).collect();
+        join_all(loops).await;
+    }
+
+    async fn repeat<'a>(&self, step: Step<'a>) {
         for tick in 1.. {
             if self.shared.tasks.unless_stopping(tokio::time::sleep(TICK)).await.is_err() {
                 return;
             }
-            let is_time_to_save = tick % TICKS_PER_SAVE == 0;
-            self.sessions.suspend_idle(is_time_to_save).await;
-            log_failure(self.sessions.erase_expired().await);
-            log_failure(self.expire_records().await);
-            log_failure(self.expire_artifacts().await);
-            log_failure(self.sessions.forget_unused().await);
-            log_failure(self.images.remove_unused().await);
-            if is_time_to_save {
-                log_failure(self.webhooks.expire().await);
-            }
+            log_failure(step(tick).await);
         }
+    }
+
+    /// Gives free memory back to the host, and makes the database's reserve whole.
+    async fn restore_headroom(&self) -> Result<()> {
+        let resources = self.shared.resources.clone();
+        let restore = move || {
+            sys::release_free_memory();
+            resources.space.database_reserve.refill();
+        };
+        blocking(restore).await
     }
 
     async fn expire_records(&self) -> Result<()> {

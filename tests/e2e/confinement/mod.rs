@@ -2,6 +2,7 @@
 
 mod egress;
 pub mod isolation;
+mod kernel_limits;
 mod limits;
 mod ordinary;
 mod programs;

@@ -57,9 +57,16 @@ impl Daemon {
 
     /// Starts it on the same state, once it has been stopped.
     pub async fn restart(&mut self) {
+        self.restart_under(&[]).await;
+    }
+
+    /// The same, through a program that executes the rest of its arguments.
+    pub async fn restart_under(&mut self, wrapper: &[&str]) {
         assert!(self.process.is_none());
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let mut serve = daemon_command();
+        let program = [wrapper, &[BINARY]].concat();
+        let mut serve = in_own_cgroup(program[0]);
+        serve.args(&program[1..]);
         serve.args(["serve", "--config", "config.toml", "--state-dir", "state", "--socket", "socket"]);
         serve.current_dir(self.dir.path()).env("HOST_SECRET", "canary-variable").stderr(log);
         self.process = Some(serve.spawn().unwrap());

@@ -51,7 +51,7 @@ async fn a_server_started_in_one_command_answers_the_next() {
     assert_eq!((ready.stdout.as_str(), ready.result().left_running.len()), ("ready\n", 1));
     assert!(ready.result().left_running[0].deadline.is_some());
 
-    // It logs each request to a pipe that nobody reads any more.
+    // It logs each request, after its command has finished.
     let server = workspace.run("echo hi >f; python3 -m http.server 8000 &").await;
     assert_eq!(workspace.sh("curl -s --retry 60 --retry-connrefused --retry-delay 1 localhost:8000/f").await, "hi\n");
     assert_eq!(daemon.api.cancel(&server.call).await.outcome(), Outcome::Exited);

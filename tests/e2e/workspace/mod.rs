@@ -1,5 +1,6 @@
 //! What an agent does in its workspace.
 
+mod background;
 mod commands;
 mod files;
 mod forwarding;

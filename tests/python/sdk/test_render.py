@@ -29,3 +29,13 @@ def test_what_fits_is_whole():
 def test_a_long_stream_leaves_room_for_a_short_one_and_uses_the_rest():
     text = result(b"first" + b"." * 100_000 + b"last", b"the cause\n").render(1000)
     assert "[stdout]\nfirst" in text and text.endswith("last\n[stderr]\nthe cause") and len(text) > 980
+
+
+def test_background_jobs_are_named_with_their_deadline_and_their_end():
+    server = pb.Process(pid=7, command="serve")
+    server.deadline.FromSeconds(86_400)
+    ended = pb.EndedJob(call_id="c1", cause="the daemon died", processes=[pb.Process(pid=3, command="watch")])
+    assert result(b"", left_running=[server], ended_jobs=[ended]).render().splitlines()[1:] == [
+        "Left running until the command's timeout, at 1970-01-02T00:00:00Z: serve (pid 7)",
+        "The background job of call c1 has ended, since the daemon died: watch (pid 3)",
+    ]

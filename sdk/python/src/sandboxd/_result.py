@@ -12,6 +12,7 @@ _LIMIT_ADVICE = {
     "processes": "Start fewer processes and threads at once.",
     "disk": "Remove files that are no longer needed.",
     "output": "Write long output to a file, and read the parts that matter.",
+    "storage": "The host or the organization is short of disk space. Remove files, or tell the user.",
     "connections": "Open fewer connections at once.",
 }
 
@@ -25,7 +26,7 @@ class Result:
             _join("stdout", [chunk for chunk in output if chunk.stream == pb.OUTPUT_STREAM_STDOUT]),
             _join("stderr", [chunk for chunk in output if chunk.stream == pb.OUTPUT_STREAM_STDERR]),
         )
-        #: The whole record. Its `result` also has resource use, `left_running` and `changes`.
+        #: The whole record. Its `result` also has resource use, `left_running`, `ended_jobs` and `changes`.
         self.call = call
         #: "exited", "signaled", "timed_out" or "out_of_memory"; in an error, "cancelled" or "interrupted".
         self.outcome: str = _name(pb.Outcome, call.outcome, "OUTCOME_")
@@ -69,8 +70,10 @@ class Result:
             yield f"Network denied: {', '.join(map(_denial, self.denials))}"
             yield "The network's rules are the operator's: use an allowed host, or ask the user."
         if result.left_running:
-            processes = ", ".join(f"{process.command} (pid {process.pid})" for process in result.left_running)
-            yield f"Left running until the command's timeout: {processes}"
+            deadline = result.left_running[0].deadline.ToDatetime().isoformat(timespec="seconds")
+            yield f"Left running until the command's timeout, at {deadline}Z: {_processes(result.left_running)}"
+        for job in result.ended_jobs:
+            yield f"The background job of call {job.call_id} has ended, since {job.cause}: {_processes(job.processes)}"
         for label in ("created", "changed", "removed"):
             if paths := getattr(result.changes, label):
                 yield f"Files {label}: {', '.join(paths)}"
@@ -82,6 +85,10 @@ def _join(name: str, chunks: Sequence[pb.Output]) -> Stream:
     data = [chunk.data for chunk in chunks]
     before_gap = next((index for index, chunk in enumerate(chunks) if chunk.skipped), 0)
     return Stream(name, b"".join(data), sum(map(len, data[:before_gap])), sum(chunk.skipped for chunk in chunks))
+
+
+def _processes(processes: Sequence[pb.Process]) -> str:
+    return ", ".join(f"{process.command} (pid {process.pid})" for process in processes)
 
 
 def _denial(denial: pb.Denial) -> str:

@@ -83,7 +83,7 @@ impl Function for MoveRequest {
             workspace.add_written(Stat { info: moved.clone(), stamp: None });
             Ok(moved)
         };
-        let moved = call.write(plan, act).await?;
+        let moved = call.write(0, plan, act).await?;
 
         let place = moved.path.clone();
         let as_asked = FileInfo { path: call.request.destination.to_string(), ..moved }.resolved_to(place);
@@ -134,7 +134,7 @@ impl Function for RemoveRequest {
             workspace.add_removal(located.path.to_string());
             Ok(())
         };
-        call.write(plan, act).await?;
+        call.write(0, plan, act).await?;
         call.succeed(|record| record.set_files(Vec::new())).await
     }
 }

@@ -8,6 +8,7 @@ use super::upload::{self, Part};
 use crate::{
     model::*,
     policy::guard::{self, Field},
+    resources::in_blocks,
     sandbox::{Files, Placement, Stat},
     supervisor::{
         access::rights,
@@ -95,7 +96,7 @@ impl Function for StageRequest {
             record(workspace, &placed, is_still);
             Ok(placed)
         };
-        let placed = call.write(plan, act).await?;
+        let placed = call.write(asked.iter().map(size_on_disk).sum(), plan, act).await?;
 
         let as_asked = |(Stat { info, .. }, asked): (Stat, &FileInfo)| {
             let place = info.path.clone();
@@ -104,6 +105,12 @@ impl Function for StageRequest {
         let files = placed.into_iter().zip(Arc::as_ref(&asked)).map(as_asked).collect();
         call.succeed(|record| record.set_files(files)).await
     }
+}
+
+/// With its entry in its folder.
+fn size_on_disk(file: &FileInfo) -> u64 {
+    let is_in_its_inode = file.kind == FileKind::File && file.size == 0;
+    512 + if is_in_its_inode { 0 } else { in_blocks(file.size.max(1)) }
 }
 
 fn locate(server: &Files, asked: &[FileInfo]) -> Result<Located> {

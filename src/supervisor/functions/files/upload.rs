@@ -14,10 +14,10 @@ use tempfile::NamedTempFile;
 use crate::{
     model::*,
     policy::{credentials::Scanner, guard},
+    resources::{Reservation, Work},
     supervisor::{
-        gate::{Attachments, Submission},
+        gate::{Attachments, Spooled, Submission},
         sessions::Session,
-        shared::blocking,
     },
 };
 
@@ -38,13 +38,14 @@ struct Upload {
     limits: Limits,
     /// The files' data, one after another. A repeated request has none: it is only compared with the first.
     spool: Option<BufWriter<NamedTempFile>>,
+    room: Reservation,
     files: Vec<FileInfo>,
     hasher: Hasher,
     scanner: Scanner,
     credentials: Vec<Credential>,
     name_bytes: usize,
     data_bytes: u64,
-    /// Bytes taken from the session's transfer budget so far, so that uploads in progress cannot fill the host.
+    /// Bytes taken from the session's transfer budget so far, so that uploads in progress count toward it.
     reserved: u64,
 }
 
@@ -54,6 +55,7 @@ pub async fn receive(
     parts: impl Stream<Item = Result<Vec<Part>>>,
 ) -> Result<Attachments> {
     let shared = submission.shared();
+    let account = &submission.session().account;
     let mut parts = pin!(parts);
     let mut upload = Upload::begin(submission, submission.is_repeat().await?);
     let received = loop {
@@ -62,11 +64,9 @@ pub async fn receive(
             Err(refusal) => break Err(refusal),
         };
         let Some(batch) = shared.tasks.unless_stopping(parts.try_next()).await?? else {
-            break blocking(move || receiving.finish()).await?;
+            break account.run(Work::Short, move || receiving.finish()).await?;
         };
-        let append = move || batch.into_iter().try_for_each(|part| receiving.append(part)).map(|()| receiving);
-        let appended = blocking(append).await?;
-        upload = shared.check_free_space().and(appended);
+        upload = account.run(Work::Short, move || receiving.append_all(batch).map(|()| receiving)).await?;
     };
     Ok(received.unwrap_or_else(|refusal| Attachments { refusal: Some(refusal), ..Attachments::default() }))
 }
@@ -83,6 +83,7 @@ impl Upload {
         let limits = submission.shared().profile(&session.record())?.limits;
         let (files, hasher, scanner, credentials) = Default::default();
         Ok(Self {
+            room: session.account.reservation(),
             session,
             limits,
             spool,
@@ -94,6 +95,15 @@ impl Upload {
             data_bytes: 0,
             reserved: 0,
         })
+    }
+
+    fn append_all(&mut self, parts: Vec<Part>) -> Result<()> {
+        if self.spool.is_some() {
+            self.room.grow(parts.iter().map(|part| part.data.len() as u64).sum())?;
+        }
+        parts.into_iter().try_for_each(|part| self.append(part))?;
+        self.room.mark_written();
+        Ok(())
     }
 
     fn append(&mut self, part: Part) -> Result<()> {
@@ -150,9 +160,10 @@ impl Upload {
         }
         self.close_file()?;
         self.spool.as_mut().map_or(Ok(()), Write::flush).map_err(Error::provider)?;
+        let room = std::mem::replace(&mut self.room, self.session.account.reservation());
         Ok(Attachments {
             files: std::mem::take(&mut self.files),
-            input: self.spool.take().map(|spool| spool.into_parts().0.into_temp_path()),
+            input: self.spool.take().map(|spool| Spooled { path: spool.into_parts().0.into_temp_path(), room }),
             credentials: std::mem::take(&mut self.credentials),
             refusal: None,
         })

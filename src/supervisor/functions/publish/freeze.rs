@@ -11,8 +11,9 @@ use tempfile::NamedTempFile;
 use crate::{
     model::*,
     policy::{credentials::Scanner, guard},
+    resources::Reservation,
     sandbox::OpenFile,
-    supervisor::gate::{ReadOnlyFiles, Screened},
+    supervisor::gate::{ReadOnlyFiles, Screened, Spooled},
 };
 
 const MAX_FILES: usize = 1000;
@@ -23,24 +24,22 @@ const MAX_NAME_BYTES: usize = 256 << 10;
 struct Frozen {
     spool: NamedTempFile,
     limits: Limits,
-    room: u64,
+    room: Reservation,
     files: Vec<FileInfo>,
     published: Vec<Publication>,
     credentials: Vec<Credential>,
 }
 
 pub async fn copy_all(call: Screened<PublishRequest>) -> Result<()> {
-    let mut frozen = Frozen {
-        spool: NamedTempFile::new_in(call.shared().dir.spool()).map_err(Error::provider)?,
-        limits: call.profile()?.limits,
-        room: call.shared().usable_space()?,
-        files: Vec::new(),
-        published: Vec::new(),
-        credentials: Vec::new(),
-    };
+    let spool = call.shared().dir.spool();
+    let limits = call.profile()?.limits;
+    let room = call.account().reservation();
     let PublishRequest(paths) = call.request.clone();
     let place = call.path_of_copies();
     let copy = move |server: &ReadOnlyFiles| {
+        let spool = NamedTempFile::new_in(spool).map_err(Error::provider)?;
+        let (files, published, credentials) = Default::default();
+        let mut frozen = Frozen { spool, limits, room, files, published, credentials };
         for path in expand(server, paths)? {
             frozen.add(server, path)?;
         }
@@ -101,21 +100,21 @@ impl Frozen {
 
     fn copy(&mut self, OpenFile { file, stat }: OpenFile) -> Result<usize> {
         let mut info = stat.info;
-        self.room = self.room.checked_sub(info.size).ok_or_else(|| {
-            Error::provider("the host has no room for the copies above storage.min_free").with("limit", "min_free")
-        })?;
         let total = self.files.iter().map(|file| file.size).sum::<u64>() + info.size;
         if total > self.limits.disk.0 {
             return Err(Error::limit(Reason::TransferLimit, "disk", "a publish is no larger than the disk"));
         }
+        let expected_size = info.size;
+        self.room.grow(expected_size)?;
         let mut hasher = Hasher::default();
         let mut scanner = Scanner::default();
-        info.size = pump(file.take(info.size), |data| {
+        info.size = pump(file.take(expected_size), |data| {
             hasher.update(data);
             scanner.update(data);
             self.spool.write_all(data)
         })
         .map_err(Error::provider)?;
+        self.room.shrink(expected_size - info.size);
         if let Some(found) = scanner.finish() {
             info.marks.push(FileMark::Credential);
             self.credentials
@@ -132,7 +131,7 @@ impl Frozen {
         {
             return Err(error);
         }
-        self.spool.persist(place).map_err(Error::provider)?;
+        Spooled { path: self.spool.into_temp_path(), room: self.room }.keep_at(place)?;
         Ok((self.files, self.published, self.credentials))
     }
 }

@@ -7,10 +7,10 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     model::*,
     policy::guard::Field,
+    resources::{Work, remove},
     supervisor::{
         access::rights,
         gate::{Admission, Admitted, Binds, Function, Gate, Needs, Screened, Target},
-        shared::{blocking, remove},
     },
 };
 
@@ -103,7 +103,8 @@ async fn release(call: &Admission, record: &ToolCall, at: usize, limits: &Limits
         created_at: Timestamp::now(),
     };
     let Artifact { size, sha256, .. } = artifact;
-    shared.dir.check_free_space(Size(shared.config().storage.min_free.0.saturating_add(size)))?;
+    let account = &call.session().account;
+    let room = account.reserve(size)?;
     call.session().spend_out(size, limits)?;
 
     let copies = shared.dir.frozen(&record.session_id, &record.id);
@@ -111,10 +112,13 @@ async fn release(call: &Admission, record: &ToolCall, at: usize, limits: &Limits
     let path = shared.dir.artifact(&artifact.id);
     let store = async {
         let to = path.clone();
-        blocking(move || freeze::extract(&copies, offset, size, sha256, &to).inspect_err(|_| drop(remove(&to))))
-            .await??;
-        let Some(bucket) = &shared.bucket else { return Ok(()) };
-        bucket.put(&artifact.id, &path).await.and(remove(&path).map_err(Error::from))
+        let extract = move || freeze::extract(&copies, offset, size, sha256, &to).inspect_err(|_| drop(remove(&to)));
+        account.run(Work::Long, extract).await??;
+        match &shared.bucket {
+            Some(bucket) => bucket.put(&artifact.id, &path).await.and(remove(&path).map_err(Error::from))?,
+            None => room.keep(),
+        }
+        Result::<()>::Ok(())
     };
     store.await.inspect_err(|_| call.session().edit(|record| record.transferred_out.refund(size)))?;
     Ok(artifact)

@@ -2,19 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    net::unix::pipe::Receiver,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::{
     model::*,
-    sandbox::{Ended, Exec, Group, Status, Usage},
+    sandbox::{Ended, Exec, Group, Sandbox, Status, Usage},
     supervisor::sessions::CallHandle,
 };
 
 /// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
+const JOB_POLL: Duration = Duration::from_millis(500);
 
 /// Why a command was ended before it ended by itself.
 enum Cut {
@@ -62,27 +60,23 @@ pub async fn oversee(
     }
 }
 
-/// Lets background jobs run until the command's deadline, with their output drained.
-pub async fn outlast(
-    call: &CallHandle,
-    group: &Arc<Group>,
-    deadline: Instant,
-    [mut stdout, mut stderr]: [Receiver; 2],
-) {
-    let watch = async {
-        let _ = call.unless_stopped(tokio::time::timeout_at(deadline, group.emptied(Duration::from_millis(500)))).await;
-        group.end(GRACE).await;
-    };
-    let drain = async {
-        let mut out = tokio::io::sink();
-        let mut err = tokio::io::sink();
-        let _ = tokio::join!(tokio::io::copy(&mut stdout, &mut out), tokio::io::copy(&mut stderr, &mut err));
-        std::future::pending().await
-    };
-    tokio::select! {
-        () = watch => {}
-        () = drain => {}
+/// Lets a background job run until the command's deadline. Returns how it ended, and why.
+pub async fn outlast(call: &CallHandle, sandbox: &Sandbox, group: &Arc<Group>, deadline: Instant) -> (Outcome, String) {
+    let oom_kills = group.usage().oom_kills;
+    let waited = call.unless_stopped(timeout_at(deadline, group.emptied(JOB_POLL))).await;
+    group.end(GRACE).await;
+    match waited {
+        Err(why) => (Outcome::of_error(&why), why.message),
+        Ok(Err(_)) => (Outcome::TimedOut, "the timeout of the command that started it was reached".into()),
+        Ok(Ok(())) if !sandbox.is_alive() => (Outcome::Interrupted, "the sandbox died".into()),
+        Ok(Ok(())) if group.usage().oom_kills > oom_kills => (Outcome::OutOfMemory, "it ran out of memory".into()),
+        Ok(Ok(())) => (Outcome::Exited, "it ended by itself".into()),
     }
+}
+
+/// The error of a command that is stopped because the state disk has no room for it. Sending it again would not help.
+pub fn out_of_room(refusal: Error) -> Error {
+    Error { reason: Reason::DiskLimit, retry_after: None, ..refusal }
 }
 
 impl Ending {
@@ -94,16 +88,17 @@ impl Ending {
         self.ended.as_ref().map_or(0, |ended| ended.max_rss)
     }
 
-    pub fn limits_hit(&self, result: &CommandResult, usage: &Usage) -> Vec<Limit> {
+    pub fn limits_hit(&self, result: &CommandResult, usage: &Usage, is_out_of_room: bool) -> Vec<Limit> {
         let limits = [
             (Limit::Timeout, matches!(self.cut, Some(Cut::Timeout))),
-            (Limit::Memory, usage.oom_kills > 0),
+            (Limit::Memory, usage.oom_kills > 0 || usage.refused_buffers > 0),
             // Brief bursts are throttled too, so only noticeable throttling counts as hitting the limit.
             (Limit::Cpu, usage.throttled > (result.wall_time / 10).max(Duration::from_millis(50))),
             (Limit::Processes, self.refused_forks.unwrap_or(usage.refused_forks) > 0),
             (Limit::Disk, self.ended.as_ref().is_some_and(|ended| ended.disk_full)),
             (Limit::Output, result.output.iter().any(|stream| stream.truncated())),
             (Limit::Connections, result.denials.iter().any(|denial| denial.reason == DenialReason::TooManyConnections)),
+            (Limit::Storage, is_out_of_room),
         ];
         limits.into_iter().filter_map(|(limit, hit)| hit.then_some(limit)).collect()
     }

@@ -13,12 +13,13 @@ use crate::{
         credentials::{WINDOW, find},
         guard,
     },
+    resources::Work,
     sandbox::Group,
     supervisor::{
         access::{Authorized, Caller, rights},
         gate::{Admission, Gate},
         sessions::Session,
-        shared::{Shared, blocking},
+        shared::Shared,
     },
 };
 
@@ -124,7 +125,8 @@ pub async fn signal_command(
     let controls = controls_of(gate, caller, id, |_| true, "a command").await?;
     let change = Change::new(Some(&controls.session.key.org), &caller.principal(), "call.signalled", id);
     controls.shared.store.audit(change.with("signal", number)).await?;
-    blocking(move || controls.group.signal(signal)).await
+    let group = controls.group.clone();
+    controls.session.account.run(Work::Short, move || group.signal(signal)).await
 }
 
 pub async fn resize_terminal(

@@ -3,14 +3,16 @@
 
 mod ending;
 mod interactive;
+mod streams;
 
 use std::{io::Write, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use ending::{outlast, oversee};
+use ending::{out_of_room, outlast, oversee};
 use futures::Stream as AsyncStream;
 use interactive::{Controls, resize};
 pub use interactive::{resize_terminal, signal_command, write_stdin};
+use streams::Streams;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -20,12 +22,12 @@ use crate::{
         credentials,
         guard::{self, Field},
     },
-    sandbox::{Input, Process},
+    resources::{Allowance, Work},
+    sandbox::{Group, Input, Process},
     supervisor::{
         access::rights,
-        gate::{Admitted, Binds, Event, Function, Gate, Needs, Submission, Target},
+        gate::{Admission, Admitted, Binds, Event, Function, Gate, Needs, Spooled, Submission, Target},
         sessions::{LiveSandbox, Processes},
-        shared::blocking,
     },
 };
 
@@ -87,13 +89,16 @@ impl Function for Command {
 /// Keeps the bytes in a file. The request gets only their size and digest.
 async fn attach_stdin(submission: &mut Submission<Command>, bytes: Bytes) -> Result<()> {
     let spool = submission.shared().dir.spool();
+    let account = submission.session().account.clone();
+    let mut room = account.reserve_or_overdraw(bytes.len() as u64, bytes.len() as u64)?;
     let write = move || {
         let mut file = tempfile::NamedTempFile::new_in(spool)?;
         file.write_all(&bytes)?;
+        room.mark_written();
         let stdin = Stdin::Bytes { size: bytes.len() as u64, sha256: Digest::of(&bytes) };
-        std::io::Result::Ok((stdin, file.into_temp_path(), credentials::find(&bytes)))
+        std::io::Result::Ok((stdin, Spooled { path: file.into_temp_path(), room }, credentials::find(&bytes)))
     };
-    let (stdin, input, found) = blocking(write).await?.map_err(Error::provider)?;
+    let (stdin, input, found) = account.run(Work::Short, write).await?.map_err(Error::provider)?;
     submission.request.stdin = stdin;
     submission.attachments.input = Some(input);
     submission.attachments.credentials.extend(found.map(|found| guard::at(found, "stdin")));
@@ -116,7 +121,9 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
     // Start it.
     let mut workspace = call.take_workspace()?;
     let denials = live.egress.log_denials();
-    let Process { group, stdin, mut stdout, mut stderr, mut status } =
+    let handle = call.handle().clone();
+    let allowance = live.allow_writes(0, move |refusal| handle.stop(out_of_room(refusal)))?;
+    let Process { group, stdin, stdout, stderr, mut status } =
         live.sandbox.spawn(call.take_prepared_spawn()?, &exec, input)?;
     let began = Instant::now();
     let allowed = call.request.timeout.unwrap_or(limits.command_timeout);
@@ -129,7 +136,7 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
 
     // Keep its output until its first process ends.
     let exited = CancellationToken::new();
-    let keep = |pipe, stream| call.output_log(stream, limits.output.0).keep(pipe, &exited, exec.on_terminal);
+    let mut streams = Streams::new(call, [stdout, stderr], limits.output.0, exec.on_terminal);
     let wait = async {
         let _exited = exited.drop_guard_ref();
         let controls = Controls::new(call, &group, stdin, exec.on_terminal, &exited);
@@ -144,26 +151,32 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
         session.edit(|record| record.last_command_at = Timestamp::now());
         (ending, began.elapsed())
     };
-    let ((ending, wall_time), kept_stdout, kept_stderr) =
-        tokio::join!(wait, keep(&mut stdout, Stream::Stdout), keep(&mut stderr, Stream::Stderr));
+    let ((ending, wall_time), kept) = tokio::join!(wait, streams.keep_or_stop(call.handle(), &exited));
     call.release_slot();
     let ending = ending?;
 
     // Say what it did.
     let usage = group.usage();
+    let has_job = !group.is_empty();
+    let list = move || processes.list();
+    let left_running = if has_job { session.account.run(Work::Short, list).await? } else { Vec::new() };
     let mut result = CommandResult {
         exit: ending.exit(),
-        output: call.output(),
+        output: call.finish_output(),
         wall_time,
         cpu_time: usage.cpu_time,
         max_rss: ending.max_rss(),
         limits_hit: Vec::new(),
         denials: denials.take(),
-        left_running: if group.is_empty() { Vec::new() } else { blocking(move || processes.list()).await? },
+        left_running,
         changes: if call.request.list_changes { Some(changes_since(&live, files_before).await) } else { None },
+        background: None,
+        ended_jobs: session.take_untold_jobs(),
     };
-    result.limits_hit = ending.limits_hit(&result, &usage);
-    let outcome = kept_stdout.and(kept_stderr).and_then(|()| ending.outcome(&result));
+    let was_stopped_for_room = call.handle().why_stopped().is_some_and(|why| why.is_about_storage());
+    let is_out_of_room = was_stopped_for_room || allowance.as_ref().is_some_and(Allowance::has_reached_ceiling);
+    result.limits_hit = ending.limits_hit(&result, &usage, is_out_of_room);
+    let outcome = kept.as_ref().map_err(Error::clone).and_then(|()| ending.outcome(&result));
     let recording = async {
         let end = |record: &mut ToolCall| {
             record.result = Some(result);
@@ -174,17 +187,40 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
         };
         call.finish(end).await;
         session.outdate_reviews();
-        call.prune_output().await;
+        call.prune_output(kept.is_err_and(|error| error.is_about_storage())).await;
     };
-    let watching = async {
-        if !group.is_empty() {
-            outlast(call.handle(), &group, began + allowed, [stdout, stderr]).await;
-            session.outdate_reviews();
-        }
-    };
-    // The two run together, so that background jobs keep their deadline while the store is down.
-    tokio::join!(biased; recording, watching);
+    // A job may have written something, and ended, since the command's own output was taken.
+    if has_job || (streams.have_more() && call.handle().why_stopped().is_none()) {
+        follow_job(call, &live, &group, streams, began + allowed, recording).await;
+    } else {
+        recording.await;
+    }
     Ok(())
+}
+
+/// Watches over what a command has left running, and keeps its output. `recording` stores the command's own end. It
+/// runs meanwhile, so that the job keeps its deadline while the store is down.
+async fn follow_job(
+    call: &Admission,
+    live: &LiveSandbox,
+    group: &Arc<Group>,
+    mut streams: Streams,
+    deadline: Instant,
+    recording: impl Future<Output = ()>,
+) {
+    let ended = CancellationToken::new();
+    let watching = async {
+        let _ended = ended.drop_guard_ref();
+        outlast(call.handle(), &live.sandbox, group, deadline).await
+    };
+    // A job that finds no room loses its output and goes on, since a server's log line is no reason to kill it.
+    let ((), (outcome, mut cause), kept) = tokio::join!(biased; recording, watching, streams.keep(&ended, |_| ()));
+    if let Err(error) = kept {
+        cause = format!("{cause}; the end of its output was not kept, since {}", error.message);
+    }
+    call.end_background(outcome, &cause).await;
+    call.session().outdate_reviews();
+    call.prune_output(false).await;
 }
 
 async fn input_of(call: &Admitted<Command>, live: &Arc<LiveSandbox>, limits: &Limits) -> Result<Input> {

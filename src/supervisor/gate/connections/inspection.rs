@@ -136,7 +136,8 @@ impl Connections {
         let key = SessionKey { org: org.clone(), conversation: format!("inspection of {name}").parse()? };
         let owner = Provenance { session_id: Id::generate(), key, user: Name::default(), agent: Name::default() };
         let profile = settings.profile.clone().unwrap_or_default();
-        let session = Session::new(SessionRecord::new(owner, profile, Name::default(), String::new()));
+        let session =
+            Session::new(SessionRecord::new(owner, profile, Name::default(), String::new()), &self.shared.resources);
         let outcome = async {
             let sandbox = match settings.url {
                 Some(_) => None,

@@ -47,14 +47,17 @@ impl Connections {
 
         // Until the server has started, a review could not tell that a process is on its way.
         let workspace = LockedWorkspace::acquire(&self.shared, session).await;
+        let ended = live.stopped.child_token();
+        let out_of_room = ended.clone();
+        let allowance = live.allow_writes(0, move |_| out_of_room.cancel())?;
         let Process { group, stdin, stdout, stderr, mut status } =
             live.sandbox.spawn(live.sandbox.prepare_spawn()?, &exec, Input::Pipe)?;
-        let ended = live.stopped.child_token();
         let processes = ended.clone().drop_guard();
         let stderr = StderrTail::follow(stderr, ended.clone());
         self.shared.tasks.spawn(async move {
             ended.cancelled().await;
             group.end(Duration::ZERO).await;
+            drop(allowance);
         });
         status.started(&exec).await.map_err(|error| failure(name, settings, error))?;
         drop(workspace);

@@ -8,6 +8,7 @@ use std::{
 use super::{Locked, Reviews, named_files::NamedFiles};
 use crate::{
     model::*,
+    resources::Work,
     sandbox::{Files, Placement, Stat},
     store::format::Stored,
     supervisor::{
@@ -19,7 +20,6 @@ use crate::{
             LiveSandbox, Processes, Session,
             workspace::{Inspector, LockedWorkspace, Workspace, review_of_format_1_holds},
         },
-        shared::blocking,
     },
 };
 
@@ -249,5 +249,6 @@ async fn background(session: &Session) -> Result<Vec<ProcessInfo>> {
     if commands.is_empty() {
         return Ok(Vec::new());
     }
-    blocking(move || commands.iter().flat_map(Processes::list).take(Processes::MAX_LISTED).collect()).await
+    let list = move || commands.iter().flat_map(Processes::list).take(Processes::MAX_LISTED).collect();
+    session.account.run(Work::Short, list).await
 }

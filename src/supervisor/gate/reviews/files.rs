@@ -138,7 +138,7 @@ impl Reviews {
     fn stream_input(&self, call: &ToolCall, range: Range<u64>) -> Result<Content> {
         let file =
             File::open(inputs::content_of(&self.shared.dir, call).unwrap_or_default()).map_err(Error::provider)?;
-        Ok(stream_file(&self.shared, file, range))
+        Ok(stream_file(&self.shared, self.calls.account_of(call), file, range))
     }
 
     /// The names that the agent has given to files, in the workspace and in the call.

@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io::Read,
     os::unix::fs::{FileExt, symlink},
     path::{Path, PathBuf},
     sync::Arc,
@@ -15,11 +15,11 @@ use super::Reviews;
 use crate::{
     model::*,
     policy::masking::{Masker, OwnNames},
+    resources::{Account, Work},
     supervisor::{
         access::{Authorized, rights::ReadReviewFile},
         gate::{call::Job, inputs},
         sessions::LiveSandbox,
-        shared::blocking,
     },
 };
 
@@ -54,6 +54,7 @@ impl Reviews {
         wanted.retain(|(.., digest)| !dir.join(digest.to_string()).exists());
         let has_work = !wanted.is_empty();
         let copies = inputs::content_of(&self.shared.dir, &record).filter(|_| record.request.command().is_none());
+        let account = session.account.clone();
         let keep = move || {
             let server =
                 live.as_ref().filter(|_| copies.is_none()).map(|live| live.sandbox.files_for_review()).transpose()?;
@@ -67,14 +68,17 @@ impl Reviews {
                 }
                 if Digest::of(&bytes) == digest {
                     let mut masker = Masker::for_review(OwnNames::default());
+                    let masked = [masker.update(&bytes), masker.finish()].concat();
+                    let room = account.reserve(masked.len() as u64)?;
                     let _ = fs::create_dir(&dir);
-                    fs::write(dir.join(digest.to_string()), [masker.update(&bytes), masker.finish()].concat())?;
+                    fs::write(dir.join(digest.to_string()), masked)?;
+                    room.keep();
                 }
             }
-            anyhow::Ok(prune(&dir)?)
+            prune(&account, &dir)
         };
         if has_work {
-            let _ = blocking(keep).await;
+            let _ = session.account.run(Work::Long, keep).await;
         }
     }
 
@@ -91,7 +95,7 @@ impl Reviews {
                 let _ = symlink(digest.to_string(), link_for(&dir, &file));
             }
         };
-        let _ = blocking(note).await;
+        let _ = session.account.run(Work::Short, note).await;
     }
 }
 
@@ -113,11 +117,11 @@ fn link_for(dir: &Path, file: &FileInfo) -> PathBuf {
 }
 
 /// Removes the oldest entries beyond `MAX_ENTRIES`.
-fn prune(dir: &Path) -> io::Result<()> {
+fn prune(account: &Account, dir: &Path) -> anyhow::Result<()> {
     let mut entries: Vec<_> = fs::read_dir(dir)?.flatten().collect();
     if entries.len() > MAX_ENTRIES {
         entries.sort_by_cached_key(|entry| entry.metadata().and_then(|found| found.modified()).ok());
-        entries[..entries.len() - MAX_ENTRIES].iter().try_for_each(|entry| fs::remove_file(entry.path()))?;
+        entries[..entries.len() - MAX_ENTRIES].iter().try_for_each(|entry| account.remove(&entry.path()))?;
     }
     Ok(())
 }

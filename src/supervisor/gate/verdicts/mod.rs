@@ -14,11 +14,12 @@ use crate::{
     config::RootMode,
     model::*,
     policy::{Asker, Mode, Question, Script, Verdict, guard},
+    resources::Work,
     supervisor::{
         governance::{AcceptedTools, Agents},
         images::Images,
         sessions::{Session, search_path},
-        shared::{Shared, blocking},
+        shared::Shared,
     },
 };
 
@@ -121,7 +122,8 @@ impl Verdicts {
     pub(super) async fn parse(&self, session: &SessionRecord, command: Option<&Command>) -> Result<Option<Script>> {
         let wanted = command.filter(|_| self.shared.config().policy().has_command_rules(Asker::of(session)));
         let Some(command) = wanted.cloned() else { return Ok(None) };
-        Ok(Some(blocking(move || Script::of(&command)).await?))
+        let account = self.shared.resources.account(&session.key.org, &session.id);
+        Ok(Some(account.run(Work::Short, move || Script::of(&command)).await?))
     }
 
     /// Parses the command of a call that was recovered, or that a reload has given rules.

@@ -13,7 +13,7 @@ use crate::{
     sandbox::{Files, Stat},
     supervisor::{
         sessions::{LiveSandbox, Session},
-        shared::{Shared, blocking},
+        shared::Shared,
     },
 };
 
@@ -125,13 +125,15 @@ impl LockedWorkspace {
     ) -> Result<(Workspace, Result<T>)> {
         let live = live.clone();
         let before = (workspace.head().revision, workspace.head().position);
-        let (mut workspace, outcome) = blocking(move || {
+        let turn = live.turn_for_files().await?;
+        let work = move || {
             let outcome = work(&mut workspace, &live);
             (workspace, outcome)
-        })
-        .await?;
+        };
+        let (mut workspace, outcome) = turn.run(work).await?;
         if (workspace.head().revision, workspace.head().position) != before {
             let changes = workspace.take_unsaved();
+            self.session.account.add_record(size_in_records(changes.added.iter().map(|entry| &entry.file)));
             self.shared.store.save_workspace(workspace.id(), workspace.head(), &changes).await?;
         }
         Ok((workspace, outcome))

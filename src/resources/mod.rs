@@ -1,0 +1,67 @@
+//! All that tenants share of the daemon and its host: the state disk, the memory for messages, and threads.
+//!
+//! Whatever is taken here is held by a value that gives it back when it is dropped, so a cancelled task leaks nothing.
+
+mod messages;
+mod quota;
+mod response;
+mod space;
+mod threads;
+
+use std::{path::Path, sync::Arc};
+
+pub use messages::Messages;
+pub use quota::{Permit, Quota};
+pub use response::metered;
+pub use space::{Allowance, AttachedDisk, DatabaseReserve, Reservation, Space, in_blocks, remove, size_of_files};
+use threads::Threads;
+pub use threads::{MAX_BLOCKING_THREADS, Work, blocking};
+use tokio::sync::watch;
+
+use crate::{
+    config::Config,
+    model::{Id, Name},
+};
+
+pub struct Resources {
+    pub space: Space,
+    pub messages: Messages,
+    threads: Threads,
+}
+
+/// An organization, and one of its members: a session, a user or a token's principal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Tenant {
+    /// Empty for a caller who belongs to no organization.
+    org: Arc<str>,
+    member: Arc<str>,
+}
+
+/// One session's way to the resources. What it takes counts against it, its organization and the host.
+#[derive(Clone)]
+pub struct Account {
+    resources: Arc<Resources>,
+    tenant: Tenant,
+}
+
+impl Resources {
+    pub fn new(state_dir: &Path, reserve: DatabaseReserve, config: watch::Receiver<Arc<Config>>) -> Arc<Self> {
+        let space = Space::new(state_dir, reserve, config);
+        Arc::new(Self { space, messages: Messages::default(), threads: Threads::default() })
+    }
+
+    pub fn account(self: &Arc<Self>, org: &Name, session: &Id) -> Account {
+        Account { resources: self.clone(), tenant: Tenant::new(org, session) }
+    }
+
+    /// How many threads are at work for tenants.
+    pub fn busy_threads(&self) -> usize {
+        self.threads.busy()
+    }
+}
+
+impl Tenant {
+    pub fn new(org: &str, member: &str) -> Self {
+        Self { org: org.into(), member: member.into() }
+    }
+}
