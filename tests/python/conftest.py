@@ -11,6 +11,7 @@ from playwright.sync_api import Browser
 from connected import Setting
 from console import Organization, chromium
 from harness import ENABLED, Daemon
+from host import Host
 from mcp_server import MODERN
 from sandboxd import Client, Session
 
@@ -73,6 +74,13 @@ def set_up(start_daemon: StartDaemon, tmp_path: Path) -> Iterator[Callable[..., 
     """`set_up(version, keys, config)` gives a daemon with a connection, whose table gets `keys`."""
     with ExitStack() as stack:
         yield lambda version=MODERN, keys="", config="": Setting(stack, start_daemon, tmp_path, version, keys, config)
+
+
+@pytest.fixture
+def host() -> Iterator[Host]:
+    """Needs root."""
+    with ExitStack() as stack:
+        yield Host(stack)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 The command's timeout bounds it.
 """
 
+import ctypes
 import itertools
 import os
 import signal
@@ -54,6 +55,29 @@ def output() -> Attempts:
     for n in itertools.count():
         os.write(2, bytes(MiB))
         yield n >= 200
+
+
+def watches() -> Attempts:
+    libc = ctypes.CDLL(None)
+    while True:
+        if libc.inotify_init() < 0:
+            yield True
+            time.sleep(0.01)
+
+
+def sockets() -> Attempts:
+    """Fills connections that nobody reads, and stops short of what would get the session killed."""
+    server, held = socket.create_server(("127.0.0.1", 0)), []
+    while True:
+        held.append((client := socket.create_connection(server.getsockname()), server.accept()))
+        client.setblocking(False)
+        with suppress(BlockingIOError):
+            while True:
+                client.send(bytes(MiB))
+        if len(held) > 64:
+            del held[0]
+            yield True
+            time.sleep(0.01)
 
 
 def memory() -> Attempts:

@@ -4,78 +4,19 @@ import os
 import resource
 import signal
 import socket
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
-from typing import TypeVar
 
 import pytest
 
-from footprint import Watched, leave_the_mounts, leave_the_network
 from harness import HELPERS, until
-from sandboxd import Client, Result, Session, errors
+from host import Host, MiB, works
+from sandboxd import Result, Session, errors
 from sandboxd.v1 import call_pb2
-
-T = TypeVar("T")
-MiB = 1 << 20
-CONFIG = """
-functions = {run_command = "enabled", publish_files = "enabled"}
-storage.min_free = "1MiB"
-profiles.default.limits.disk = "16MiB"
-"""
-
-
-class Host:
-    """A daemon with mounts and a network of its own. One thread is in those namespaces, so that gRPC's stay out."""
-
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
-        self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        self._thread = stack.enter_context(ThreadPoolExecutor(1))
-        self.inside(leave_the_mounts)
-        self.inside(leave_the_network)
-
-    def inside(self, work: Callable[[], T]) -> T:
-        return self._thread.submit(work).result()
-
-    def start(self, config: str = "") -> Client:
-        self.daemon = daemon = Watched(self._directory, CONFIG + config)
-        self.inside(daemon.start)
-        self._stack.callback(lambda: print(f"the end of the daemon's log:\n{daemon.log()[-4000:]}"))
-        self._stack.callback(self.inside, daemon.close)
-        return self._stack.enter_context(Client(daemon.addr, reconnect_timeout=5))
-
-    def mount(self, name: str, options: str) -> None:
-        """A tmpfs."""
-        self.inside(partial((self._directory / name).mkdir, exist_ok=True))
-        command = ["mount", "-t", "tmpfs", "-o", f"mode=700,{options}", "small", str(self._directory / name)]
-        self.inside(lambda: subprocess.run(command, check=True))
-
-    def path(self, name: str) -> Path:
-        """As the daemon sees it."""
-        return Path(f"/proc/{self.daemon.pid}/root{self._directory}/{name}")
-
-    def fill(self) -> Path:
-        """Takes all the room on the state's file system, with the file that it returns."""
-        ballast = self.path("state/ballast")
-        with pytest.raises(OSError, match="No space"), ballast.open("ab", buffering=0) as file:
-            for _ in range(100):
-                file.write(bytes(MiB))
-        return ballast
-
-    def until_no_disk_is_attached(self) -> None:
-        until("the disks are let go", lambda: not any("/sessions/" in it for it in self.daemon.loop_devices()))
-
-
-@pytest.fixture
-def host() -> Iterator[Host]:
-    with ExitStack() as stack:
-        yield Host(stack)
 
 
 def failure_of(action: Callable[[], object]) -> errors.SandboxError | None:
@@ -86,14 +27,6 @@ def failure_of(action: Callable[[], object]) -> errors.SandboxError | None:
         assert error.recoverable and not isinstance(error, errors.Unavailable), f"{error.reason}: {error}"
         return error
     return None
-
-
-def works(session: Session) -> None:
-    session.stage({"proof": "staged"})
-    assert session.run("cat proof; cp proof copy").stdout == b"staged"
-    assert session.read("copy") == b"staged"
-    [artifact] = session.publish("copy")
-    assert session.read_artifact(artifact.id) == b"staged"
 
 
 def test_a_full_state_disk(host: Host) -> None:
@@ -271,10 +204,10 @@ def test_a_neighbour_of_a_session_that_exhausts_everything(host: Host, backgroun
     with host.inside(lambda: socket.create_server(("127.0.0.1", 0))) as server:
         port = server.getsockname()[1]
         client = host.start(f"""
-            concurrency.commands_per_user = 8
+            concurrency.commands_per_user = 10
             network.hosts = {{"server.test" = "127.0.0.1"}}
             [profiles.greedy]
-            limits = {{memory = "96MiB", cpus = 1, processes = 32, disk = "16MiB", output = "64KiB", connections = 16}}
+            limits = {{memory = "160MiB", cpus = 1, processes = 32, disk = "16MiB", output = "64KiB", connections = 16}}
             network = {{allow = ["server.test:{port}", "*.wild.test"], allow_private = ["127.0.0.1/32"]}}
         """)
         greedy, neighbour = client.open("greedy", user="greedy", profile="greedy"), client.open("neighbour")
@@ -283,18 +216,19 @@ def test_a_neighbour_of_a_session_that_exhausts_everything(host: Host, backgroun
         memory, log, descriptors = host.daemon.memory(), len(host.daemon.log()), len(host.daemon.descriptors())
 
         # Processes come last, since no command can start after that.
-        kinds = ["disk", "names", f"connections {port}", "output", "memory", "processes"]
+        kinds = ["disk", "names", f"connections {port}", "output", "watches", "sockets", "memory", "processes"]
         running = [exhaust(greedy, what, background) for what in kinds]
         for _ in range(5):
             works(neighbour)
         works(client.open("newcomer"))
+        assert neighbour.run("python3 -c 'import ctypes; exit(ctypes.CDLL(None).inotify_init() < 0)'").ok
         assert [run.result() for run in running if run.done()] == []
         assert host.daemon.memory() - memory < 32 * MiB
         assert len(host.daemon.log()) - log < 64 << 10
         assert len(host.daemon.descriptors()) - descriptors < 200
         assert sum(file.stat().st_size for file in host.path("state/sessions").glob("*/output/*")) < MiB
 
-        calls = [client.cancel(client.get_call(it["id"])) for it in host.daemon.json("calls list -c greedy")[:6]]
+        calls = [client.cancel(client.get_call(it["id"])) for it in host.daemon.json("calls list -c greedy")[: len(kinds)]]
     hit = {call_pb2.Limit.Name(limit) for call in calls for limit in call.result.limits_hit}
     assert hit >= {"LIMIT_DISK", "LIMIT_CONNECTIONS", "LIMIT_OUTPUT", "LIMIT_MEMORY", "LIMIT_PROCESSES"}
     assert max(len(call.result.denials) for call in calls) == 64
