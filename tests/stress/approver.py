@@ -18,7 +18,7 @@ class Approver:
     async def step(self) -> None:
         await asyncio.sleep(self.random.uniform(0, 0.1))
         [state] = self.random.choices([CALL_STATE_PENDING, CALL_STATE_QUEUED, CALL_STATE_RUNNING], [30, 1, 1])
-        request = api.ListToolCallsRequest(state=state)
+        request = api.ListToolCallsRequest(org="default", state=state)
         found = list((await self.line.ask(lambda: self.line.calls.ListToolCalls(request))).calls)
         self.random.shuffle(found)
         for call in found if state == CALL_STATE_PENDING else found[:1]:

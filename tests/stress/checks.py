@@ -32,12 +32,17 @@ async def check_records(line: Line, witness: Witness) -> None:
         ledger.saw(call)
         ledger.counts[f"outcomes/{calls.Outcome.Name(call.outcome).removeprefix('OUTCOME_').lower()}"] += 1
         ledger.expect("outcomes", call.state == calls.CALL_STATE_FINISHED, f"{call.id} outlived its conversation")
+        ledger.expect("outcomes", not call.result.left_running, f"{call.id} still lists a job as running")
         if call.function in ("run_command", "publish_files") and call.HasField("start_time"):
             is_approved = call.decision.approved and call.id in ledger.approved_calls
             ledger.expect("approval", is_approved, f"{call.id} started with no approval")
     for call in ledger.finished.values():
         is_kept = call.id in records or ledger.conversations[call.conversation].purged
         ledger.expect("outcomes", is_kept, f"{call.id} lost its record")
+
+    for job, times in Counter(job.call_id for call in records.values() for job in call.result.ended_jobs).items():
+        ledger.counts["read back/ends of jobs"] += 1
+        ledger.expect("outcomes", times == 1, f"the end of the job of {job} was told {times} times")
 
     started = {call.request_id for call in records.values() if call.HasField("start_time")}
     for visit in witness.visits:
@@ -141,7 +146,7 @@ async def _check_chain(line: Line, entries: list[AuditEntry]) -> None:
 
 
 async def _records(line: Line) -> dict[str, calls.ToolCall]:
-    request, records = ListToolCallsRequest(page_size=1000), dict[str, calls.ToolCall]()
+    request, records = ListToolCallsRequest(org="default", page_size=1000), dict[str, calls.ToolCall]()
     while True:
         page = await line.ask(lambda: line.calls.ListToolCalls(request))
         records |= {call.id: call for call in page.calls}

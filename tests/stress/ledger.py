@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from footprint import KINDS
-from sandboxd.v1.call_pb2 import CALL_STATE_FINISHED, Artifact, Outcome, ToolCall
+from sandboxd.v1.call_pb2 import CALL_STATE_FINISHED, Artifact, CommandResult, Outcome, ToolCall
 from sandboxd.v1.sandbox_pb2 import RunCommandRequest
 from sandboxd.v1.session_pb2 import SessionRef
 
@@ -16,6 +16,7 @@ LIMITS = {
     "memory": 32 << 20,
     "disk": 16 << 20,
     "output": 4096,
+    "storage": 24 << 20,
 }
 CHECKS = (
     "at most once",
@@ -84,4 +85,13 @@ class Ledger:
         if call.state == CALL_STATE_FINISHED and not (call.published and call.HasField("error")):
             first = self.finished.setdefault(call.id, call)
             change = f"{call.id} was {Outcome.Name(first.outcome)}, then {Outcome.Name(call.outcome)}"
-            self.expect("outcomes", (first.outcome, first.result) == (call.outcome, call.result), change)
+            self.expect("outcomes", _lasting_part(first) == _lasting_part(call), change)
+
+
+def _lasting_part(call: ToolCall) -> tuple[int, CommandResult]:
+    """All of its end but its background job, which is recorded again when that ends."""
+    result = CommandResult()
+    result.CopyFrom(call.result)
+    result.ClearField("left_running")
+    result.ClearField("background")
+    return call.outcome, result

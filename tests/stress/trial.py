@@ -7,7 +7,7 @@ from random import Random
 
 from footprint import Footprint, Watched
 
-from . import checks
+from . import checks, hoarder
 from .approver import Approver
 from .killer import Killer
 from .ledger import LIMITS, Ledger
@@ -41,6 +41,8 @@ class Trial:
             [profiles.default]
             limits = {table("memory", "disk", "output")}
             network = {{allow = ["{HOST}:{self.witness.port}"], allow_private = ["127.0.0.1/32"]}}
+            [orgs.default]
+            {hoarder.config(limits)}
         """
 
     async def run(self, kills: int) -> None:
@@ -102,9 +104,13 @@ class Trial:
         def approver(name: str, line: Line) -> Step:
             return Approver(line, self._random(name)).step
 
+        def hoard(name: str, line: Line) -> Step:
+            return hoarder.Hoarder(line, self._random(name)).step
+
         disturbed, idle = asyncio.Event(), asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             runtimes = [tasks.create_task(keep(f"r{at}", runtime, disturbed)) for at in range(RUNTIMES)]
+            runtimes.append(tasks.create_task(keep("h", hoard, disturbed)))
             for at in range(APPROVERS):
                 tasks.create_task(keep(f"a{at}", approver, idle))
             await self.disturb(kills)
@@ -114,6 +120,7 @@ class Trial:
 
     async def check(self) -> None:
         async with self._line("last", drop_rate=0) as line:
+            await hoarder.clear_away(line)
             await self.finish(self._runtime("last", line))
             await checks.check_records(line, self.witness)
             await checks.check_artifacts(line)
