@@ -1,4 +1,4 @@
-//! Many sessions at once: busy, idle and ill-behaved.
+//! Many sessions at once: busy and idle.
 
 use std::time::{Duration, Instant};
 
@@ -14,26 +14,6 @@ const WATCH: Duration = Duration::from_secs(20);
 /// What the kernel cannot simply drop, and the buffers of loop devices.
 const MEMORY: [&str; 8] =
     ["AnonPages", "Shmem", "Slab", "KernelStack", "PageTables", "Percpu", "VmallocUsed", "Buffers"];
-
-/// Takes all that it can of processes, memory, disk, output, DNS and connections, until its timeout.
-const GREED: &str = r#"
-    while :; do cat /dev/zero >fill; rm fill; done 2>/dev/null &
-    while :; do python3 -c 'b"x" * 2**30'; done 2>/dev/null &
-    python3 -c 'import socket
-for n in range(10**9):
-    try: socket.gethostbyname(f"n{n}.invalid")
-    except OSError: pass' &
-    python3 -c 'import socket
-held = []
-while True:
-    try: held = held[-600:] + [socket.create_connection(("198.18.0.2", 443))]
-    except OSError: pass' &
-    yes &
-    python3 -c 'import os, time
-time.sleep(1)
-while True:
-    try: os.fork() or time.sleep(600)
-    except OSError: time.sleep(0.01)'"#;
 
 pub async fn throughput() -> Result<()> {
     let daemon = Daemon::start(ENABLED).await?;
@@ -64,29 +44,6 @@ pub async fn throughput() -> Result<()> {
     }
     let [bare, ours] = [bare, ours].map(|count| count as f64 / (3 * SPELL).as_secs_f64());
     println!("  {BUSY} at once: bare {bare:.0}/s, sandboxd {ours:.0}/s, {:.0}%", 100.0 * ours / bare);
-    Ok(())
-}
-
-pub async fn neighbour() -> Result<()> {
-    // Half of a two-core host, as a profile for a shared one would have it.
-    let limits = "profiles.default.limits = { cpus = 1, memory = '256MiB', disk = '256MiB', processes = 128 }";
-    let daemon = Daemon::start(&format!("{ENABLED}{limits}")).await?;
-    let mut table = Table::default();
-    daemon.open("quiet").await?;
-    for round in 0..3 {
-        warm(&mut table, "alone", &daemon, "quiet", 60).await?;
-        let greedy = &round.to_string();
-        daemon.open(greedy).await?;
-        drop(daemon.send(greedy, line(GREED)).await?);
-        tokio::time::sleep(SPELL).await;
-        warm(&mut table, "beside a greedy session", &daemon, "quiet", 60).await?;
-        daemon.delete(greedy).await?;
-    }
-    table.print(|_| "alone");
-    println!(
-        "  the daemon's peak memory: {:.0} MiB",
-        proc_sum(&format!("/proc/{}/status", daemon.pid()), &["VmHWM"])? / 1024.0
-    );
     Ok(())
 }
 

@@ -100,7 +100,7 @@ impl Daemon {
         self.run(conversation, argv(&["/bin/true"])).await
     }
 
-    fn addr(&self) -> String {
+    pub fn addr(&self) -> String {
         format!("unix:{}/socket", self.dir.path().display())
     }
 }

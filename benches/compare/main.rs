@@ -9,6 +9,7 @@ mod daemon;
 mod history;
 mod latency;
 mod measure;
+mod neighbour;
 mod work;
 
 use anyhow::{Result, ensure};
@@ -31,7 +32,7 @@ fn main() -> Result<()> {
                 "latency" => latency::commands().await,
                 "review" => latency::large_review().await,
                 "throughput" => crowd::throughput().await,
-                "neighbour" => crowd::neighbour().await,
+                "neighbour" => neighbour::measure().await,
                 "idle" => crowd::idle().await,
                 "history" => history::measure().await,
                 "transfer" => work::transfer().await,
