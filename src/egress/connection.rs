@@ -21,6 +21,7 @@ use super::{
 use crate::{
     model::DenialReason,
     policy::{Host, masking::mask},
+    resources::Pace,
 };
 
 /// The longest TLS hello or first line that is held to be inspected.
@@ -30,12 +31,16 @@ const SNIFF_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub async fn accept(gateway: &Arc<Gateway>, listener: TcpListener) {
     let mut connections = JoinSet::new();
+    let pace = Pace::new_connections();
     loop {
         tokio::select! {
             biased;
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((client, _)) => drop(admit(gateway, client, &mut connections)),
+                Ok((client, _)) => {
+                    let _ = admit(gateway, client, &mut connections);
+                    pace.take(1).await;
+                }
                 // Out of descriptors, most likely.
                 Err(_) => sleep(Duration::from_millis(100)).await,
             }

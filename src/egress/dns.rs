@@ -7,13 +7,15 @@ use hickory_proto::{
 use tokio::net::UdpSocket;
 
 use super::{failure::Refused, gateway::Gateway};
-use crate::{model::DenialReason, policy::HostName};
+use crate::{model::DenialReason, policy::HostName, resources::Pace};
 
 const TTL_SECONDS: u32 = 60;
 
 pub async fn serve(gateway: &Gateway, socket: UdpSocket) {
     let mut packet = [0; 1232];
+    let pace = Pace::dns_queries();
     loop {
+        pace.take(1).await;
         let Ok((length, client)) = socket.recv_from(&mut packet).await else { continue };
         if let Some(reply) = reply(gateway, &packet[..length]) {
             let _ = socket.try_send_to(&reply, client);

@@ -1,8 +1,10 @@
-//! All that tenants share of the daemon and its host: the state disk, the memory for messages, and threads.
+//! All that tenants share of the daemon and its host: the state disk, the memory for messages, threads and
+//! processor time.
 //!
 //! Whatever is taken here is held by a value that gives it back when it is dropped, so a cancelled task leaks nothing.
 
 mod messages;
+mod pace;
 mod quota;
 mod response;
 mod space;
@@ -11,6 +13,7 @@ mod threads;
 use std::{path::Path, sync::Arc};
 
 pub use messages::Messages;
+pub use pace::Pace;
 pub use quota::{Permit, Quota};
 pub use response::metered;
 pub use space::{Allowance, AttachedDisk, DatabaseReserve, Reservation, Space, in_blocks, remove, size_of_files};

@@ -24,6 +24,7 @@ use rustix::{
     mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string},
 };
 
+use super::write_queue::WriteQueue;
 use crate::sys;
 
 const BLOCK: usize = 4096;
@@ -51,6 +52,8 @@ pub struct Attached {
 
 /// A mounted disk. It stays mounted for as long as this lives.
 pub struct Disk {
+    /// It comes first, so that it is dropped while the device is still this disk's.
+    pub queue: WriteQueue,
     root: OwnedFd,
     image: File,
     /// The setting of ext4 for how many blocks it keeps from every writer.
@@ -203,7 +206,8 @@ impl Disk {
         let reserve_setting = PathBuf::from(format!("/sys/fs/ext4/loop{number}/reserved_clusters"));
         let own_reserve = fs::read_to_string(&reserve_setting).context("read the disk's reserve")?.trim().parse()?;
         let total_blocks = rustix::fs::fstatvfs(&root)?.f_blocks;
-        Ok(Self { root, image, reserve_setting, own_reserve, total_blocks })
+        let queue = WriteQueue::new(number, image.try_clone()?).context("read the disk's queue in /sys")?;
+        Ok(Self { queue, root, image, reserve_setting, own_reserve, total_blocks })
     }
 
     pub fn usage(&self) -> Result<DiskUsage> {

@@ -18,6 +18,7 @@ mod process;
 mod protocol;
 mod skeleton;
 mod sockets;
+mod write_queue;
 
 pub use cgroup::delegate::{ensure_delegated, execute_again};
 pub use disk::{Disk, DiskUsage};
@@ -32,3 +33,4 @@ pub use process::{Input, PreparedSpawn, Process, Status};
 pub use protocol::{Ended, Exec, GATEWAY, Listing, Placement, Root, Stamp, Stat, TRUST_BUNDLE};
 pub use skeleton::{is_mounted_over, prepare_root};
 pub use sockets::socket_memory_of_host;
+pub use write_queue::bytes_written_by_host;

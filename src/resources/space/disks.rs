@@ -223,6 +223,10 @@ impl TrackedDisk {
 }
 
 impl Books {
+    pub(super) fn attached_disks(&self) -> Vec<(Tenant, Arc<Disk>)> {
+        self.disks.iter().map(|(tenant, tracked)| (tenant.clone(), tracked.disk.clone())).collect()
+    }
+
     /// A disk that cannot be measured keeps its last figures, and its ceiling.
     fn measure(&mut self, tenant: &Tenant) {
         let Some(tracked) = self.disks.get_mut(tenant) else { return };

@@ -4,6 +4,7 @@
 mod database_reserve;
 mod disks;
 mod files;
+mod heavy_writers;
 mod ledger;
 
 use std::{

@@ -154,7 +154,7 @@ impl Admission {
     pub fn output_log(&self, stream: Stream, limit: u64) -> OutputLog {
         let Job { session, call } = &self.job;
         let path = self.shared.dir.output(&session.id, &call.id, stream);
-        OutputLog::new(session.account.clone(), path, call.output.clone(), stream, limit)
+        OutputLog::new(session, path, call.output.clone(), stream, limit)
     }
 
     /// Marks the end of the call's own output, and returns how much has gone to each log.

@@ -19,11 +19,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     model::{CommandResult, Error, OutputExtent, Result, Stream},
-    resources::{Account, Reservation, Work, in_blocks},
+    resources::{Account, Pace, Reservation, Work, in_blocks},
     supervisor::sessions::Session,
 };
 
 const CHUNK: usize = 256 << 10;
+const SMALLEST_COST: usize = 32 << 10;
 /// A session keeps the output of its latest commands, up to this many times one stream's limit, or the floor.
 const KEPT_STREAMS: u64 = 16;
 const KEPT_FLOOR: u64 = 64 << 20;
@@ -50,6 +51,7 @@ pub struct Progress {
 /// The writing end of one stream's log.
 pub struct OutputLog {
     account: Account,
+    pace: Arc<Pace>,
     path: Arc<Path>,
     file: Option<File>,
     progress: Arc<Progress>,
@@ -91,14 +93,15 @@ impl Progress {
 }
 
 impl OutputLog {
-    pub(super) fn new(account: Account, path: PathBuf, progress: Arc<Progress>, stream: Stream, limit: u64) -> Self {
+    pub(super) fn new(session: &Session, path: PathBuf, progress: Arc<Progress>, stream: Stream, limit: u64) -> Self {
         let extent = OutputExtent { written: 0, limit };
         // Nobody is woken for this. It makes the limit part of the result, which a log's recovery needs.
         progress.written.send_if_modified(|output| {
             output[stream as usize] = extent;
             false
         });
-        Self { account, path: path.into(), file: None, progress, stream, extent }
+        let (account, pace) = (session.account.clone(), session.output_pace.clone());
+        Self { account, pace, path: path.into(), file: None, progress, stream, extent }
     }
 
     /// Copies a pipe to the log until `exited`, and then what is in the pipe at that moment. After a failure it still
@@ -113,12 +116,17 @@ impl OutputLog {
         let mut kept = Ok(());
         while let Some(Ok(())) = exited.run_until_cancelled(pipe.readable()).await {
             let mut data = Vec::with_capacity(waiting(pipe).clamp(1, CHUNK));
-            match pipe.try_read_buf(&mut data) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            let length = match pipe.try_read_buf(&mut data) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
                 Ok(0) | Err(_) => return kept,
-                Ok(_) if kept.is_ok() => kept = self.append(data).await.inspect_err(&on_failure),
-                Ok(_) => tokio::task::yield_now().await,
+                Ok(length) => length,
+            };
+            match kept {
+                Ok(()) => kept = self.append(data).await.inspect_err(&on_failure),
+                Err(_) => tokio::task::yield_now().await,
             }
+            // Tiny writes cost the daemon as much as a few pages do.
+            exited.run_until_cancelled(self.pace.take(length.max(SMALLEST_COST))).await;
         }
         // The rest is read without tokio, which may not have heard yet that there is something to read.
         let mut rest = vec![0; if is_terminal { TERMINAL_BUFFER } else { waiting(pipe) }];

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     config::Config,
     model::*,
-    resources::{Account, Permit, Resources, blocking},
+    resources::{Account, Pace, Permit, Resources, blocking},
     supervisor::access::Caller,
 };
 
@@ -48,6 +48,8 @@ pub struct Session {
     pub links: Links,
     /// Bytes of output stored since old output was last pruned.
     pub new_output: AtomicU64,
+    /// All of its commands' output shares this.
+    pub output_pace: Arc<Pace>,
     /// The background jobs that were cut short, and that no result has told of yet.
     untold_jobs: Mutex<Vec<EndedJob>>,
     /// Bounds the tasks that the cleanup has started for this session.
@@ -90,6 +92,7 @@ impl Session {
             calls: Mutex::default(),
             links: Links::default(),
             new_output: AtomicU64::new(0),
+            output_pace: Pace::output_bytes().into(),
             untold_jobs: Mutex::default(),
             upkeep: Arc::new(Semaphore::new(2)),
         })

@@ -44,7 +44,8 @@ impl Accounting {
             log_failure(self.count_files().await);
             self.count_records().await;
         };
-        tokio::join!(count, self.shared.resources.space.watch_disks(), self.watch_sockets());
+        let space = &self.shared.resources.space;
+        tokio::join!(count, space.watch_disks(), space.watch_heavy_writers(), self.watch_sockets());
     }
 
     /// Finds what each session has on the disk from before this start. The daemon serves meanwhile, since that may take

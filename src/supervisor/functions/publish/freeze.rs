@@ -19,6 +19,8 @@ use crate::{
 const MAX_FILES: usize = 1000;
 /// The limit on the total length of the paths. A record names each path four times, and must fit in a message.
 const MAX_NAME_BYTES: usize = 256 << 10;
+/// An artifact is synced in pieces, since the database's commits would wait behind one large sync.
+const SYNC_EVERY: usize = 4 << 20;
 
 /// The copies, one after another in one file.
 struct Frozen {
@@ -143,9 +145,16 @@ pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path)
         let mut hasher = Hasher::default();
         let mut target = File::create_new(to)?;
         source.seek(SeekFrom::Start(offset))?;
+        let mut unsynced = 0;
         pump(source.take(size), |data| {
             hasher.update(data);
-            target.write_all(data)
+            target.write_all(data)?;
+            unsynced += data.len();
+            if unsynced >= SYNC_EVERY {
+                unsynced = 0;
+                target.sync_data()?;
+            }
+            Ok(())
         })?;
         target.sync_all()?;
         File::open(to.with_file_name(""))?.sync_all().map(|()| hasher.finish())
