@@ -12,6 +12,7 @@ pub mod sandbox {
     pub mod disk;
     pub mod fault;
     pub mod protocol;
+    pub mod write_queue;
 }
 #[path = "../../src/egress/sniff.rs"]
 pub mod sniff;

@@ -34,7 +34,16 @@ pub fn install_allowlist() -> Result<()> {
     let allowed = [syscalls::ORDINARY, syscalls::LEGACY, syscalls::SET_UP].concat();
     let rules = allowed.into_iter().map(|call| (call, Vec::new())).collect();
     let program = compile(rules, SeccompAction::Errno(libc::ENOSYS as u32), SeccompAction::Allow)?;
-    apply_filter(&program).context("load the allowlist")
+    apply_filter(&program).context("load the allowlist")?;
+    let program = compile(splices_that_wait()?, SeccompAction::Allow, SeccompAction::Errno(libc::EINVAL as u32))?;
+    apply_filter(&program).context("load the filter on splices")
+}
+
+/// The kernel keeps a pipe locked while a splice to or from it waits for a socket, and the daemon's next use of that pipe
+/// would hang. So only a source that has offsets, such as a file, may be spliced. On EINVAL programs copy instead.
+fn splices_that_wait() -> Result<Rules> {
+    let without_offset = |argument| anyhow::Ok(vec![rule(&[(argument, SeccompCmpOp::Eq, 0)])?]);
+    Ok([(libc::SYS_splice, without_offset(1)?), (libc::SYS_sendfile, without_offset(2)?)].into())
 }
 
 impl Refusals {

@@ -14,22 +14,21 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::{net::unix::pipe::Receiver, sync::watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::OutputPipe;
 use crate::{
     model::{CommandResult, Error, OutputExtent, Result, Stream},
     resources::{Account, Pace, Reservation, Work, in_blocks},
     supervisor::sessions::Session,
 };
 
-const CHUNK: usize = 256 << 10;
+/// A tiny write costs the daemon as much time as this many bytes do.
 const SMALLEST_COST: usize = 32 << 10;
 /// A session keeps the output of its latest commands, up to this many times one stream's limit, or the floor.
 const KEPT_STREAMS: u64 = 16;
 const KEPT_FLOOR: u64 = 64 << 20;
-/// More than a terminal buffers. A terminal reports only part of what it holds, so its size cannot be asked for.
-const TERMINAL_BUFFER: usize = 128 << 10;
 
 pub struct Chunk {
     pub stream: Stream,
@@ -57,11 +56,6 @@ pub struct OutputLog {
     progress: Arc<Progress>,
     stream: Stream,
     extent: OutputExtent,
-}
-
-/// How many bytes a pipe holds.
-pub fn waiting(pipe: &Receiver) -> usize {
-    rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize
 }
 
 impl Progress {
@@ -108,34 +102,25 @@ impl OutputLog {
     /// empties the pipe, so that the command does not hang, and `on_failure` hears of that at once.
     pub async fn keep(
         &mut self,
-        pipe: &mut Receiver,
+        pipe: &OutputPipe,
         exited: &CancellationToken,
-        is_terminal: bool,
         on_failure: impl Fn(&Error),
     ) -> Result<()> {
         let mut kept = Ok(());
         while let Some(Ok(())) = exited.run_until_cancelled(pipe.readable()).await {
-            let mut data = Vec::with_capacity(waiting(pipe).clamp(1, CHUNK));
-            let length = match pipe.try_read_buf(&mut data) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
-                Ok(0) | Err(_) => return kept,
-                Ok(length) => length,
-            };
+            let Some(data) = pipe.take_some().await? else { return kept };
+            let length = data.len();
+            if length == 0 {
+                continue;
+            }
             match kept {
                 Ok(()) => kept = self.append(data).await.inspect_err(&on_failure),
                 Err(_) => tokio::task::yield_now().await,
             }
-            // Tiny writes cost the daemon as much as a few pages do.
             exited.run_until_cancelled(self.pace.take(length.max(SMALLEST_COST))).await;
         }
-        // The rest is read without tokio, which may not have heard yet that there is something to read.
-        let mut rest = vec![0; if is_terminal { TERMINAL_BUFFER } else { waiting(pipe) }];
-        let mut length = 0;
-        while let Ok(more @ 1..) = rustix::io::read(&*pipe, &mut rest[length..]) {
-            length += more;
-        }
-        rest.truncate(length);
-        if kept.is_ok() && length > 0 { self.append(rest).await.inspect_err(on_failure) } else { kept }
+        let rest = pipe.take_rest().await?;
+        if kept.is_ok() && !rest.is_empty() { self.append(rest).await.inspect_err(on_failure) } else { kept }
     }
 
     pub async fn append(&mut self, data: Vec<u8>) -> Result<()> {

@@ -110,3 +110,41 @@ time.sleep(600)";
     }
     until("files are served again", async || list().await.is_ok()).await;
 }
+
+#[tokio::test]
+async fn no_command_can_keep_its_pipes_locked_against_the_daemon() {
+    let daemon = Daemon::start(ENABLED).await;
+    let workspace = daemon.open("c").await;
+    let splices = "import errno, os, shutil, signal, socket
+signal.alarm(20)
+silent, other_end = socket.socketpair()
+for wait in (lambda: os.splice(silent.fileno(), 1, 9), lambda: os.sendfile(1, silent.fileno(), None, 9)):
+    try: wait()
+    except OSError as error: print(errno.errorcode[error.errno], flush=True)
+shutil.copyfile('text', 'copy')
+os.sendfile(1, os.open('copy', os.O_RDONLY), 0, 9)";
+    workspace.put("splices.py", splices).await.unwrap();
+    assert_eq!(workspace.sh("echo a file >text; python3 splices.py").await, "EINVAL\nEINVAL\na file\n");
+}
+
+#[tokio::test]
+async fn a_heavy_writer_waits_for_its_own_data_and_leaves_its_device_as_it_was() {
+    let mut daemon = Daemon::start(ENABLED).await;
+    let (heavy, quiet) = (daemon.open("heavy").await, daemon.open("quiet").await);
+    let queue_of = async |workspace: &Workspace| {
+        let device = workspace.sh("stat -c %Hd:%Ld .").await;
+        format!("/sys/dev/block/{}/queue/nr_requests", device.trim())
+    };
+    let (heavy_queue, quiet_queue) = (queue_of(&heavy).await, queue_of(&quiet).await);
+    let is_narrow = |queue: &str| fs::read_to_string(queue).unwrap() == "4\n";
+
+    let writing = "echo on; while :; do dd if=/dev/zero of=file bs=1M count=64 conv=fsync 2>/dev/null; done";
+    let writing = heavy.start(within(200.0, writing)).await.printed("on").await;
+    until("its queue is narrow", async || is_narrow(&heavy_queue)).await;
+    assert!(!is_narrow(&quiet_queue));
+    daemon.api.cancel(&writing.call).await;
+    heavy.sh("echo kept >file").await;
+
+    daemon.stop(nix::sys::signal::Signal::SIGTERM).await;
+    until("the device is as it was", async || !is_narrow(&heavy_queue)).await;
+}

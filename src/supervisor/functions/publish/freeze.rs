@@ -4,6 +4,8 @@ use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
     path::Path,
+    thread::sleep,
+    time::Instant,
 };
 
 use tempfile::NamedTempFile;
@@ -20,7 +22,7 @@ const MAX_FILES: usize = 1000;
 /// The limit on the total length of the paths. A record names each path four times, and must fit in a message.
 const MAX_NAME_BYTES: usize = 256 << 10;
 /// An artifact is synced in pieces, since the database's commits would wait behind one large sync.
-const SYNC_EVERY: usize = 4 << 20;
+const SYNC_EVERY: usize = 1 << 20;
 
 /// The copies, one after another in one file.
 struct Frozen {
@@ -152,7 +154,7 @@ pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path)
             unsynced += data.len();
             if unsynced >= SYNC_EVERY {
                 unsynced = 0;
-                target.sync_data()?;
+                sync_and_rest(&target)?;
             }
             Ok(())
         })?;
@@ -164,6 +166,12 @@ pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path)
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::provider(error)),
         _ => Err(Reason::FileNotFound.because("its frozen copy is lost or damaged")),
     }
+}
+
+/// Rests for as long as the sync took, so that a copy keeps the host's disk busy for half of the time at most.
+fn sync_and_rest(file: &File) -> io::Result<()> {
+    let began = Instant::now();
+    file.sync_data().map(|()| sleep(began.elapsed()))
 }
 
 /// Passes all of `source` to `take` in chunks, and returns the number of bytes.

@@ -7,31 +7,29 @@ use super::ending::out_of_room;
 use crate::{
     model::*,
     supervisor::{
-        gate::{Admission, OutputLog, waiting},
+        gate::{Admission, OutputLog, OutputPipe},
         sessions::CallHandle,
     },
 };
 
 pub struct Streams {
-    pipes: [Receiver; 2],
+    pipes: [OutputPipe; 2],
     logs: [OutputLog; 2],
-    is_terminal: bool,
 }
 
 impl Streams {
     /// Each log keeps `limit` bytes at most.
     pub fn new(call: &Admission, pipes: [Receiver; 2], limit: u64, is_terminal: bool) -> Self {
-        Self { pipes, logs: Stream::BOTH.map(|stream| call.output_log(stream, limit)), is_terminal }
+        let pipes = pipes.map(|pipe| OutputPipe::new(pipe, call.session().account.clone(), is_terminal));
+        Self { pipes, logs: Stream::BOTH.map(|stream| call.output_log(stream, limit)) }
     }
 
     /// Keeps all that is written until `ended`. After a failure, which `on_failure` hears of at once, it drops the rest.
     pub async fn keep(&mut self, ended: &CancellationToken, on_failure: impl Fn(&Error)) -> Result<()> {
-        let [stdout, stderr] = &mut self.pipes;
+        let [stdout, stderr] = &self.pipes;
         let [stdout_log, stderr_log] = &mut self.logs;
-        let (stdout, stderr) = tokio::join!(
-            stdout_log.keep(stdout, ended, self.is_terminal, &on_failure),
-            stderr_log.keep(stderr, ended, self.is_terminal, &on_failure),
-        );
+        let (stdout, stderr) =
+            tokio::join!(stdout_log.keep(stdout, ended, &on_failure), stderr_log.keep(stderr, ended, &on_failure),);
         stdout.and(stderr)
     }
 
@@ -47,6 +45,6 @@ impl Streams {
     }
 
     pub fn have_more(&self) -> bool {
-        self.pipes.iter().any(|pipe| waiting(pipe) > 0)
+        self.pipes.iter().any(OutputPipe::has_data)
     }
 }
