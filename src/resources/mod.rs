@@ -16,7 +16,9 @@ pub use messages::Messages;
 pub use pace::Pace;
 pub use quota::{Permit, Quota};
 pub use response::metered;
-pub use space::{Allowance, AttachedDisk, DatabaseReserve, Reservation, Space, in_blocks, remove, size_of_files};
+pub use space::{
+    Allowance, AttachedDisk, DatabaseReserve, Reservation, Space, SteadyWrites, in_blocks, remove, size_of_files,
+};
 use threads::Threads;
 pub use threads::{MAX_BLOCKING_THREADS, Work, blocking};
 use tokio::sync::watch;

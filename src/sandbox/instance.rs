@@ -19,6 +19,7 @@ use super::{
     group::{Group, GroupPool, Spawned},
     protocol::{Confinement, Order},
     sockets,
+    weight::Weight,
 };
 use crate::model::{Limits, Load, WORKSPACE};
 
@@ -37,6 +38,7 @@ pub struct Sandbox {
 /// other process, and the last exit frees the namespaces, the mounts and the loop device.
 pub struct Footprint {
     cgroup: Cgroup,
+    weight: Weight,
     /// Init's pid and pidfd.
     init: Option<(i32, OwnedFd)>,
     /// Syncs the disk when it is dropped, which is after init has died.
@@ -99,6 +101,13 @@ impl Sandbox {
         is_over
     }
 
+    /// Sets its [weight](super::weight) by how busy it has been since the last call. This blocks.
+    pub fn adjust_weight(&self, has_processes: bool) {
+        if let Some(Footprint { cgroup, weight, .. }) = &mut *self.footprint.lock() {
+            weight.adjust(cgroup, has_processes);
+        }
+    }
+
     fn init_pid(&self) -> Option<i32> {
         Some(self.footprint.lock().as_ref()?.init.as_ref()?.0)
     }
@@ -118,7 +127,7 @@ impl Sandbox {
 
 impl Footprint {
     pub fn new(cgroup: Cgroup) -> Self {
-        Self { cgroup, init: None, flush: None }
+        Self { cgroup, weight: Weight::default(), init: None, flush: None }
     }
 
     /// Creates the session's cgroups. Returns `work`, and the descriptors through which init joins that

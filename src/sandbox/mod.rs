@@ -18,6 +18,7 @@ mod process;
 mod protocol;
 mod skeleton;
 mod sockets;
+mod weight;
 mod write_queue;
 
 pub use cgroup::delegate::{ensure_delegated, execute_again};

@@ -16,7 +16,10 @@ use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 const SECTOR: u64 = 512;
 /// The fewest that the kernel allows.
 const NARROW_REQUESTS: u64 = 4;
-const NARROW_DISCARD_BYTES: u64 = 4 << 20;
+const NARROW_REQUEST_KIB: u64 = 128;
+const NARROW_DISCARD_BYTES: u64 = 1 << 20;
+/// The kernel's default for a loop device.
+const WIDE_REQUEST_KIB: u64 = 1280;
 
 pub struct WriteQueue {
     /// The device's folder in /sys.
@@ -57,6 +60,7 @@ impl WriteQueue {
         self.is_narrow.store(true, Ordering::Relaxed);
         self.sync_each_write(true);
         self.write("queue/nr_requests", NARROW_REQUESTS)?;
+        self.write("queue/max_sectors_kb", NARROW_REQUEST_KIB)?;
         self.limit_discards(NARROW_DISCARD_BYTES)
     }
 
@@ -64,6 +68,7 @@ impl WriteQueue {
         self.is_narrow.store(false, Ordering::Relaxed);
         self.sync_each_write(false);
         self.limit_discards(u64::MAX)?;
+        self.write("queue/max_sectors_kb", WIDE_REQUEST_KIB.min(self.read("queue/max_hw_sectors_kb", 0)?))?;
         self.write("queue/nr_requests", self.read("mq/0/nr_tags", 0)?)
     }
 

@@ -263,7 +263,7 @@ struct Misfit {
 
 impl Survey<'_> {
     pub(super) fn measure_unwritten_disks(&mut self) {
-        let Books { disks, ledger, writing } = &*self.books;
+        let Books { disks, ledger, writing, .. } = &*self.books;
         let is_unsettled = |tenant: &&Tenant| writing.contains(tenant) || ledger.holding(tenant).unwritten() > 0;
         self.measure(disks.keys().filter(is_unsettled).cloned().collect());
     }

@@ -1,6 +1,7 @@
 //! The state disk. All that a tenant makes the daemon write there is granted first, so that none of it takes the floor,
 //! `storage.min_free`, or more than its organization's limit.
 
+mod copies;
 mod database_reserve;
 mod disks;
 mod files;
@@ -13,6 +14,8 @@ use std::{
     sync::Arc,
 };
 
+use copies::RecentCallers;
+pub use copies::SteadyWrites;
 pub use database_reserve::DatabaseReserve;
 use disks::TrackedDisk;
 pub use disks::{Allowance, AttachedDisk};
@@ -49,6 +52,7 @@ struct Books {
     disks: HashMap<Tenant, TrackedDisk>,
     /// The sessions whose disks may be written to now.
     writing: HashSet<Tenant>,
+    recent_callers: RecentCallers,
 }
 
 /// The books, locked, with a reading of what they are held against.
@@ -152,6 +156,7 @@ impl Account {
     /// Counts a record that is being stored. A record is never refused once its call has been taken in.
     pub fn add_record(&self, bytes: u64) {
         let mut survey = self.resources.space.survey();
+        survey.books.recent_callers.note(&self.tenant);
         let has_room = survey.refusal(&self.tenant, bytes).is_none();
         let is_on_this_disk = survey.config.database.is_none();
         let ledger = &mut survey.books.ledger;

@@ -126,6 +126,19 @@ impl Cgroup {
         Ok(())
     }
 
+    /// Gives the group a sixteenth of the usual weight against its siblings, or the usual weight again.
+    pub fn set_low_weight(&self, is_low: bool) -> Result<()> {
+        let (file, usual) = if self.unified { ("cpu.weight", 100) } else { ("cpu.shares", 1024) };
+        write(&self.cpu, file, &(if is_low { usual / 16 } else { usual }).to_string())
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        match self.unified {
+            true => Duration::from_micros(number(&self.cpu, "cpu.stat", "usage_usec")),
+            false => Duration::from_nanos(number(&self.cpuacct, "cpuacct.usage", "")),
+        }
+    }
+
     /// v1 refuses a quota above an ancestor's, where v2 applies the lower one by itself.
     fn cpu_ceiling(&self) -> i64 {
         let ancestors = self.cpu.ancestors().skip(1).take_while(|dir| !self.unified && dir.join("tasks").exists());
@@ -157,7 +170,7 @@ impl Cgroup {
         Load {
             memory: number(&self.memory, usage, "").saturating_sub(number(&self.memory, "memory.stat", cache)),
             processes: number(&self.pids, "pids.current", ""),
-            cpu_time: self.counters(self).cpu_time,
+            cpu_time: self.cpu_time(),
         }
     }
 
@@ -168,14 +181,14 @@ impl Cgroup {
         let refused_forks = both(|group| &group.pids, "pids.events", "max");
         match self.unified {
             true => Counters {
-                cpu_time: Duration::from_micros(number(&self.cpu, "cpu.stat", "usage_usec")),
+                cpu_time: self.cpu_time(),
                 throttled: Duration::from_micros(both(|group| &group.cpu, "cpu.stat", "throttled_usec")),
                 oom_kills: number(&self.memory, "memory.events", "oom_kill"),
                 refused_buffers: 0,
                 refused_forks,
             },
             false => Counters {
-                cpu_time: Duration::from_nanos(number(&self.cpuacct, "cpuacct.usage", "")),
+                cpu_time: self.cpu_time(),
                 throttled: Duration::from_nanos(both(|group| &group.cpu, "cpu.stat", "throttled_time")),
                 oom_kills: number(&self.memory, "memory.oom_control", "oom_kill"),
                 refused_buffers: number(&self.memory, "memory.kmem.tcp.failcnt", ""),

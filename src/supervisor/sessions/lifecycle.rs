@@ -195,15 +195,6 @@ impl Sessions {
         Ok(())
     }
 
-    /// Kills the commands of each session whose sockets hold too much memory. Returns whether there was one.
-    pub(in crate::supervisor) async fn enforce_socket_limits(&self) -> bool {
-        let has_processes = |session: &Arc<Session>| !session.processes().is_empty() || !session.links.is_empty();
-        let busy = self.all_in_memory().into_iter().filter(has_processes);
-        let sandboxes: Vec<_> = busy.filter_map(|session| session.life.try_lock().ok()?.live.clone()).collect();
-        let enforce = move || sandboxes.iter().filter(|live| live.sandbox.enforce_socket_limit()).count() > 0;
-        blocking(enforce).await.unwrap_or(true)
-    }
-
     /// Interrupts what is running and suspends every session, for a daemon that is stopping.
     pub(in crate::supervisor) async fn suspend_all(&self) {
         futures::future::join_all(self.all_in_memory().iter().map(|session| self.suspend_for_stop(session))).await;

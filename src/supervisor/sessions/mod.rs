@@ -11,6 +11,7 @@ mod lifecycle;
 mod links;
 mod live;
 mod open;
+mod policing;
 mod reconcile;
 mod recovery;
 mod registry;

@@ -1,7 +1,7 @@
 //! Keeps the accounts of shared resources in step with the host.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::Arc,
@@ -31,6 +31,8 @@ const SOCKET_STEP: u64 = 4 << 20;
 /// They are also looked into this often, since one's growth could hide behind another's fall.
 const SOCKET_RECOUNT: Duration = Duration::from_secs(5);
 
+const WEIGH_EVERY: Duration = Duration::from_secs(1);
+
 pub struct Accounting {
     pub shared: Arc<Shared>,
     pub sessions: Arc<Sessions>,
@@ -45,7 +47,7 @@ impl Accounting {
             self.count_records().await;
         };
         let space = &self.shared.resources.space;
-        tokio::join!(count, space.watch_disks(), space.watch_heavy_writers(), self.watch_sockets());
+        tokio::join!(count, space.watch_disks(), space.watch_heavy_writers(), self.watch_sockets(), self.weigh());
     }
 
     /// Finds what each session has on the disk from before this start. The daemon serves meanwhile, since that may take
@@ -82,6 +84,14 @@ impl Accounting {
             let sizes = self.shared.store.record_sizes().await;
             log_failure(sizes.map(|sizes| self.shared.resources.space.set_records(sizes)));
             sleep(RECOUNT_RECORDS).await;
+        }
+    }
+
+    async fn weigh(&self) {
+        let mut watched = HashSet::new();
+        loop {
+            sleep(WEIGH_EVERY).await;
+            self.sessions.adjust_weights(&mut watched).await;
         }
     }
 

@@ -148,3 +148,20 @@ async fn a_heavy_writer_waits_for_its_own_data_and_leaves_its_device_as_it_was()
     daemon.stop(nix::sys::signal::Signal::SIGTERM).await;
     until("the device is as it was", async || !is_narrow(&heavy_queue)).await;
 }
+
+#[tokio::test]
+async fn a_sandbox_that_keeps_the_processor_busy_gives_way_until_it_stops() {
+    let daemon = Daemon::start(ENABLED).await;
+    let workspace = daemon.open("c").await;
+    let trees = fs::read_to_string(daemon.dir.path().join("state/cgroups")).unwrap();
+    let has_low_weight = || {
+        let sandboxes = trees.lines().flat_map(|tree| fs::read_dir(tree).unwrap().flatten());
+        let files = sandboxes.flat_map(|sandbox| ["cpu.shares", "cpu.weight"].map(|name| sandbox.path().join(name)));
+        files.flat_map(fs::read_to_string).any(|weight| ["64", "6"].contains(&weight.trim()))
+    };
+    assert!(!has_low_weight());
+    let spinning = workspace.start(within(200.0, "echo on; while :; do :; done")).await.printed("on").await;
+    until("its weight is low", async || has_low_weight()).await;
+    daemon.api.cancel(&spinning.call).await;
+    until("it has its weight back", async || !has_low_weight()).await;
+}

@@ -2,10 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Read, Seek, SeekFrom},
     path::Path,
-    thread::sleep,
-    time::Instant,
 };
 
 use tempfile::NamedTempFile;
@@ -13,7 +11,7 @@ use tempfile::NamedTempFile;
 use crate::{
     model::*,
     policy::{credentials::Scanner, guard},
-    resources::Reservation,
+    resources::{Reservation, SteadyWrites},
     sandbox::OpenFile,
     supervisor::gate::{ReadOnlyFiles, Screened, Spooled},
 };
@@ -21,12 +19,11 @@ use crate::{
 const MAX_FILES: usize = 1000;
 /// The limit on the total length of the paths. A record names each path four times, and must fit in a message.
 const MAX_NAME_BYTES: usize = 256 << 10;
-/// An artifact is synced in pieces, since the database's commits would wait behind one large sync.
-const SYNC_EVERY: usize = 1 << 20;
 
 /// The copies, one after another in one file.
 struct Frozen {
     spool: NamedTempFile,
+    writes: SteadyWrites,
     limits: Limits,
     room: Reservation,
     files: Vec<FileInfo>,
@@ -38,12 +35,13 @@ pub async fn copy_all(call: Screened<PublishRequest>) -> Result<()> {
     let spool = call.shared().dir.spool();
     let limits = call.profile()?.limits;
     let room = call.account().reservation();
+    let writes = call.account().steady_writes();
     let PublishRequest(paths) = call.request.clone();
     let place = call.path_of_copies();
     let copy = move |server: &ReadOnlyFiles| {
         let spool = NamedTempFile::new_in(spool).map_err(Error::provider)?;
         let (files, published, credentials) = Default::default();
-        let mut frozen = Frozen { spool, limits, room, files, published, credentials };
+        let mut frozen = Frozen { spool, writes, limits, room, files, published, credentials };
         for path in expand(server, paths)? {
             frozen.add(server, path)?;
         }
@@ -115,7 +113,7 @@ impl Frozen {
         info.size = pump(file.take(expected_size), |data| {
             hasher.update(data);
             scanner.update(data);
-            self.spool.write_all(data)
+            self.writes.append(self.spool.as_file(), data)
         })
         .map_err(Error::provider)?;
         self.room.shrink(expected_size - info.size);
@@ -141,22 +139,22 @@ impl Frozen {
 }
 
 /// Copies part of `from` to a new file, which is on the disk and has the expected digest if this succeeds.
-pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path) -> Result<()> {
-    let copy = || {
+pub fn extract(
+    from: &Path,
+    offset: u64,
+    size: u64,
+    expected: Digest,
+    to: &Path,
+    mut writes: SteadyWrites,
+) -> Result<()> {
+    let mut copy = || {
         let mut source = File::open(from)?;
         let mut hasher = Hasher::default();
-        let mut target = File::create_new(to)?;
+        let target = File::create_new(to)?;
         source.seek(SeekFrom::Start(offset))?;
-        let mut unsynced = 0;
         pump(source.take(size), |data| {
             hasher.update(data);
-            target.write_all(data)?;
-            unsynced += data.len();
-            if unsynced >= SYNC_EVERY {
-                unsynced = 0;
-                sync_and_rest(&target)?;
-            }
-            Ok(())
+            writes.append(&target, data)
         })?;
         target.sync_all()?;
         File::open(to.with_file_name(""))?.sync_all().map(|()| hasher.finish())
@@ -166,12 +164,6 @@ pub fn extract(from: &Path, offset: u64, size: u64, expected: Digest, to: &Path)
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::provider(error)),
         _ => Err(Reason::FileNotFound.because("its frozen copy is lost or damaged")),
     }
-}
-
-/// Rests for as long as the sync took, so that a copy keeps the host's disk busy for half of the time at most.
-fn sync_and_rest(file: &File) -> io::Result<()> {
-    let began = Instant::now();
-    file.sync_data().map(|()| sleep(began.elapsed()))
 }
 
 /// Passes all of `source` to `take` in chunks, and returns the number of bytes.

@@ -1,0 +1,47 @@
+//! Checks that go over every running sandbox, for what its cgroup does not hold it to.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{LiveSandbox, Session, Sessions};
+use crate::{model::Id, resources::blocking};
+
+impl Sessions {
+    /// Kills the commands of each session whose sockets hold too much memory. Returns whether there was one.
+    pub(in crate::supervisor) async fn enforce_socket_limits(&self) -> bool {
+        let busy = self.all_in_memory().into_iter().filter(|session| has_processes(session));
+        let sandboxes: Vec<_> = busy.filter_map(|session| settled_sandbox(&session)).collect();
+        let enforce = move || sandboxes.iter().filter(|live| live.sandbox.enforce_socket_limit()).count() > 0;
+        blocking(enforce).await.unwrap_or(true)
+    }
+
+    /// `watched` are the sessions that had processes the last time. Idle sandboxes are not touched, since one that is
+    /// held is not suspended.
+    pub(in crate::supervisor) async fn adjust_weights(&self, watched: &mut HashSet<Id>) {
+        let watched_before = std::mem::take(watched);
+        let mut sandboxes = Vec::new();
+        for session in self.all_in_memory() {
+            let has_processes = has_processes(&session);
+            if has_processes {
+                watched.insert(session.id.clone());
+            }
+            if has_processes || watched_before.contains(&session.id) {
+                sandboxes.extend(settled_sandbox(&session).map(|live| (live, has_processes)));
+            }
+        }
+        let adjust = move || {
+            for (live, has_processes) in sandboxes {
+                live.sandbox.adjust_weight(has_processes);
+            }
+        };
+        let _ = blocking(adjust).await;
+    }
+}
+
+fn has_processes(session: &Session) -> bool {
+    !session.processes().is_empty() || !session.links.is_empty()
+}
+
+/// Its sandbox, unless that is starting or stopping.
+fn settled_sandbox(session: &Session) -> Option<Arc<LiveSandbox>> {
+    session.life.try_lock().ok()?.live.clone()
+}
