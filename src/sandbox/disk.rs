@@ -52,7 +52,6 @@ pub struct Attached {
 
 /// A mounted disk. It stays mounted for as long as this lives.
 pub struct Disk {
-    /// It comes first, so that it is dropped while the device is still this disk's.
     pub queue: WriteQueue,
     root: OwnedFd,
     image: File,
@@ -231,6 +230,7 @@ impl Disk {
 
 impl Drop for Flush {
     fn drop(&mut self) {
+        self.0.queue.close();
         // `syncfs` reports every failure to write since `root` was opened.
         if let Err(error) = rustix::fs::syncfs(&self.0.root) {
             tracing::error!(%error, "a workspace could not be written out, and will be reset");

@@ -8,9 +8,9 @@ use std::{
     fs::{self, File},
     io,
     path::PathBuf,
-    sync::atomic::{AtomicBool, Ordering},
 };
 
+use parking_lot::Mutex;
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 
 const SECTOR: u64 = 512;
@@ -25,16 +25,24 @@ pub struct WriteQueue {
     /// The device's folder in /sys.
     device: PathBuf,
     image: File,
-    is_narrow: AtomicBool,
+    state: Mutex<State>,
     /// The device goes on counting from where its last user left it.
     sectors_at_start: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Wide,
+    Narrow,
+    /// It stays wide from now on.
+    Closed,
 }
 
 impl WriteQueue {
     /// The queue starts wide. A device and an image keep their settings, so a crash may have left either narrow.
     pub(super) fn new(loop_number: u32, image: File) -> io::Result<Self> {
         let device = format!("/sys/block/loop{loop_number}").into();
-        let mut queue = Self { device, image, is_narrow: false.into(), sectors_at_start: 0 };
+        let mut queue = Self { device, image, state: State::Wide.into(), sectors_at_start: 0 };
         queue.sectors_at_start = queue.sectors_written();
         if queue.read("queue/nr_requests", 0)? == NARROW_REQUESTS {
             queue.widen()?;
@@ -51,21 +59,35 @@ impl WriteQueue {
         self.read("stat", 6).unwrap_or(0)
     }
 
-    pub fn is_narrow(&self) -> bool {
-        self.is_narrow.load(Ordering::Relaxed)
+    /// This blocks until the requests that are under way are done.
+    pub fn set_narrow(&self, is_wanted: bool) -> io::Result<()> {
+        let mut state = self.state.lock();
+        // It counts as narrow until all is undone, so that a failure is mended by a later call.
+        match (*state, is_wanted) {
+            (State::Wide, true) => {
+                *state = State::Narrow;
+                self.narrow()
+            }
+            (State::Narrow, false) => self.widen().map(|()| *state = State::Wide),
+            _ => Ok(()),
+        }
     }
 
-    /// This blocks until the requests that are under way are done.
-    pub fn narrow(&self) -> io::Result<()> {
-        self.is_narrow.store(true, Ordering::Relaxed);
+    /// Widens it for good, so that a sandbox that is stopping is written out at full speed.
+    pub(super) fn close(&self) {
+        if std::mem::replace(&mut *self.state.lock(), State::Closed) == State::Narrow {
+            let _ = self.widen();
+        }
+    }
+
+    fn narrow(&self) -> io::Result<()> {
         self.sync_each_write(true);
         self.write("queue/nr_requests", NARROW_REQUESTS)?;
         self.write("queue/max_sectors_kb", NARROW_REQUEST_KIB)?;
         self.limit_discards(NARROW_DISCARD_BYTES)
     }
 
-    pub fn widen(&self) -> io::Result<()> {
-        self.is_narrow.store(false, Ordering::Relaxed);
+    fn widen(&self) -> io::Result<()> {
         self.sync_each_write(false);
         self.limit_discards(u64::MAX)?;
         self.write("queue/max_sectors_kb", WIDE_REQUEST_KIB.min(self.read("queue/max_hw_sectors_kb", 0)?))?;
@@ -95,14 +117,6 @@ impl WriteQueue {
 
     fn write(&self, file: &str, value: u64) -> io::Result<()> {
         fs::write(self.device.join(file), value.to_string())
-    }
-}
-
-impl Drop for WriteQueue {
-    fn drop(&mut self) {
-        if self.is_narrow() {
-            let _ = self.widen();
-        }
     }
 }
 

@@ -9,7 +9,8 @@ use std::{
 use crate::resources::{Account, Tenant};
 
 /// How much of a copy may wait in memory. Left to the kernel, all of it would reach the disk in one burst.
-const SYNC_EVERY: usize = 256 << 10;
+const SYNC_EVERY: usize = 4 << 20;
+const SYNC_EVERY_BESIDE_OTHERS: usize = 256 << 10;
 /// A session counts as busy for this long after each of its calls.
 const STAYS_BUSY: Duration = Duration::from_secs(1);
 /// While another session is busy, a copy rests this many times as long as it works.
@@ -23,6 +24,7 @@ pub(super) struct RecentCallers([Option<(Tenant, Instant)>; 2]);
 /// Writes a large file out as it grows.
 pub struct SteadyWrites {
     account: Account,
+    must_hurry: Box<dyn Fn() -> bool + Send>,
     unsynced: usize,
     working_since: Instant,
 }
@@ -41,8 +43,14 @@ impl RecentCallers {
 }
 
 impl Account {
-    pub fn steady_writes(&self) -> SteadyWrites {
-        SteadyWrites { account: self.clone(), unsynced: 0, working_since: Instant::now() }
+    /// Once `must_hurry` says so, the copy no longer gives way to other sessions.
+    pub fn steady_writes(&self, must_hurry: impl Fn() -> bool + Send + 'static) -> SteadyWrites {
+        SteadyWrites {
+            account: self.clone(),
+            must_hurry: Box::new(must_hurry),
+            unsynced: 0,
+            working_since: Instant::now(),
+        }
     }
 }
 
@@ -51,12 +59,13 @@ impl SteadyWrites {
     pub fn append(&mut self, mut file: &File, data: &[u8]) -> io::Result<()> {
         file.write_all(data)?;
         self.unsynced += data.len();
-        if self.unsynced < SYNC_EVERY {
+        let Account { resources, tenant } = &self.account;
+        let gives_way = !(self.must_hurry)() && resources.space.books.lock().recent_callers.is_any_busy_but(tenant);
+        if self.unsynced < if gives_way { SYNC_EVERY_BESIDE_OTHERS } else { SYNC_EVERY } {
             return Ok(());
         }
         file.sync_data()?;
-        let Account { resources, tenant } = &self.account;
-        if resources.space.books.lock().recent_callers.is_any_busy_but(tenant) {
+        if gives_way {
             std::thread::sleep(LONGEST_REST.min(self.working_since.elapsed() * REST));
         }
         self.unsynced = 0;

@@ -28,7 +28,7 @@ const LOOSE_WATCH: Duration = Duration::from_millis(500);
 const IDLE_WATCH: Duration = Duration::from_secs(2);
 /// A disk with less than this left under its ceiling has reached it.
 const NEARLY_NONE: u64 = 1 << 20;
-/// A disk counts as growing for this long after it has gained that much.
+/// A disk counts as growing for this long after it has gained [`NEARLY_NONE`].
 const STILL_GROWING: Duration = Duration::from_secs(3);
 
 pub(super) struct TrackedDisk {
@@ -223,8 +223,9 @@ impl TrackedDisk {
 }
 
 impl Books {
-    pub(super) fn attached_disks(&self) -> Vec<(Tenant, Arc<Disk>)> {
-        self.disks.iter().map(|(tenant, tracked)| (tenant.clone(), tracked.disk.clone())).collect()
+    /// The references are weak, since whoever holds a disk keeps it mounted.
+    pub(super) fn attached_disks(&self) -> Vec<(Tenant, Weak<Disk>)> {
+        self.disks.iter().map(|(tenant, tracked)| (tenant.clone(), Arc::downgrade(&tracked.disk))).collect()
     }
 
     /// A disk that cannot be measured keeps its last figures, and its ceiling.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::Weak,
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(100);
-/// A disk that writes this much between two looks is a heavy writer.
+/// A disk that writes this much between two looks, while the host writes as much in one poll, is a heavy writer.
 const HEAVY: u64 = 4 << 20;
 /// It stays one for this long, so that writing in bursts does not get round it.
 const STAYS_HEAVY: Duration = Duration::from_secs(30);
@@ -45,24 +45,22 @@ impl Space {
     }
 }
 
-fn look(disks: Vec<(Tenant, Arc<Disk>)>, seen: &HashMap<Tenant, Seen>, is_host_busy: bool) -> HashMap<Tenant, Seen> {
+fn look(disks: Vec<(Tenant, Weak<Disk>)>, seen: &HashMap<Tenant, Seen>, is_host_busy: bool) -> HashMap<Tenant, Seen> {
     let has_neighbours = disks.len() > 1;
-    let look_at = |(tenant, disk): (Tenant, Arc<Disk>)| {
+    let look_at = |(tenant, disk): (Tenant, Weak<Disk>)| {
+        let disk = disk.upgrade()?;
         let last = seen.get(&tenant).copied().unwrap_or_default();
         let bytes_written = disk.queue.bytes_written();
-        let heavy_until = match is_host_busy && bytes_written >= last.bytes_written + HEAVY {
+        // A narrow queue may keep a writer under the host's threshold, so it stays narrow while its disk writes on.
+        let is_heavy = bytes_written >= last.bytes_written + HEAVY && (is_host_busy || last.heavy_until.is_some());
+        let heavy_until = match is_heavy {
             true => Some(Instant::now() + STAYS_HEAVY),
             false => last.heavy_until.filter(|until| *until > Instant::now()),
         };
-        let changed = match (has_neighbours && heavy_until.is_some(), disk.queue.is_narrow()) {
-            (true, false) => disk.queue.narrow(),
-            (false, true) => disk.queue.widen(),
-            _ => Ok(()),
-        };
-        if let Err(error) = changed {
+        if let Err(error) = disk.queue.set_narrow(has_neighbours && heavy_until.is_some()) {
             tracing::warn!(%error, "the queue of a workspace's disk could not be changed");
         }
-        (tenant, Seen { bytes_written, heavy_until })
+        Some((tenant, Seen { bytes_written, heavy_until }))
     };
-    disks.into_iter().map(look_at).collect()
+    disks.into_iter().filter_map(look_at).collect()
 }

@@ -91,7 +91,7 @@ impl Ledger {
         for (org, size) in sizes {
             self.org(&org.into()).records = size;
         }
-        // Records that have expired no longer count against the session that made them.
+        // Sessions are not counted one by one, but none can have more records left than its organization has.
         for (tenant, holding) in &mut self.sessions {
             holding.records = holding.records.min(self.orgs.get(&tenant.org).map_or(0, |org| org.records));
         }

@@ -33,7 +33,7 @@ use crate::{
 /// What an organization that has no room may still write in an hour, so that it can clean up: the records of its
 /// calls, and the start of their output.
 const OVERDRAFT: Size = Size(4 << 20);
-/// A session may ask this often to erase its disk with no overdraft left. Only requests that come to nothing add up.
+/// A session may ask this often to erase its disk with no overdraft left. Erasing it resets the count.
 const LAST_RESORTS: u8 = 16;
 
 pub struct Space {

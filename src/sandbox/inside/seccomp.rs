@@ -92,7 +92,7 @@ fn unusual_sockets() -> Result<Rules> {
     Ok([(libc::SYS_socket, refused.clone()), (libc::SYS_socketpair, refused)].into())
 }
 
-/// Compares the low 32 bits of each argument, which is all that the kernel reads of these.
+/// Compares the low 32 bits of each argument. That is all of an `int`, and for a null pointer it errs toward refusing.
 fn rule(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule> {
     let conditions = conditions.iter().map(|(argument, comparison, value)| {
         SeccompCondition::new(*argument, SeccompCmpArgLen::Dword, comparison.clone(), *value as u64)

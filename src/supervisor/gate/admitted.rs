@@ -15,7 +15,7 @@ use super::{
 use crate::{
     config::Profile,
     model::*,
-    resources::{Account, Permit},
+    resources::{Account, Permit, SteadyWrites},
     sandbox::{Files, PreparedSpawn},
     supervisor::{
         sessions::{
@@ -88,6 +88,10 @@ impl Admission {
 
     pub fn reader(&self) -> Result<WorkspaceReader> {
         self.sandbox().map(WorkspaceReader::new)
+    }
+
+    pub fn steady_writes(&self) -> SteadyWrites {
+        self.job.steady_writes()
     }
 
     pub fn link(&self) -> Result<Arc<Link>> {
@@ -201,6 +205,10 @@ impl<F> Screened<F> {
 
     pub fn profile(&self) -> Result<Profile> {
         self.shared.profile(&self.job.session.record())
+    }
+
+    pub fn steady_writes(&self) -> SteadyWrites {
+        self.job.steady_writes()
     }
 
     pub fn account(&self) -> &Account {

@@ -13,6 +13,7 @@ use super::output::Progress;
 use crate::{
     model::*,
     policy::Script,
+    resources::SteadyWrites,
     sandbox::Stillness,
     supervisor::sessions::{CallHandle, Session},
 };
@@ -74,5 +75,13 @@ impl Deref for Call {
 
     fn deref(&self) -> &CallHandle {
         &self.handle
+    }
+}
+
+impl Job {
+    /// For a large copy. It hurries once the call has been stopped, since whoever stopped the call waits for it.
+    pub(super) fn steady_writes(&self) -> SteadyWrites {
+        let handle = self.call.handle.clone();
+        self.session.account.steady_writes(move || handle.why_stopped().is_some())
     }
 }

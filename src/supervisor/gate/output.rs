@@ -110,10 +110,9 @@ impl OutputLog {
         while let Some(Ok(())) = exited.run_until_cancelled(pipe.readable()).await {
             let Some(data) = pipe.take_some().await? else { return kept };
             let length = data.len();
-            if length == 0 {
-                continue;
-            }
             match kept {
+                // A terminal that was closed and opened again always seems readable.
+                _ if length == 0 => {}
                 Ok(()) => kept = self.append(data).await.inspect_err(&on_failure),
                 Err(_) => tokio::task::yield_now().await,
             }

@@ -21,12 +21,15 @@ impl Sessions {
         let mut sandboxes = Vec::new();
         for session in self.all_in_memory() {
             let has_processes = has_processes(&session);
-            if has_processes {
+            if !has_processes && !watched_before.contains(&session.id) {
+                continue;
+            }
+            let sandbox = settled_sandbox(&session);
+            // One that could not be reached is tried again, so that it is not left with a low weight.
+            if has_processes || sandbox.is_none() {
                 watched.insert(session.id.clone());
             }
-            if has_processes || watched_before.contains(&session.id) {
-                sandboxes.extend(settled_sandbox(&session).map(|live| (live, has_processes)));
-            }
+            sandboxes.extend(sandbox.map(|live| (live, has_processes)));
         }
         let adjust = move || {
             for (live, has_processes) in sandboxes {

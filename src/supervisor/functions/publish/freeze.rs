@@ -35,7 +35,7 @@ pub async fn copy_all(call: Screened<PublishRequest>) -> Result<()> {
     let spool = call.shared().dir.spool();
     let limits = call.profile()?.limits;
     let room = call.account().reservation();
-    let writes = call.account().steady_writes();
+    let writes = call.steady_writes();
     let PublishRequest(paths) = call.request.clone();
     let place = call.path_of_copies();
     let copy = move |server: &ReadOnlyFiles| {

@@ -111,7 +111,7 @@ async fn release(call: &Admission, record: &ToolCall, at: usize, limits: &Limits
     let offset = record.files[..at].iter().map(|file| file.size).sum();
     let path = shared.dir.artifact(&artifact.id);
     let store = async {
-        let (to, writes) = (path.clone(), account.steady_writes());
+        let (to, writes) = (path.clone(), call.steady_writes());
         let extract =
             move || freeze::extract(&copies, offset, size, sha256, &to, writes).inspect_err(|_| drop(remove(&to)));
         account.run(Work::Long, extract).await??;
