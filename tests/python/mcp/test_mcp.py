@@ -193,6 +193,16 @@ def test_a_command_takes_its_options_and_its_exit_code_is_no_error(trusted):
     assert (report["exit_code"], report["stdout"], report["stderr"]) == (3, "a/tmp\n", "é\n")
 
 
+def test_a_background_job_has_its_later_output_read_and_its_end_told_once(daemon, trusted):
+    started = trusted.call("run_command", command="(until [ -e go ]; do sleep 0.05; done; echo later; sleep 600) &")
+    assert started["left_running"] and started["left_running_until"]
+    trusted.call("run_command", command="touch go")
+    until("its output is there", lambda: trusted.call("get_tool_call", id=started["id"]).get("stdout") == "later\n")
+    daemon.cli(f"calls cancel {started['id']}")
+    [told] = trusted.call("run_command", command="true")["ended_jobs"]
+    assert "cancelled" in told and "ended_jobs" not in trusted.call("run_command", command="true")
+
+
 def test_failures_are_tool_errors_that_say_what_to_do(trusted):
     assert trusted.reason("read_file", path="missing") == "FILE_NOT_FOUND"
     assert trusted.reason("write_file", path="/usr/x", content="") == "FILE_ACCESS_DENIED"

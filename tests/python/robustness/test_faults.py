@@ -228,7 +228,9 @@ def test_a_neighbour_of_a_session_that_exhausts_everything(host: Host, backgroun
         assert len(host.daemon.descriptors()) - descriptors < 200
         assert sum(file.stat().st_size for file in host.path("state/sessions").glob("*/output/*")) < MiB
 
-        calls = [client.cancel(client.get_call(it["id"])) for it in host.daemon.json("calls list -c greedy")[: len(kinds)]]
+        calls = [
+            client.cancel(client.get_call(it["id"])) for it in host.daemon.json("calls list -c greedy")[: len(kinds)]
+        ]
     hit = {call_pb2.Limit.Name(limit) for call in calls for limit in call.result.limits_hit}
     assert hit >= {"LIMIT_DISK", "LIMIT_CONNECTIONS", "LIMIT_OUTPUT", "LIMIT_MEMORY", "LIMIT_PROCESSES"}
     assert max(len(call.result.denials) for call in calls) == 64

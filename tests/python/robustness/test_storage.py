@@ -83,7 +83,9 @@ def publish_again(session: Session) -> None:
 GREED: dict[str, Callable[[Session], object]] = {
     "output": lambda session: session.run("head -c 16M /dev/zero; head -c 16M /dev/zero >&2"),
     "dd": lambda session: session.run("dd if=/dev/zero of=$RANDOM bs=1M count=2000"),
-    "fallocate": lambda session: session.run("fallocate -l 30M $$ && dd if=/dev/zero of=$$ bs=1M count=30 conv=notrunc"),
+    "fallocate": lambda session: session.run(
+        "fallocate -l 30M $$ && dd if=/dev/zero of=$$ bs=1M count=30 conv=notrunc"
+    ),
     "uploads": lambda session: session.stage({os.urandom(8).hex(): bytes(20 * MiB)}),
     "publishes": publish_again,
 }
