@@ -194,7 +194,8 @@ def test_a_dead_launcher_is_replaced_and_its_sandboxes_live_on(host: Host) -> No
 def exhaust(session: Session, what: str, background: ThreadPoolExecutor) -> Future[Result]:
     """Returns once the limit has been hit. The command goes on."""
     said = bytearray()
-    run = background.submit(session.run, f"exec python3 greed.py {what}", on_output=lambda _, data: said.extend(data))
+    line = f"exec python3 greed.py {what}"
+    run = background.submit(session.run, line, timeout=300, on_output=lambda _, data: said.extend(data))
     until(f"{what} is used up", lambda: b"full\n" in said or run.done())
     assert not run.done(), said[-1000:]
     return run

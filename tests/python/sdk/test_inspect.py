@@ -56,7 +56,7 @@ def test_an_eval_uses_inspects_tools_and_deletes_its_sessions(daemon, image, tmp
     calls = [call for call in daemon.json("calls list") if call["principal"] == name]
     assert len({call["conversation"] for call in calls}) == 2
     # The server behind bash_session lasts as long as the profile allows.
-    assert {call["command"]["timeout"] for call in calls if (call["result"] or {}).get("left_running")} == {3600}
+    assert {call["command"]["timeout"] for call in calls if (call["result"] or {}).get("background")} == {3600}
     assert daemon.json("sessions list") == []
 
 
