@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 from hashlib import sha256
 from random import Random
+from typing import Any
 
 from sandboxd import errors
 from sandboxd.v1 import call_pb2 as calls
@@ -100,8 +101,10 @@ class Runtime:
             *(api.StageFilesRequest(parts=[api.FilePart(path=path, data=data)]) for path, data in files.items()),
             api.StageFilesRequest(complete=True),
         ]
-        call = (await self.line.ask(lambda: self.line.sandbox.StageFiles(iter(upload)))).call
-        self.ledger.saw(call)
+        # It needs approval if approved commands keep running for as long as it waits.
+        call = await self._see_through(conversation, name, lambda: self.line.sandbox.StageFiles(iter(upload)))
+        if not call:
+            return
         self.ledger.expect("answers", call.outcome == calls.OUTCOME_SUCCEEDED, f"{call.id} did not stage")
         conversation.files |= {path: Staged(call.generation, sha256(data).hexdigest()) for path, data in files.items()}
         self.ledger.counts["acknowledged/files"] += len(files)
@@ -137,10 +140,23 @@ class Runtime:
             return await self.stage(conversation)
         paths = self.random.sample(sorted(files), min(len(files), 3))
         request = api.PublishFilesRequest(session=conversation.ref(), request_id=next(self._ids), paths=paths)
+        call = await self._see_through(
+            conversation, request.request_id, lambda: self.line.sandbox.PublishFiles(request)
+        )
+        if not call:
+            return
+        released = {it.path: it.artifact.sha256 for it in call.published}
+        self.ledger.expect("artifacts", released == {it: files[it].sha256 for it in paths}, f"{call.id} differs")
+        self.ledger.expect("approval", call.id in self.ledger.approved_calls, f"{call.id} published with no approval")
+
+    async def _see_through(
+        self, conversation: Conversation, name: str, send: Callable[[], Awaitable[Any]]
+    ) -> calls.ToolCall | None:
+        """Repeats a request until its call has finished. `None` means that its record has gone meanwhile."""
 
         async def attempt() -> calls.ToolCall:
             while True:
-                call: calls.ToolCall = (await self.line.sandbox.PublishFiles(request)).call
+                call: calls.ToolCall = (await send()).call
                 if call.state == calls.CALL_STATE_FINISHED:
                     return call
                 await self._read_events(self.line.calls.WatchToolCall(WatchToolCallRequest(id=call.id)))
@@ -148,11 +164,10 @@ class Runtime:
         try:
             call = await self.line.ask(attempt)
         except errors.CallNotFound:
-            return self.ledger.expect("outcomes", conversation.purged, f"{request.request_id} lost its record")
+            self.ledger.expect("outcomes", conversation.purged, f"{name} lost its record")
+            return None
         self.ledger.saw(call)
-        released = {it.path: it.artifact.sha256 for it in call.published}
-        self.ledger.expect("artifacts", released == {it: files[it].sha256 for it in paths}, f"{call.id} differs")
-        self.ledger.expect("approval", call.id in self.ledger.approved_calls, f"{call.id} published with no approval")
+        return call
 
     async def verify(self, conversation: Conversation, *, whole: bool = False, insist: bool = False) -> None:
         """Reads back acknowledged files. Only a WORKSPACE_RESET excuses one."""
