@@ -1,6 +1,7 @@
 //! What a sandbox cannot do, and that ordinary programs still work in it.
 
 mod egress;
+mod heavy_writers;
 pub mod isolation;
 mod kernel_limits;
 mod limits;
