@@ -86,7 +86,7 @@ def host() -> Iterator[Host]:
 @pytest.fixture
 def background() -> Iterator[ThreadPoolExecutor]:
     """For a call that blocks while the test goes on."""
-    threads = ThreadPoolExecutor()
+    threads = ThreadPoolExecutor(16)
     yield threads
     threads.shutdown(wait=False)
 
