@@ -1,20 +1,19 @@
 """The functions that an agent calls in its workspace."""
 
-import io
 import os
-import uuid
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
-from . import _status, errors
+from . import _status, _upload, errors
 from ._calls import Call, get_call
+from ._download import Memory, Sink, download
 from ._link import Link
 from ._result import Result
-from ._transfer import Files, download, upload
+from ._save import Disk
+from ._upload import Files
 from .v1 import call_pb2 as pb
 from .v1 import sandbox_pb2 as api
 from .v1 import session_pb2
@@ -76,7 +75,7 @@ class AsyncSession:
             if stdin and len(stdin) > _MAX_INLINE_STDIN:
                 asked.stdin_path = f"/tmp/.stdin-{call.derived_id('stdin')}"
                 stage_id = call.derived_id(f"stage {self._generation}")
-                await self._stage(call, stage_id, {asked.stdin_path: stdin})
+                await self._stage(call, stage_id, _upload.collect({asked.stdin_path: stdin}))
                 stdin = None
             start = api.RunCommandRequest(session=self._ref(), request_id=call.request_id, command=asked, stdin=stdin)
             call.record = pb.ToolCall()
@@ -95,30 +94,59 @@ class AsyncSession:
                 raise error
             return result
 
-    async def stage(self, files: Files, *, request_id: str | None = None, wait: bool = True) -> None:
-        """Copies files in. Each key is a workspace path; its value is the content, or a local file or folder's Path."""
+    async def stage(
+        self,
+        files: Files,
+        *,
+        exclude: str | Iterable[str] = (),
+        gitignore: bool = False,
+        follow_links: bool = False,
+        request_id: str | None = None,
+        wait: bool = True,
+    ) -> None:
+        """Copies files in. Each key is a workspace path; its value is the content, or a local file or folder's Path.
+
+        A folder goes without what matches `exclude`, patterns as in .gitignore, and with `gitignore` without what git
+        ignores. With `follow_links`, a file whose workspace path is a link is written to the link's target.
+        """
+        entries = await self._link.transport.offload(partial(_upload.collect, files, exclude, gitignore))
         async with self._call(request_id, wait) as call:
-            await self._stage(call, call.request_id, files)
+            await self._stage(call, call.request_id, entries, follow_links)
 
     async def read(
         self, path: str, *, offset: int = 0, length: int | None = None, request_id: str | None = None, wait: bool = True
     ) -> bytes:
         """The bytes of a file, or of a range of it."""
-        sink = io.BytesIO()
-        await self._read(api.ReadFileRequest(path=path, offset=offset, length=length), sink, request_id, wait)
-        return sink.getvalue()
+        sink = Memory()
+        async with self._call(request_id, wait) as call:
+            await self._read(call, call.request_id, api.ReadFileRequest(path=path, offset=offset, length=length), sink)
+        return sink.content.getvalue()
 
     async def fetch(
-        self, path: str, destination: str | os.PathLike[str], *, request_id: str | None = None, wait: bool = True
+        self,
+        path: str,
+        destination: str | os.PathLike[str],
+        *,
+        recursive: bool = False,
+        request_id: str | None = None,
+        wait: bool = True,
     ) -> None:
-        """Copies a file out to a local path, which changes only once all of it has arrived."""
-        partial_file = Path(destination).with_name(f".sandboxd-{uuid.uuid4()}")
-        try:
-            with partial_file.open("xb") as sink:
-                await self._read(api.ReadFileRequest(path=path), sink, request_id, wait)
-            partial_file.replace(destination)
-        finally:
-            partial_file.unlink(missing_ok=True)
+        """Copies a file out to a local path, which changes only once all of it has arrived.
+
+        With `recursive`, `path` may be a folder. All that it holds goes into `destination`, as one call.
+        """
+        with closing(Disk(destination)) as sink:
+            async with self._call(request_id, wait) as call:
+                try:
+                    await self._read(call, call.request_id, api.ReadFileRequest(path=path, recursive=recursive), sink)
+                except errors.FunctionDisabled as refusal:
+                    if not recursive:
+                        raise
+                    # An agent that may not list files can still read one.
+                    try:
+                        await self._read(call, call.derived_id("one file"), api.ReadFileRequest(path=path), sink)
+                    except errors.IsADirectory:
+                        raise refusal from None
 
     async def list_files(
         self, path: str = "", *, recursive: bool = False, request_id: str | None = None, wait: bool = True
@@ -169,11 +197,11 @@ class AsyncSession:
 
     async def read_artifact(self, artifact_id: str, *, request_id: str | None = None, wait: bool = True) -> bytes:
         """The bytes that were published."""
-        sink = io.BytesIO()
+        sink = Memory()
         async with self._call(request_id, wait) as call:
             request = api.ReadArtifactRequest(session=self._ref(), request_id=call.request_id, id=artifact_id)
             await call.answer(partial(download, self._link, "Sandbox/ReadArtifact", request, sink))
-        return sink.getvalue()
+        return sink.content.getvalue()
 
     async def reset(self, *, request_id: str | None = None, wait: bool = True) -> None:
         """Stops every process and empties the workspace."""
@@ -217,11 +245,13 @@ class AsyncSession:
                 cancel = CancelToolCallRequest(id=answer.call.id)
                 await self._link.call("ToolCalls/CancelToolCall", cancel, pb.ToolCall)
 
-    async def _stage(self, call: Call, request_id: str, files: Files) -> None:
-        messages = partial(upload, self._ref(), request_id, files)
+    async def _stage(
+        self, call: Call, request_id: str, entries: Sequence[_upload.Entry], follow_links: bool = False
+    ) -> None:
+        header = api.StageFilesRequest(session=self._ref(), request_id=request_id, follow_links=follow_links)
+        messages = partial(_upload.messages, header, entries)
         await call.answer(partial(self._link.call, "Sandbox/StageFiles", messages, api.StageFilesResponse))
 
-    async def _read(self, request: api.ReadFileRequest, sink: IO[bytes], request_id: str | None, wait: bool) -> None:
-        async with self._call(request_id, wait) as call:
-            request.MergeFrom(api.ReadFileRequest(session=self._ref(), request_id=call.request_id))
-            await call.answer(partial(download, self._link, "Sandbox/ReadFile", request, sink))
+    async def _read(self, call: Call, request_id: str, request: api.ReadFileRequest, sink: Sink) -> None:
+        request.MergeFrom(api.ReadFileRequest(session=self._ref(), request_id=request_id))
+        await call.answer(partial(download, self._link, "Sandbox/ReadFile", request, sink))
