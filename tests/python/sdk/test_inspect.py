@@ -12,7 +12,7 @@ from sandboxd.inspect import SandboxdConfig, SandboxdEnvironment
 
 pytestmark = pytest.mark.anyio
 
-NEED_ROOT = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
+NEED_ROOT = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user", "test_a_user_may_be_a_number"}
 PROFILES = """
 [profiles]
 default = {}
@@ -70,3 +70,47 @@ async def test_refusals_are_errors_that_inspect_shows_to_the_model(start_daemon,
     with pytest.raises(SandboxUserUnsupportedError):
         await environments["default"].exec(["true"], user="root")
     await SandboxdEnvironment.sample_cleanup("task", None, environments, False)
+
+
+async def test_a_user_may_be_a_number(sandbox_env):
+    identities = {
+        "0:0": (0, "0", "0:0", "root:root"),
+        "1000:1000": (1000, "1000", "1000:1000", "sandbox:1000"),
+        "65534:65534": (65534, "65534", "65534:65534", "nobody:nogroup"),
+        "65534:0": ("65534:0", "nobody:root"),
+        "0:65534": ("0:65534",),
+    }
+    for identity, users in identities.items():
+        for user in users:
+            result = await sandbox_env.exec(["sh", "-c", 'printf "$(id -u):$(id -g) $0 "; cat', "a b"], "c", user=user)
+            assert result.stdout == f"{identity} a b c", (user, result.stderr)
+    for user, problem in ((4242, "user 4242"), ("4242:0", "user 4242"), ("65534:4242", "group 4242")):
+        result = await sandbox_env.exec(["id"], user=user)
+        assert (result.success, result.stdout, result.stderr) == (False, "", f"{problem} does not exist\n")
+    await sandbox_env.write_file("/etc/private", "secret", user=0)
+    await sandbox_env.exec(["chmod", "600", "/etc/private"], user=0)
+    assert await sandbox_env.read_file("/etc/private", user="0") == "secret"
+    for user in (1000, 65534):
+        with pytest.raises(PermissionError):
+            await sandbox_env.read_file("/etc/private", user=user)
+    assert (await sandbox_env.connection(user=0)).command.endswith("--root")
+
+
+@pytest.mark.parametrize("is_known", [True, False], ids=["sandbox", "asked of the sandbox"])
+async def test_a_read_only_root_has_only_the_user_that_commands_run_as(sandbox_env, monkeypatch, is_known):
+    if not is_known:
+        # As if it were an image's own user, which the provider has never heard of.
+        monkeypatch.setattr("sandboxd.inspect._SANDBOX", ())
+    for user in (1000, "1000", "1000:1000", "sandbox"):
+        await sandbox_env.write_file("file", str(user), user=user)
+        assert await sandbox_env.read_file("file", user=user) == str(user)
+        assert (await sandbox_env.exec(["id", "-u"], user=user)).stdout == "1000\n"
+    for user in (0, "0", 4242, "1000:0", "nobody"):
+        with pytest.raises(SandboxUserUnsupportedError, match=str(user)):
+            await sandbox_env.exec(["true"], user=user)
+
+
+async def test_write_file_writes_through_a_link(sandbox_env):
+    await sandbox_env.exec(["sh", "-c", "echo old >target; ln -s target link"])
+    await sandbox_env.write_file("link", "new")
+    assert (await sandbox_env.exec(["sh", "-c", "readlink link; cat target"])).stdout == "target\nnew"

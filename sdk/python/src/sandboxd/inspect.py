@@ -5,7 +5,7 @@ import errno
 import os
 import shlex
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, overload
 
@@ -37,9 +37,20 @@ _ERRNO = {
 }
 _REFUSALS = (errors.Rejected, errors.ApprovalExpired, errors.FunctionDisabled, errors.CredentialDetected)
 _OUTAGES = (errors.Unavailable, errors.Interrupted, errors.ProviderError, errors.Draining, errors.ConcurrencyLimit)
-_OWN_USER = (None, "sandbox", "1000")
+_SANDBOX = ("sandbox", "1000")
+_ROOT = ("root", "0")
 # The provider's own commands do not trust the image's PATH, since they may run as root.
 _SYSTEM_ENV = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C"}
+# runuser takes only names. The arguments are a user and a group, each a name or a number, and then the command.
+_RUN_AS = """
+name() { found=$(/usr/bin/getent "$1" "$3") && echo "${found%%:*}" || { echo "$2 $3 does not exist" >&2; false; }; }
+user=$(name passwd user "$1") && group=${2:+$(name group group "$2")} || exit 1
+shift 2
+exec /usr/sbin/runuser -u "$user" ${group:+-g "$group"} -- "$@"
+"""
+
+#: As Docker takes it: a name or a uid, and optionally a colon and a group's name or gid.
+User = str | int | None
 
 
 class SandboxdConfig(BaseModel, frozen=True, extra="forbid"):
@@ -59,6 +70,7 @@ class SandboxdEnvironment(SandboxEnvironment):
         super().__init__()
         self._client = client
         self._session = session
+        self._identity: list[str] | None = None
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -95,10 +107,10 @@ class SandboxdEnvironment(SandboxEnvironment):
             async with own._client:
                 await own._session.delete()
 
-    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+    async def connection(self, *, user: User = None) -> SandboxConnection:
         info = self._session.info
         words = ["sandboxd", "shell", "-c", info.conversation, "--org", info.org, "--user", info.user]
-        words += ["--agent", info.agent, *(["--root"] if user == "root" else [])]
+        words += ["--agent", info.agent, *(["--root"] if _is(user, _ROOT, _ROOT) else [])]
         return SandboxConnection(type="sandboxd", command=shlex.join(words))
 
     async def exec(
@@ -107,7 +119,7 @@ class SandboxdEnvironment(SandboxEnvironment):
         input: str | bytes | None = None,
         cwd: str | None = None,
         env: dict[str, str] | None = None,
-        user: str | None = None,
+        user: User = None,
         timeout: int | None = None,
         timeout_retry: bool = True,
         concurrency: bool = True,
@@ -119,22 +131,22 @@ class SandboxdEnvironment(SandboxEnvironment):
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         return ExecResult(code == 0, code, _text(stdout[-limit:]), _text(stderr[-limit:]))
 
-    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        if user in _OWN_USER:
+    async def write_file(self, file: str, contents: str | bytes, *, user: User = None) -> None:
+        if await self._is_default(user):
             with _translated(file):
-                await self._session.stage({file: contents})
+                await self._session.stage({file: contents}, follow_links=True)
         else:
             await self._file_command('mkdir -p -- "$(dirname -- "$1")" && cat >"$1"', file, user, contents)
 
     @overload
-    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: User = None) -> str: ...
 
     @overload
-    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+    async def read_file(self, file: str, text: Literal[False], *, user: User = None) -> bytes: ...
 
-    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+    async def read_file(self, file: str, text: bool = True, *, user: User = None) -> str | bytes:
         limit, limit_text = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE, SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
-        if user in _OWN_USER:
+        if await self._is_default(user):
             with _translated(file):
                 data = await self._session.read(file, length=limit + 1)
         else:
@@ -145,7 +157,22 @@ class SandboxdEnvironment(SandboxEnvironment):
             raise OutputLimitExceededError(limit_text, None)
         return data.decode() if text else data
 
-    async def _file_command(self, script: str, file: str, user: str | None, stdin: str | bytes | None = None) -> bytes:
+    async def _is_default(self, user: User) -> bool:
+        """Whether commands run as `user` anyway. A profile may have them run as its image's own user."""
+        if user is None or _is(user, _SANDBOX, _SANDBOX):
+            return True
+        if _is(user, _ROOT, _ROOT) or self._session.info.profile.writable_root:
+            return False
+        if self._identity is None:
+            ask = ["/bin/sh", "-c", 'for flag in u un g gn; do echo "$(id -$flag)"; done']
+            try:
+                _, stdout, _ = await self._run(ask, None, None, "", _SYSTEM_ENV)
+            except PermissionError:
+                return False
+            self._identity = _text(stdout).splitlines()
+        return _is(user, self._identity[:2], self._identity[2:])
+
+    async def _file_command(self, script: str, file: str, user: User, stdin: str | bytes | None = None) -> bytes:
         """The API's file functions have only the rights of `sandbox`, so other users go through a command."""
         code, stdout, stderr = await self._run(["/bin/sh", "-c", script, "sh", file], user, stdin, "", _SYSTEM_ENV)
         if code == 0:
@@ -157,18 +184,18 @@ class SandboxdEnvironment(SandboxEnvironment):
     async def _run(
         self,
         argv: list[str],
-        user: str | None,
+        user: User,
         stdin: str | bytes | None,
         cwd: str,
         env: dict[str, str] | None,
         timeout: int | None = None,
     ) -> tuple[int, bytes, bytes]:
         profile = self._session.info.profile
-        as_root = user not in _OWN_USER
+        as_root = not await self._is_default(user)
         if as_root and not profile.writable_root:
             raise SandboxUserUnsupportedError(f'only a profile with root = "writable" can run commands as {user!r}')
-        if as_root and user not in ("root", "0"):
-            argv = ["/usr/sbin/runuser", "-u", str(user), "--", *argv]
+        if as_root and not _is(user, _ROOT, _ROOT):
+            argv = [*_switch_to(user), *argv]
         longest = profile.limits.max_command_timeout.ToTimedelta().total_seconds()
         seconds = min(timeout or longest, longest)
         with _translated(cwd):
@@ -185,6 +212,20 @@ class SandboxdEnvironment(SandboxEnvironment):
 
 
 sandboxenv(name="sandboxd")(SandboxdEnvironment)
+
+
+def _is(user: User, names: Sequence[str], groups: Sequence[str]) -> bool:
+    """Whether `user` has one of these names or numbers and, if it has a group, one of those."""
+    name, _, group = str(user).partition(":")
+    return name in names and (not group or group in groups)
+
+
+def _switch_to(user: User) -> list[str]:
+    """The words before a command with which root runs it as `user`."""
+    name, _, group = str(user).partition(":")
+    if group or name.isdecimal():
+        return ["/bin/sh", "-c", _RUN_AS, "sh", name, group]
+    return ["/usr/sbin/runuser", "-u", name, "--"]
 
 
 @contextmanager
