@@ -13,6 +13,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(path.parse::<WorkspacePath>().as_ref(), Ok(&path), "a stored path can be read again");
     }
     assert!(!escape(text).contains(is_hidden));
-    assert_eq!(credentials::find(text.as_bytes()).is_none(), masking::mask(text) == text);
+    assert_eq!(credentials::first_kind(text.as_bytes()).is_none(), masking::mask(text) == text);
     let _ = (text.parse::<FunctionName>(), text.parse::<Name>(), ToolRequest::new("a.b".parse().unwrap(), text));
 });

@@ -177,12 +177,7 @@ pub fn call_from(call: &ToolCall, first: usize, files: &[FileInfo]) -> proto::To
         finish_time: call.finished_at.and_then(time),
         principal: call.principal.clone(),
         queued_by: text(call.queued_by.as_ref()),
-        credentials: call
-            .credentials
-            .iter()
-            .cloned()
-            .map(|Credential { kind, place }| proto::Credential { kind, place })
-            .collect(),
+        credentials: all(&call.credentials),
         published: all(&call.published),
         arguments_json: if let Request::CallTool(it) = &call.request { it.arguments.clone() } else { String::new() },
         tool_description: text(call.tool.as_ref().map(|tool| &tool.description)),
@@ -303,6 +298,18 @@ impl From<&Artifact> for proto::Artifact {
 impl From<&ProcessInfo> for proto::Process {
     fn from(process: &ProcessInfo) -> Self {
         Self { pid: process.pid, command: process.command.clone(), deadline: time(process.deadline) }
+    }
+}
+
+impl From<&Credential> for proto::Credential {
+    fn from(credential: &Credential) -> Self {
+        Self {
+            kind: credential.kind.clone(),
+            place: credential.place.clone(),
+            doubtful: credential.certainty == Certainty::Doubtful,
+            waived: credential.waiver.is_some(),
+            remark: credential.remark().into(),
+        }
     }
 }
 

@@ -19,6 +19,8 @@ pub struct ToolCall {
     /// The request, with its credentials masked.
     pub request: Request,
     pub credentials: Vec<Credential>,
+    /// Salted digests of the credentials that approving this call would let through from then on.
+    pub credentials_to_remember: Vec<Digest>,
     /// A digest of the request, which tells a retry from a different request under the same id.
     pub fingerprint: Digest,
     /// The configuration key that gave the call its mode.
@@ -46,13 +48,6 @@ pub struct ToolCall {
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
-}
-
-/// A credential that was recognized. It never holds the value.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Credential {
-    pub kind: String,
-    pub place: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
@@ -123,6 +118,7 @@ impl ToolCall {
             generation: session.generation,
             request,
             credentials: Vec::new(),
+            credentials_to_remember: Vec::new(),
             fingerprint,
             rule: String::new(),
             revision: 0,
@@ -200,6 +196,7 @@ impl ToolCall {
         self.state = CallState::Finished;
         self.queued_by = None;
         self.outcome = Some(outcome);
+        self.credentials_to_remember.clear();
         self.finished_at = Some(Timestamp::now());
     }
 

@@ -3,13 +3,11 @@
 use std::{borrow::Cow, sync::Arc};
 
 use super::{
-    credentials::{Found, find},
+    Findings,
+    credentials::{find_all, first_kind},
     masking::{mask, mask_for_review},
 };
 use crate::model::*;
-
-/// How many of its credentials a call's record lists.
-pub const MAX_REPORTED: usize = 16;
 
 /// A part of a request whose text the agent chose. Each function lists its own, and the guard scans and masks them.
 pub enum Field<'a> {
@@ -19,7 +17,7 @@ pub enum Field<'a> {
     ToolArguments(&'a mut ToolRequest),
 }
 
-pub fn refusal(Credential { kind, place }: &Credential) -> Error {
+pub fn refusal(Credential { kind, place, .. }: &Credential) -> Error {
     Reason::CredentialDetected
         .because(format_args!("{place} holds a credential ({kind})"))
         .with("kind", kind)
@@ -28,8 +26,8 @@ pub fn refusal(Credential { kind, place }: &Credential) -> Error {
 
 /// Refuses a name that holds a credential. Names are the keys of records, so no setting can allow that.
 pub fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let found = names.into_iter().find_map(|name| find(name.as_bytes()));
-    found.map_or(Ok(()), |found| Err(refusal(&Credential { kind: found.kind.into(), place: what.into() })))
+    let found = names.into_iter().find_map(|name| first_kind(name.as_bytes()));
+    found.map_or(Ok(()), |kind| Err(refusal(&Credential::certain(kind, what))))
 }
 
 /// Checks every file name of a call: those in its request, and those of the files that it brings.
@@ -53,40 +51,37 @@ pub fn mask_link_target(file: &mut FileInfo) {
     file.link_target.iter_mut().for_each(hide);
 }
 
-/// Says where a credential was found, with `what` naming the text that held it.
-pub fn at(found: Found, what: &str) -> Credential {
-    Credential { kind: found.kind.into(), place: format!("line {} of {}", found.line, shorten(&mask(what), 300)) }
+pub fn scan_command(command: &Command, findings: &mut Findings) {
+    for word in command.program.words() {
+        findings.add_text(find_all(word.as_bytes()), "the command");
+    }
+    for (name, value) in &command.env {
+        let place = || format!("the variable {}", shorten(&mask(name), 300));
+        findings.add_value(find_all(format!("{name}={value}").as_bytes()), place);
+    }
+    findings.add_text(find_all(command.reason.as_bytes()), "the reason");
 }
 
-pub fn in_command(command: &Command) -> Vec<Credential> {
-    let words = command.program.words().iter().filter_map(|word| Some(at(find(word.as_bytes())?, "the command")));
-    let variables = command.env.iter().filter_map(|(name, value)| {
-        let kind = find(format!("{name}={value}").as_bytes())?.kind.into();
-        Some(Credential { kind, place: format!("the variable {}", shorten(&mask(name), 300)) })
-    });
-    let reason = find(command.reason.as_bytes()).map(|found| at(found, "the reason"));
-    words.chain(variables).chain(reason).take(MAX_REPORTED).collect()
-}
-
-pub fn in_arguments(request: &ToolRequest) -> Vec<Credential> {
-    // Scan both the raw JSON and its decoded strings: an escape can hide a credential, and some credentials are
-    // recognized only together with their key.
-    let mut found = find(request.arguments.as_bytes());
+/// Scans both the raw JSON and its decoded strings: an escape can hide a credential, and some credentials are recognized
+/// only together with their key.
+pub fn scan_arguments(request: &ToolRequest, findings: &mut Findings) {
+    let mut scan = |text: &str| findings.add_value(find_all(text.as_bytes()), || "the arguments".into());
+    scan(&request.arguments);
     rewrite_strings(&mut serde_json::from_str(&request.arguments).unwrap_or_default(), |text| {
-        found = found.take().or_else(|| find(text.as_bytes()));
+        scan(text);
         text.into()
     });
-    found.map(|found| Credential { kind: found.kind.into(), place: "the arguments".into() }).into_iter().collect()
 }
 
-/// The credentials in a request that policy rules on. Those in file names are always refused, and are not listed.
-pub fn in_fields(fields: &[Field]) -> Vec<Credential> {
-    let in_field = |field: &Field| match field {
-        Field::Path(_) => Vec::new(),
-        Field::Command(command) => in_command(command),
-        Field::ToolArguments(request) => in_arguments(request),
-    };
-    fields.iter().flat_map(in_field).collect()
+/// Finds the credentials that policy rules on. Those in file names are always refused, and are not listed.
+pub fn scan_fields(fields: &[Field], findings: &mut Findings) {
+    for field in fields {
+        match field {
+            Field::Path(_) => {}
+            Field::Command(command) => scan_command(command, findings),
+            Field::ToolArguments(request) => scan_arguments(request, findings),
+        }
+    }
 }
 
 /// Masks a field. `may_run` means that the call was not refused, so its approver must still see all that could execute.
@@ -123,7 +118,7 @@ pub fn mask_record(call: &mut ToolCall, has_new_files: bool) {
             .iter()
             .chain(&file.resolved_path)
             .chain([&file.path])
-            .any(|name| find(name.as_bytes()).is_some())
+            .any(|name| first_kind(name.as_bytes()).is_some())
     };
     if has_new_files && call.files.iter().any(is_flagged) {
         for file in Arc::make_mut(&mut call.files) {

@@ -6,7 +6,7 @@
 
 use std::{borrow::Cow, collections::HashSet, ops::Range};
 
-use super::credentials::{Match, URL, WINDOW, matches};
+use super::credentials::{Match, WINDOW, kinds::URL, matches};
 
 /// A run this long counts as random: no program or variable has so long a name without `-` or `.` in it.
 const LONGER_THAN_ANY_NAME: usize = 20;
@@ -127,7 +127,7 @@ mod tests {
     use base64::prelude::*;
 
     use super::*;
-    use crate::{model::Digest, policy::credentials::find};
+    use crate::{model::Digest, policy::credentials::first_kind};
 
     fn in_key(body: &str) -> String {
         format!("# -----BEGIN RSA {0}-----\n{body}\n-----END RSA {0}-----\n", "PRIVATE KEY")
@@ -149,7 +149,7 @@ mod tests {
             format!("env {{DB=pg://app:{}@db}}", ",touch,marker,x"),
             format!("xoxb-1-{}-unlink;", "a".repeat(10)),
         ] {
-            assert!(find(text.as_bytes()).is_some(), "{text}");
+            assert!(first_kind(text.as_bytes()).is_some(), "{text}");
             assert_eq!(mask_for_review(&text), text);
             assert_eq!(as_reviewed(&text, OwnNames::default()), text);
         }

@@ -4,6 +4,8 @@ mod address;
 mod allowlist;
 pub mod claims;
 pub mod credentials;
+mod exemptions;
+mod findings;
 pub mod guard;
 mod host;
 pub mod masking;
@@ -14,6 +16,7 @@ mod settings;
 mod shell;
 
 pub use allowlist::{Allowlist, Rule};
+pub use findings::{Findings, Weighed};
 pub use host::{Host, HostName};
 pub use mode::{Asker, Question, Verdict};
 pub use secret::{Hidden, Secret, placeholder};

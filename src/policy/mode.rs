@@ -1,10 +1,11 @@
 //! Whether a function runs, pauses or is refused. Each layer gives a mode, and the strictest wins.
 
 use super::{
+    exemptions::Exemptions,
     settings::{EDITS_WHILE_RUNNING, Key, Mode, Org, Policy, Response, Responses, key},
     shell::Script,
 };
-use crate::model::{Command, Effect, Error, FunctionName, Name, Reason, Result, SANDBOX, SessionRecord};
+use crate::model::{Certainty, Command, Effect, Error, FunctionName, Name, Reason, Result, SANDBOX, SessionRecord};
 
 /// On whose behalf a call is made.
 #[derive(Clone, Copy)]
@@ -30,7 +31,8 @@ pub struct Question<'a> {
     pub command: Option<&'a Command>,
     /// What the command would run. It is needed only if [`Policy::has_command_rules`].
     pub script: Option<&'a Script>,
-    pub has_credential: bool,
+    /// Present if the call holds a credential that is not waived.
+    pub credential: Option<Certainty>,
     pub has_drifted: bool,
     /// Whether the call is a write that a running process of an approved command could read.
     pub is_edit_while_running: bool,
@@ -60,7 +62,7 @@ impl Verdict {
     }
 
     pub fn is_about_credentials(&self) -> bool {
-        matches!(&self.key[..], [.., table, response] if table == "credentials" && response.starts_with("in_"))
+        matches!(&self.key[..], [.., table, name] if table == "credentials" && (name.starts_with("in_") || name == "doubtful"))
     }
 
     /// The error for a mode of `disabled`.
@@ -145,7 +147,7 @@ impl Policy<'_> {
             question.is_edit_while_running.then(|| self.edits_while_running(asker.org)),
         ];
         let rules = [org_rules, agent_rules, Some(host_rules)].map(|rules| question.restrain(&rules?));
-        let credential = question.has_credential.then(|| self.response(asker.org, function));
+        let credential = question.credential.map(|certainty| self.response(asker.org, function, certainty));
         let all = credential
             .filter(|it| it.mode != Mode::Enabled)
             .into_iter()
@@ -202,11 +204,33 @@ impl Policy<'_> {
         strictest.saying("a process of an approved command is running")
     }
 
-    pub fn response(&self, org: &Name, function: &FunctionName) -> Verdict {
-        let (name, pick, default): (_, fn(&Responses) -> _, _) = match function {
-            FunctionName::StageFiles => ("in_staged_files", |set| set.in_staged_files, Response::Confirm),
-            _ => ("in_requests", |set| set.in_requests, Response::Refuse),
+    /// The response to a credential in a call of `function`.
+    pub fn response(&self, org: &Name, function: &FunctionName, certainty: Certainty) -> Verdict {
+        let by_place = match function {
+            FunctionName::StageFiles => {
+                self.setting(org, "in_staged_files", |it| it.in_staged_files, Response::Confirm)
+            }
+            _ => self.setting(org, "in_requests", |it| it.in_requests, Response::Refuse),
         };
+        let if_doubtful = self.setting(org, "doubtful", |it| it.doubtful, Response::Confirm);
+        match certainty {
+            Certainty::Certain => by_place.saying("it holds a credential"),
+            Certainty::Doubtful => {
+                std::cmp::min_by_key(by_place, if_doubtful, |verdict| verdict.mode).saying("it may hold a credential")
+            }
+        }
+    }
+
+    pub fn exemptions(&self, org: &Name) -> Exemptions {
+        let tables = || self.orgs.get(org).map(|org| &org.credentials).into_iter().chain([self.credentials]);
+        Exemptions {
+            kinds: tables().find_map(|table| table.exempt_kinds.clone()).unwrap_or_default(),
+            paths: tables().find_map(|table| table.exempt_paths.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// One key of `[credentials]`: the organization's, or else the host's, or else the default.
+    fn setting(&self, org: &Name, name: &str, pick: fn(&Responses) -> Option<Response>, default: Response) -> Verdict {
         let (response, key) = match self.orgs.get(org).and_then(|org| pick(&org.credentials)) {
             Some(own) => (own, key(&["orgs", org, "credentials", name])),
             None => (pick(self.credentials).unwrap_or(default), key(&["credentials", name])),
@@ -216,7 +240,7 @@ impl Policy<'_> {
             Response::Confirm => Mode::Confirm,
             Response::Refuse => Mode::Disabled,
         };
-        Verdict::new(mode, key).saying("it holds a credential")
+        Verdict::new(mode, key)
     }
 }
 
@@ -276,7 +300,11 @@ mod tests {
             let policy = Policy {
                 functions: &table(general),
                 commands: &rules(host_allows),
-                credentials: &Responses { in_requests: Some(Response::Allow), in_staged_files: Some(Response::Allow) },
+                credentials: &Responses {
+                    in_requests: Some(Response::Allow),
+                    in_staged_files: Some(Response::Allow),
+                    ..Default::default()
+                },
                 edits_while_running: Mode::Enabled,
                 orgs: &[(name.clone(), org)].into(),
             };
@@ -288,7 +316,7 @@ mod tests {
                 is_unaccepted: false,
                 command,
                 script: Some(&script),
-                has_credential,
+                credential: has_credential.then_some(Certainty::Certain),
                 has_drifted,
                 is_edit_while_running: false,
                 is_in_image: &|_| true,

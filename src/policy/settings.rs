@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use super::exemptions::{ExemptKinds, ExemptPaths};
 use crate::model::{Error, FunctionName, Name, Size};
 
 pub const EDITS_WHILE_RUNNING: &str = "edits_while_running";
@@ -127,6 +128,10 @@ pub struct Responses {
     /// The response to one in a command, its environment, stdin or reason, or in a publish.
     pub in_requests: Option<Response>,
     pub in_staged_files: Option<Response>,
+    /// The strictest response to one that may be only an example.
+    pub doubtful: Option<Response>,
+    pub exempt_kinds: Option<ExemptKinds>,
+    pub exempt_paths: Option<ExemptPaths>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

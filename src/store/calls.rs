@@ -8,7 +8,7 @@ use sqlx::{Any, Execute, Row, query};
 use super::{
     Store, artifacts, audit,
     batch::Statement,
-    denials,
+    credentials, denials,
     format::{encode, encode_list},
     jobs, outbox,
     query::{Sql, record, records, text},
@@ -26,6 +26,8 @@ pub struct SideEffects {
     pub artifacts: Vec<Artifact>,
     pub changes: Vec<Change>,
     pub denials: Vec<Denial>,
+    /// The credentials that this change approves. An approval comes with an audit entry too.
+    pub approved_credentials: Vec<Digest>,
     pub notices: Vec<Notice>,
     /// The slot that the call takes with this change. The record is not stored unless the cluster's limits allow it.
     pub claim: Option<Claim>,
@@ -74,6 +76,7 @@ impl Store {
             replace.bind(&*call.id).bind(encode_list(&call.files[..own])).execute(&mut *tx).await?;
         }
         jobs::save(&mut tx, call).await?;
+        credentials::remember(&mut tx, &call.session_id, &effects.approved_credentials).await?;
         for artifact in &effects.artifacts {
             artifacts::insert(&mut tx, artifact, &call.provenance()).await?;
         }

@@ -7,8 +7,9 @@ use sqlx::{Row, any::AnyRow, query};
 use super::{Store, query::Sql};
 
 /// The tables to copy. Each comes after the tables that it refers to.
-pub(super) const TABLES: [&str; 18] = [
+pub(super) const TABLES: [&str; 19] = [
     "sessions",
+    "approved_credentials",
     "tombstones",
     "staged_files",
     "workspaces",

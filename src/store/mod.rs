@@ -6,6 +6,7 @@ mod batch;
 mod bucket;
 mod calls;
 mod claims;
+mod credentials;
 mod denials;
 pub mod format;
 mod governance;
@@ -42,10 +43,11 @@ use crate::model::Error;
 
 /// The migrations in order, never edited once released. Listed by hand, since `sqlx::migrate!` would
 /// compile sqlx a second time.
-const MIGRATIONS: [(&str, &str); 3] = [
+const MIGRATIONS: [(&str, &str); 4] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("workspaces", include_str!("migrations/0002_workspaces.sql")),
     ("background_jobs", include_str!("migrations/0003_background_jobs.sql")),
+    ("approved_credentials", include_str!("migrations/0004_approved_credentials.sql")),
 ];
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST";
 /// A node that is cut off in the middle of a transaction must not keep its locks.

@@ -70,7 +70,10 @@ pub fn describe(call: &ToolCall) -> String {
         sheet.add("Tool", format!("(unverified) {}", call.tool_description));
     }
     add_files(&mut sheet, call);
-    call.credentials.iter().for_each(|it| sheet.add("Credential", format!("{} in {}", it.kind, it.place)));
+    for Credential { kind, place, remark, .. } in &call.credentials {
+        let remark = if remark.is_empty() { String::new() } else { format!(" ({remark})") };
+        sheet.add("Credential", format!("{kind} in {place}{remark}"));
+    }
     call.published.iter().filter_map(publication).for_each(|it| sheet.add("Publish", it));
     if let Some(review) = &call.review {
         review.background.iter().for_each(|it| sheet.add("Running", format!("{} {}", it.pid, it.command)));

@@ -21,7 +21,7 @@ fn judge(rules: &str, otherwise: Mode, line: &str) -> Verdict {
         is_unaccepted: false,
         command: Some(command),
         script: Some(&Script::of(command)),
-        has_credential: false,
+        credential: None,
         has_drifted: false,
         is_edit_while_running: false,
         is_in_image: &|program| !program.starts_with('.'),

@@ -16,6 +16,8 @@ stored_struct!(ToolCall, format 2, without files {
     request_id: RequestId,
     request: Request,
     credentials: Vec<Credential>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    credentials_to_remember: Vec<Digest>,
     fingerprint: Digest,
     rule: String,
     revision: u32,
@@ -43,7 +45,18 @@ stored_enum!(Outcome in "snake_case" {
     Interrupted, Failed,
 });
 
-stored_struct!(Credential { kind: String, place: String });
+stored_struct!(Credential {
+    kind: String,
+    place: String,
+    #[serde(default = "super::forms::default_of::<Certainty>")]
+    certainty: Certainty,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    waiver: Option<Waiver>,
+});
+
+stored_enum!(Certainty in "snake_case" { Doubtful, Certain });
+
+stored_enum!(Waiver in "snake_case" { Exempt, Approved });
 
 stored_struct!(Review {
     digest: Digest,

@@ -157,6 +157,11 @@ impl<A: Stored, B: Stored> Stored for (A, B) {
     }
 }
 
+/// The form of a type's default, for a field that older records lack.
+pub fn default_of<T: Stored + Default>() -> T::Form {
+    T::default().to_form()
+}
+
 /// A record's version. It is written as `NEWEST`, and read if it is no later. Format 1 may lack it.
 #[derive(Default)]
 pub struct Format<const NEWEST: u32>;

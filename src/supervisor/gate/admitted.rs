@@ -9,12 +9,14 @@ use std::{
 use super::{
     call::Job,
     calls::Calls,
+    credentials::{findings_for, weigh_credentials},
     output::{self, OutputLog},
     reader::WorkspaceReader,
 };
 use crate::{
     config::Profile,
     model::*,
+    policy::{Findings, Weighed},
     resources::{Account, Permit, SteadyWrites},
     sandbox::{Files, PreparedSpawn},
     supervisor::{
@@ -219,6 +221,10 @@ impl<F> Screened<F> {
         &self.reader
     }
 
+    pub fn findings(&self) -> Findings {
+        findings_for(&self.shared, &self.job.session.key.org)
+    }
+
     /// The file that is to hold the copies, one after another.
     pub fn path_of_copies(&self) -> std::path::PathBuf {
         self.shared.dir.frozen(&self.job.session.id, &self.job.call.id)
@@ -228,12 +234,16 @@ impl<F> Screened<F> {
         &self,
         files: Vec<FileInfo>,
         published: Vec<Publication>,
-        credentials: Vec<Credential>,
+        findings: Findings,
     ) -> Result<()> {
+        let function = self.job.call.request.function();
+        let Weighed { credentials, to_remember } =
+            weigh_credentials(&self.shared, &self.job.session.record(), &function, findings).await?;
         let describe = |call: &mut ToolCall| {
             call.set_files(files);
             call.published = published;
             call.credentials = credentials;
+            call.credentials_to_remember = to_remember;
             Ok(())
         };
         self.calls.update(&self.job.call, Box::new(describe)).await.map(drop)

@@ -1,6 +1,6 @@
 //! The calls of this daemon, and how a record changes: it is stored first, and then shown.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem::take, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
@@ -285,8 +285,11 @@ impl Calls {
         let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
         guard::mask_record(after, files);
         self.make_room_for(before, after, files);
+        let is_approved = after.decision.as_ref().is_some_and(|decision| decision.approved);
+        let approved_credentials = if is_approved { take(&mut after.credentials_to_remember) } else { Vec::new() };
         SideEffects {
             files,
+            approved_credentials,
             artifacts: states::newly_published(before, after).cloned().collect(),
             changes: states::audit_entries(before, after),
             denials: after.result.iter().flat_map(|result| result.denials.clone()).collect(),

@@ -35,6 +35,11 @@ pub trait Function: Send + Sync + 'static {
     /// How long it asks to run for, which the profile limits.
     fn timeout(&self) -> Option<Duration>;
 
+    /// Another function whose work this request does too, and whose mode it must therefore obey.
+    fn also_does(&self) -> Option<FunctionName> {
+        None
+    }
+
     /// Whether it gives a whole workspace's room back. Such a call must get through even when the state disk is full.
     fn frees_room(&self) -> bool {
         false

@@ -7,6 +7,7 @@ use futures::Stream as AsyncStream;
 use super::{
     Gate,
     call::{Call, Job},
+    credentials::{findings_for, weigh_credentials},
     function::{Function, Needs, fields_of, function_of},
     inputs::Spooled,
     loopback::Loopback,
@@ -18,7 +19,7 @@ use super::{
 use crate::{
     config::Profile,
     model::*,
-    policy::guard,
+    policy::{Findings, Weighed, guard},
     store::format,
     supervisor::{
         access::Authorized,
@@ -52,7 +53,7 @@ pub struct Attachments {
     /// Stdin, or an upload's data.
     pub input: Option<Spooled>,
     /// The credentials that were recognized in `input`.
-    pub credentials: Vec<Credential>,
+    pub findings: Option<Findings>,
     /// Why the call is only to be recorded as refused.
     pub refusal: Option<Error>,
 }
@@ -177,15 +178,18 @@ impl Origin {
     /// Scans the request, and masks it for its record. A call that is refused here is created already stopped.
     async fn new_call(&self, request: Request, attachments: Attachments, fingerprint: Digest) -> Result<Arc<Call>> {
         let Self { gate, session, .. } = self;
-        let Attachments { files, input, credentials: attached_credentials, refusal } = attachments;
+        let Attachments { files, input, findings, refusal } = attachments;
         // The caller holds the session's admission lock, so a session has one line parsed at a time.
         let script = gate.verdicts.parse(&session.record(), request.command()).await?;
         let takes_slot = function_of(&request).needs().is_work();
 
         let mut masked = request.clone();
         let fields = fields_of(&mut masked);
-        let credentials = [guard::in_fields(&fields), attached_credentials].concat();
         let record = session.record();
+        let mut findings = findings.unwrap_or_else(|| findings_for(&gate.shared, &record.key.org));
+        guard::scan_fields(&fields, &mut findings);
+        let Weighed { credentials, to_remember } =
+            weigh_credentials(&gate.shared, &record, &request.function(), findings).await?;
         let subject = Subject { script: script.as_ref(), ..Subject::of_request(&request, &credentials) };
         let verdict = gate.verdicts.verdict(&record, &subject);
         let refusal = refusal
@@ -201,6 +205,7 @@ impl Origin {
             rule: verdict.rule(),
             generation: self.generation.unwrap_or(record.generation),
             credentials,
+            credentials_to_remember: to_remember,
             ..ToolCall::new(&record, self.principal.clone(), masked, self.request_id.clone(), fingerprint)
         };
         first.set_files(files);

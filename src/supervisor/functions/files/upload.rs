@@ -13,10 +13,10 @@ use tempfile::NamedTempFile;
 
 use crate::{
     model::*,
-    policy::{credentials::Scanner, guard},
+    policy::{Findings, credentials::Scanner},
     resources::{Reservation, Work},
     supervisor::{
-        gate::{Attachments, Spooled, Submission},
+        gate::{Attachments, Spooled, Submission, findings_for},
         sessions::Session,
     },
 };
@@ -42,7 +42,7 @@ struct Upload {
     files: Vec<FileInfo>,
     hasher: Hasher,
     scanner: Scanner,
-    credentials: Vec<Credential>,
+    findings: Findings,
     name_bytes: usize,
     data_bytes: u64,
     /// Bytes taken from the session's transfer budget so far, so that uploads in progress count toward it.
@@ -81,16 +81,16 @@ impl Upload {
         }
         let session = submission.session().clone();
         let limits = submission.shared().profile(&session.record())?.limits;
-        let (files, hasher, scanner, credentials) = Default::default();
+        let (files, hasher, scanner) = Default::default();
         Ok(Self {
             room: session.account.reservation(),
+            findings: findings_for(submission.shared(), &session.key.org),
             session,
             limits,
             spool,
             files,
             hasher,
             scanner,
-            credentials,
             name_bytes: 0,
             data_bytes: 0,
             reserved: 0,
@@ -141,10 +141,10 @@ impl Upload {
     fn close_file(&mut self) -> Result<()> {
         let digest = std::mem::take(&mut self.hasher).finish();
         let Some(file) = self.files.last_mut().filter(|file| file.kind == FileKind::File) else { return Ok(()) };
-        if let Some(found) = std::mem::take(&mut self.scanner).finish() {
+        let found = std::mem::take(&mut self.scanner).finish();
+        if !found.is_empty() {
             file.marks.push(FileMark::Credential);
-            self.credentials
-                .extend((self.credentials.len() < guard::MAX_REPORTED).then(|| guard::at(found, &file.path)));
+            self.findings.add_file(found, &file.path);
         }
         match file.sha256.replace(digest) {
             Some(claimed) if claimed != digest => {
@@ -164,7 +164,7 @@ impl Upload {
         Ok(Attachments {
             files: std::mem::take(&mut self.files),
             input: self.spool.take().map(|spool| Spooled { path: spool.into_parts().0.into_temp_path(), room }),
-            credentials: std::mem::take(&mut self.credentials),
+            findings: Some(std::mem::take(&mut self.findings)),
             refusal: None,
         })
     }

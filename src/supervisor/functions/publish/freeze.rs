@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::{
     model::*,
-    policy::{credentials::Scanner, guard},
+    policy::{Findings, credentials::Scanner, guard},
     resources::{Reservation, SteadyWrites},
     sandbox::OpenFile,
     supervisor::gate::{ReadOnlyFiles, Screened, Spooled},
@@ -28,7 +28,7 @@ struct Frozen {
     room: Reservation,
     files: Vec<FileInfo>,
     published: Vec<Publication>,
-    credentials: Vec<Credential>,
+    findings: Findings,
 }
 
 pub async fn copy_all(call: Screened<PublishRequest>) -> Result<()> {
@@ -38,17 +38,18 @@ pub async fn copy_all(call: Screened<PublishRequest>) -> Result<()> {
     let writes = call.steady_writes();
     let PublishRequest(paths) = call.request.clone();
     let place = call.path_of_copies();
+    let findings = call.findings();
     let copy = move |server: &ReadOnlyFiles| {
         let spool = NamedTempFile::new_in(spool).map_err(Error::provider)?;
-        let (files, published, credentials) = Default::default();
-        let mut frozen = Frozen { spool, writes, limits, room, files, published, credentials };
+        let (files, published) = Default::default();
+        let mut frozen = Frozen { spool, writes, limits, room, files, published, findings };
         for path in expand(server, paths)? {
             frozen.add(server, path)?;
         }
         frozen.keep(&place)
     };
-    let (files, published, credentials) = call.reader().read(copy).await?;
-    call.record_copies(files, published, credentials).await
+    let (files, published, findings) = call.reader().read(copy).await?;
+    call.record_copies(files, published, findings).await
 }
 
 pub fn check_extent<'a>(paths: impl ExactSizeIterator<Item = &'a str>) -> Result<()> {
@@ -117,16 +118,16 @@ impl Frozen {
         })
         .map_err(Error::provider)?;
         self.room.shrink(expected_size - info.size);
-        if let Some(found) = scanner.finish() {
+        let found = scanner.finish();
+        if !found.is_empty() {
             info.marks.push(FileMark::Credential);
-            self.credentials
-                .extend((self.credentials.len() < guard::MAX_REPORTED).then(|| guard::at(found, &info.path)));
+            self.findings.add_file(found, &info.path);
         }
         self.files.push(FileInfo { sha256: Some(hasher.finish()), ..info });
         Ok(self.files.len() - 1)
     }
 
-    fn keep(mut self, place: &Path) -> Result<(Vec<FileInfo>, Vec<Publication>, Vec<Credential>)> {
+    fn keep(mut self, place: &Path) -> Result<(Vec<FileInfo>, Vec<Publication>, Findings)> {
         // If not one file could be copied, the call fails as the first of them did.
         if self.files.is_empty()
             && let Some(error) = self.published.first_mut().and_then(|first| first.error.take())
@@ -134,7 +135,7 @@ impl Frozen {
             return Err(error);
         }
         Spooled { path: self.spool.into_temp_path(), room: self.room }.keep_at(place)?;
-        Ok((self.files, self.published, self.credentials))
+        Ok((self.files, self.published, self.findings))
     }
 }
 

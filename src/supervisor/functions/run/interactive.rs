@@ -10,14 +10,14 @@ use crate::{
     model::*,
     policy::{
         Mode,
-        credentials::{WINDOW, find},
+        credentials::{WINDOW, find_all},
         guard,
     },
     resources::Work,
     sandbox::Group,
     supervisor::{
         access::{Authorized, Caller, rights},
-        gate::{Admission, Gate},
+        gate::{Admission, Gate, findings_for, weigh_credentials},
         sessions::Session,
         shared::Shared,
     },
@@ -66,16 +66,23 @@ impl Controls {
     }
 
     /// Scans new input for credentials, and charges it to the transfer budget. A stream cannot pause for approval, so a
-    /// credential passes only if policy says `allow`.
-    fn screen_input(&self, tail: &[u8], fresh: &[u8]) -> Result<()> {
-        let is_guarded =
-            self.shared.config().policy().response(&self.session.key.org, &FunctionName::RunInteractive).mode
-                != Mode::Enabled;
+    /// credential passes only if it is waived, or policy says `allow`.
+    async fn screen_input(&self, tail: &[u8], fresh: &[u8]) -> Result<()> {
+        let function = FunctionName::RunInteractive;
+        let session = self.session.record();
+        let mut findings = findings_for(&self.shared, &session.key.org);
         // The new bytes are also scanned alone, since earlier bytes may hide the start of a credential.
-        if let Some(found) = is_guarded.then(|| find(&[tail, fresh].concat()).or_else(|| find(fresh))).flatten() {
-            return Err(guard::refusal(&Credential { kind: found.kind.into(), place: "stdin".into() }));
+        for text in [&[tail, fresh].concat(), fresh] {
+            findings.add_value(find_all(text), || "stdin".into());
         }
-        self.session.spend_in(fresh.len() as u64, &self.shared.profile(&self.session.record())?.limits)
+        let weighed = weigh_credentials(&self.shared, &session, &function, findings).await?;
+        if let Some(credential) = Credential::deciding(&weighed.credentials)
+            && self.shared.config().policy().response(&session.key.org, &function, credential.certainty).mode
+                != Mode::Enabled
+        {
+            return Err(guard::refusal(credential));
+        }
+        self.session.spend_in(fresh.len() as u64, &self.shared.profile(&session)?.limits)
     }
 }
 
@@ -94,7 +101,7 @@ pub async fn write_stdin(
         let gap = || Error::invalid(format_args!("stdin has got as far as the offset {}", stdin.written));
         let known = stdin.written.checked_sub(offset.unwrap_or(stdin.written)).ok_or_else(gap)?;
         let mut fresh = data.get(known as usize..).unwrap_or_default();
-        controls.screen_input(&stdin.tail, fresh)?;
+        controls.screen_input(&stdin.tail, fresh).await?;
         while !fresh.is_empty() {
             let pipe = stdin.pipe.as_mut().ok_or_else(|| Reason::CommandEnded.because("stdin has been closed"))?;
             let taken = pipe

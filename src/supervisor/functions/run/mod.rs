@@ -18,15 +18,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     model::*,
-    policy::{
-        credentials,
-        guard::{self, Field},
-    },
+    policy::{credentials, guard::Field},
     resources::{Allowance, Work},
     sandbox::{Group, Input, Process},
     supervisor::{
         access::rights,
-        gate::{Admission, Admitted, Binds, Event, Function, Gate, Needs, Spooled, Submission, Target},
+        gate::{Admission, Admitted, Binds, Event, Function, Gate, Needs, Spooled, Submission, Target, findings_for},
         sessions::{LiveSandbox, Processes},
     },
 };
@@ -96,12 +93,14 @@ async fn attach_stdin(submission: &mut Submission<Command>, bytes: Bytes) -> Res
         file.write_all(&bytes)?;
         room.mark_written();
         let stdin = Stdin::Bytes { size: bytes.len() as u64, sha256: Digest::of(&bytes) };
-        std::io::Result::Ok((stdin, Spooled { path: file.into_temp_path(), room }, credentials::find(&bytes)))
+        std::io::Result::Ok((stdin, Spooled { path: file.into_temp_path(), room }, credentials::find_all(&bytes)))
     };
     let (stdin, input, found) = account.run(Work::Short, write).await?.map_err(Error::provider)?;
     submission.request.stdin = stdin;
     submission.attachments.input = Some(input);
-    submission.attachments.credentials.extend(found.map(|found| guard::at(found, "stdin")));
+    let mut findings = findings_for(submission.shared(), &submission.session().key.org);
+    findings.add_text(found, "stdin");
+    submission.attachments.findings = Some(findings);
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use crate::{
     mcp_client::within,
     model::*,
     policy::{Mode, claims, guard},
+    supervisor::gate::credentials::{findings_for, first_unwaived},
     supervisor::{
         access::{Authorized, rights},
         sessions::{Link, Session},
@@ -93,8 +94,11 @@ impl Connections {
         let org = caller.org(org)?;
         let config = self.shared.config();
         let function = request.function.clone();
-        if let Some(credential) = guard::in_arguments(&request).first() {
-            return Err(guard::refusal(credential));
+        let mut findings = findings_for(&self.shared, &org);
+        guard::scan_arguments(&request, &mut findings);
+        // The operator is the one who could tell a doubtful value from a secret, and has typed it.
+        if let Some(credential) = first_unwaived(findings).filter(|it| it.certainty == Certainty::Certain) {
+            return Err(guard::refusal(&credential));
         } else if config.orgs.get(&org).and_then(|own| own.overrides.functions.get(&function)) == Some(&Mode::Disabled)
         {
             return Err(Reason::FunctionDisabled.because(format_args!("the organization has disabled {function}")));

@@ -7,7 +7,10 @@ use crate::{
     config::Profile,
     model::*,
     policy::{Host, Mode, Verdict, guard, key},
-    supervisor::access::{Authorized, rights},
+    supervisor::{
+        access::{Authorized, rights},
+        gate::credentials::{findings_for, first_unwaived},
+    },
 };
 
 #[derive(Default)]
@@ -56,7 +59,9 @@ impl Verdicts {
             (None, None, None) => self.known_functions(&session.key.org).into_iter().collect(),
             _ => function.or(command.as_ref().map(|_| FunctionName::RunCommand)).into_iter().collect(),
         };
-        let has_credential = command.as_ref().is_some_and(|command| !guard::in_command(command).is_empty());
+        let mut findings = findings_for(&self.shared, &session.key.org);
+        command.iter().for_each(|command| guard::scan_command(command, &mut findings));
+        let credential = first_unwaived(findings).map(|credential| credential.certainty);
         let script = self.parse(&session, command.as_ref()).await?;
         let on_functions = functions.into_iter().map(|function| {
             let command = command.as_ref().filter(|_| function == FunctionName::RunCommand);
@@ -65,7 +70,7 @@ impl Verdicts {
                 &Subject {
                     command,
                     script: script.as_ref(),
-                    has_credential: has_credential && command.is_some(),
+                    credential: command.and(credential),
                     ..Subject::of(function)
                 },
             )

@@ -35,7 +35,9 @@ pub struct Subject<'a> {
     pub function: FunctionName,
     pub command: Option<&'a Command>,
     pub script: Option<&'a Script>,
-    pub has_credential: bool,
+    pub credential: Option<Certainty>,
+    /// A second function whose work the call does too. The stricter of their modes holds.
+    pub also: Option<FunctionName>,
     /// The digest of a tool, once its server has been asked.
     pub definition: Option<Digest>,
     /// Whether the call is a write made while a process of an approved command is running.
@@ -48,14 +50,20 @@ impl<'a> Subject<'a> {
             function,
             command: None,
             script: None,
-            has_credential: false,
+            credential: None,
+            also: None,
             definition: None,
             is_edit_while_running: false,
         }
     }
 
     pub fn of_request(request: &'a Request, credentials: &[Credential]) -> Self {
-        Self { command: request.command(), has_credential: !credentials.is_empty(), ..Self::of(request.function()) }
+        Self {
+            command: request.command(),
+            credential: Credential::deciding(credentials).map(|credential| credential.certainty),
+            also: function_of(request).also_does(),
+            ..Self::of(request.function())
+        }
     }
 
     pub fn of_call(call: &ToolCall, request: &'a Request) -> Self {
@@ -146,7 +154,7 @@ impl Verdicts {
     }
 
     pub(super) fn verdict(&self, session: &SessionRecord, subject: &Subject) -> Verdict {
-        let Subject { ref function, command, script, has_credential, is_edit_while_running, .. } = *subject;
+        let Subject { ref function, command, script, credential, is_edit_while_running, .. } = *subject;
         let (effect, is_unaccepted) = self.effect(&session.key.org, subject);
         let asker = Asker::of(session);
         let is_in_image = |program: &str| {
@@ -165,12 +173,14 @@ impl Verdicts {
             is_unaccepted,
             command,
             script,
-            has_credential,
+            credential,
             has_drifted,
             is_edit_while_running,
             is_in_image: &is_in_image,
         };
-        self.shared.config().policy().verdict(&question)
+        let verdict = self.shared.config().policy().verdict(&question);
+        let second = subject.also.clone().map(|function| self.verdict(session, &Subject::of(function)));
+        second.filter(|second| second.mode > verdict.mode).unwrap_or(verdict)
     }
 }
 

@@ -101,7 +101,7 @@ impl Inspector {
             let length = data.len();
             content.consume(length);
         }
-        Ok((hasher.finish(), scanner.finish().is_some()))
+        Ok((hasher.finish(), !scanner.finish().is_empty()))
     }
 
     /// Brings the entries in line with the files. It reads none of them if no process has run and there is no link.
