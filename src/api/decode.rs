@@ -124,12 +124,20 @@ pub fn listing(request: &proto::ListFilesRequest) -> Result<ListRequest> {
     })
 }
 
-pub fn part(part: proto::FilePart) -> Result<Part> {
+pub fn reading(request: &proto::ReadFileRequest) -> Result<ReadRequest> {
+    let &proto::ReadFileRequest { offset, length, recursive, .. } = request;
+    if recursive && (offset > 0 || length.is_some()) {
+        return Err(Error::invalid("a recursive read has no range"));
+    }
+    Ok(ReadRequest { path: request.path.parse()?, offset, length, recursive })
+}
+
+pub fn part(part: proto::FilePart, follow_links: bool) -> Result<Part> {
     let sha256 = optional(&part.sha256)?;
     let Some(path) = optional::<WorkspacePath>(&part.path)? else {
-        return match (part.kind, part.mode, part.link_target.as_str()) {
-            (0, None, "") => Ok(Part { file: None, data: part.data, sha256 }),
-            _ => Err(Error::invalid("a kind, mode or link target belongs in the part that has the path")),
+        return match (part.kind, part.mode, part.link_target.as_str(), part.modify_time) {
+            (0, None, "", None) => Ok(Part { file: None, data: part.data, sha256 }),
+            _ => Err(Error::invalid("a kind, mode, time or link target belongs in the part that has the path")),
         };
     };
     let kind = variant::<FileKind, proto::FileKind>(part.kind)?.unwrap_or(FileKind::File);
@@ -143,11 +151,20 @@ pub fn part(part: proto::FilePart) -> Result<Part> {
             Some("has a link target over 4000 bytes")
         }
         _ if part.mode.is_some_and(|mode| mode > 0o777) => Some("has a mode above 0777"),
+        FileKind::Symlink if part.modify_time.is_some() => Some("is a link, whose time cannot be set"),
         _ => None,
     };
     if let Some(problem) = problem {
         return Err(Error::invalid(format_args!("{path} {problem}")));
     }
-    let file = FileInfo { path: path.to_string(), kind, mode: part.mode, link_target, ..FileInfo::default() };
+    let file = FileInfo {
+        path: path.to_string(),
+        kind,
+        mode: part.mode,
+        link_target,
+        modified: part.modify_time.map(time),
+        follows_link: follow_links && kind == FileKind::File,
+        ..FileInfo::default()
+    };
     Ok(Part { file: Some(file), data: part.data, sha256 })
 }

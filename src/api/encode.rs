@@ -9,7 +9,7 @@ use crate::{
     model::*,
     policy::Mode,
     proto::{self, call_event},
-    supervisor::{DescribeCall, Event, SessionView},
+    supervisor::{DescribeCall, Event, SessionView, functions::FolderPart},
 };
 
 /// The size limit of one page of a call's files. A page and the largest command together fit in a 4 MiB message.
@@ -327,6 +327,12 @@ impl From<&FileInfo> for proto::File {
             resolved_path: text(file.resolved_path.as_ref()),
             marks: file.marks.iter().map(|&mark| mark.into()).collect(),
         }
+    }
+}
+
+impl From<&FolderPart> for proto::FolderPart {
+    fn from(FolderPart { file, data, sha256 }: &FolderPart) -> Self {
+        Self { file: file.as_ref().map(Into::into), data: data.clone(), sha256: text(*sha256) }
     }
 }
 

@@ -1,9 +1,9 @@
 //! The Sandbox service.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use async_stream::try_stream;
-use futures::{Stream, StreamExt, TryStreamExt, stream::iter};
+use futures::{StreamExt, TryStreamExt, stream::iter};
 use tonic::{Request, Streaming};
 
 use super::{
@@ -15,11 +15,14 @@ use super::{
 use crate::{
     cluster::Forwarded,
     model::{
-        self, Digest, Error, ForwardRequest, MoveRequest, Outcome, ReadRequest, RemoveRequest, SessionFilter,
-        SessionState, Timestamp,
+        self, Digest, Error, ForwardRequest, MoveRequest, Outcome, RemoveRequest, SessionFilter, SessionState,
+        Timestamp,
     },
     proto::{self, *},
-    supervisor::{Event, Opening, Piece, Reconciliation, functions},
+    supervisor::{
+        Event, Opening, Piece, Reconciliation,
+        functions::{self, Download},
+    },
 };
 
 const MAX_LIVE_CONVERSATIONS: usize = 1_000_000;
@@ -77,9 +80,11 @@ impl sandbox_server::Sandbox for Api {
         let (caller, mut messages) = enter(request)?;
         let mut message = next(&mut messages).await?;
         let target = decode::target(caller, message.session.take(), &message.request_id)?;
+        let follow_links = message.follow_links;
+        let decode_part = move |part| decode::part(part, follow_links);
         let parts = try_stream! {
             loop {
-                yield message.parts.into_iter().map(decode::part).collect::<model::Result<Vec<_>>>()?;
+                yield message.parts.into_iter().map(decode_part).collect::<model::Result<Vec<_>>>()?;
                 if message.complete {
                     break;
                 }
@@ -93,9 +98,10 @@ impl sandbox_server::Sandbox for Api {
 
     async fn read_file(&self, request: Request<ReadFileRequest>) -> Reply<Self::ReadFileStream> {
         let (caller, request) = enter(request)?;
+        let asked = decode::reading(&request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
-        let asked = ReadRequest { path: request.path.parse()?, offset: request.offset, length: request.length };
-        download(functions::read_file(&self.supervisor.gate, target, asked).await?)
+        let (call, content) = functions::read_file(&self.supervisor.gate, target, asked).await?;
+        download(&call, content)
     }
 
     async fn list_files(&self, request: Request<ListFilesRequest>) -> Reply<ListFilesResponse> {
@@ -219,7 +225,8 @@ impl sandbox_server::Sandbox for Api {
     async fn read_artifact(&self, request: Request<ReadArtifactRequest>) -> Reply<Self::ReadArtifactStream> {
         let (caller, request) = enter(request)?;
         let target = decode::target(caller, request.session, &request.request_id)?;
-        download(functions::read_artifact(&self.supervisor.gate, target, request.id.parse()?).await?)
+        let (call, content) = functions::read_artifact(&self.supervisor.gate, target, request.id.parse()?).await?;
+        download(&call, content.map(|pieces| Download::File(pieces.boxed())))
     }
 
     async fn list_functions(&self, request: Request<ListFunctionsRequest>) -> Reply<ListFunctionsResponse> {
@@ -309,13 +316,16 @@ impl sandbox_server::Sandbox for Api {
     }
 }
 
-fn download(
-    (call, content): (Arc<model::ToolCall>, Option<impl Stream<Item = model::Result<Piece>> + Send + 'static>),
-) -> Reply<Items<ReadFileResponse>> {
-    let first = ReadFileResponse { call: Some((&*call).into()), ..Default::default() };
-    let rest = iter(content).flatten().map_ok(|piece| match piece {
+fn download(call: &model::ToolCall, content: Option<Download>) -> Reply<Items<ReadFileResponse>> {
+    let first = ReadFileResponse { call: Some(call.into()), ..Default::default() };
+    let of_piece = |piece| match piece {
         Piece::Data(data) => ReadFileResponse { data, ..Default::default() },
         Piece::End(digest) => ReadFileResponse { sha256: digest.to_string(), ..Default::default() },
+    };
+    let of_parts = |parts: Vec<_>| ReadFileResponse { parts: encode::all(&parts), ..Default::default() };
+    let rest = content.map(|content| match content {
+        Download::File(pieces) => pieces.map_ok(of_piece).left_stream(),
+        Download::Folder(parts) => parts.map_ok(of_parts).right_stream(),
     });
-    on_behalf_of(call.key.org.clone(), stream(iter([Ok(first)]).chain(rest)))
+    on_behalf_of(call.key.org.clone(), stream(iter([Ok(first)]).chain(iter(rest).flatten())))
 }

@@ -4,23 +4,21 @@ use std::{
     convert::Infallible,
     fs::{self, Permissions},
     io::{self, Write},
-    os::unix::fs::{PermissionsExt, symlink},
-    path::{Component, Path, PathBuf},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
     str::FromStr,
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
-use indicatif::ProgressBar;
+use tempfile::NamedTempFile;
 use tonic::{Response, Status, Streaming};
 
-use super::{Failure, Observer, Workspace, new_request_id};
+use super::{Failure, Observer, Workspace, download_folder::FolderWriter, new_request_id};
 use crate::{
-    model::{Hasher, WorkspacePath, escape},
+    model::{Hasher, WorkspacePath},
     proto::*,
 };
-
-const FILES_AT_ONCE: usize = 8;
 
 /// A workspace path to download, and its local destination.
 #[derive(Clone)]
@@ -34,6 +32,13 @@ struct Download {
     file: File,
     messages: Streaming<ReadFileResponse>,
     observer: &'static dyn Observer,
+}
+
+/// A local file that takes its name only once it is complete.
+pub(super) struct PartialFile {
+    content: NamedTempFile,
+    hasher: Hasher,
+    local: PathBuf,
 }
 
 impl FromStr for Fetch {
@@ -50,11 +55,24 @@ impl Workspace {
     pub async fn fetch(&self, Fetch { path, dest }: &Fetch) -> Result<Vec<File>> {
         let top: WorkspacePath = path.parse()?;
         let local = destination(&top, dest.as_deref());
-        match self.save(&top, &local, None).await {
-            Err(error) if Failure::of(&error).reason == "IS_A_DIRECTORY" && local != Path::new("-") => {
-                self.save_folder(&top, &local).await
-            }
-            saved => Ok(vec![saved?]),
+        let read = async |recursive| {
+            let session = self.session.clone();
+            let request_id = new_request_id();
+            let request =
+                ReadFileRequest { session, request_id, path: top.to_string(), recursive, ..Default::default() };
+            self.begin(async || self.client.sandbox().read_file(request.clone()).await).await
+        };
+        let download = match read(local != Path::new("-")).await {
+            // An agent that may not list files can still read one.
+            Err(refusal) if Failure::of(&refusal).reason == "FUNCTION_DISABLED" => match read(false).await {
+                Err(error) if Failure::of(&error).reason == "IS_A_DIRECTORY" => return Err(refusal),
+                other => other?,
+            },
+            other => other?,
+        };
+        match download.file.kind() {
+            FileKind::Directory => download.save_folder(&local).await,
+            _ => Ok(vec![download.save(&local).await?]),
         }
     }
 
@@ -62,7 +80,7 @@ impl Workspace {
         let request = ReadArtifactRequest { session: self.session.clone(), request_id: new_request_id(), id };
         let download = self.begin(async || self.client.sandbox().read_artifact(request.clone()).await).await?;
         let local = destination(&download.file.path, dest);
-        download.save(&local, None).await
+        download.save(&local).await
     }
 
     pub async fn list(&self, path: &str, recursive: bool) -> Result<Vec<File>> {
@@ -82,44 +100,6 @@ impl Workspace {
                 return Ok(files);
             }
         }
-    }
-
-    async fn save_folder(&self, top: &str, local: &Path) -> Result<Vec<File>> {
-        let make = |dir: &Path| fs::create_dir_all(dir).with_context(|| format!("make {}", dir.display()));
-        let stays_inside =
-            |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        make(local)?;
-        let mut wanted = Vec::new();
-        for file in self.list(top, true).await? {
-            let relative = Path::new(&file.path).strip_prefix(top).ok().filter(|relative| stays_inside(relative));
-            let target = local.join(relative.context("the daemon listed a path outside the folder")?);
-            match file.kind() {
-                _ if file.lossy_path => {
-                    self.client.observer().note(format_args!("skipped {}: its name is not UTF-8", escape(&file.path)))
-                }
-                FileKind::Directory => make(&target)?,
-                FileKind::File => wanted.push((file, target)),
-                // Any other link could lead a later write out of the folder.
-                FileKind::Symlink if stays_inside(file.link_target.as_ref()) => {
-                    let _ = fs::remove_file(&target);
-                    symlink(&file.link_target, &target).with_context(|| format!("make {}", target.display()))?;
-                }
-                _ => self.client.observer().note(format_args!(
-                    "skipped {}: only files, folders and relative links with no `..` are fetched",
-                    escape(&file.path)
-                )),
-            }
-        }
-        let progress = self.client.observer().progress(wanted.iter().map(|(file, _)| file.size).sum());
-        let saves = stream::iter(&wanted).map(|(file, target)| self.save(&file.path, target, Some(&progress)));
-        saves.buffered(FILES_AT_ONCE).try_collect().await
-    }
-
-    async fn save(&self, path: &str, local: &Path, progress: Option<&ProgressBar>) -> Result<File> {
-        let session = self.session.clone();
-        let request_id = new_request_id();
-        let request = ReadFileRequest { session, request_id, path: path.into(), ..Default::default() };
-        self.begin(async || self.client.sandbox().read_file(request.clone()).await).await?.save(local, progress).await
     }
 
     /// Sends the request. If the call needs approval, waits for it and sends the request again.
@@ -144,39 +124,87 @@ impl Workspace {
 }
 
 impl Download {
-    /// Saves the download. An existing local file is replaced only once the download is complete.
-    async fn save(self, local: &Path, progress: Option<&ProgressBar>) -> Result<File> {
-        let unwritable = || format!("write {}", local.display());
-        if local == "-" {
-            return self.copy(&mut io::stdout(), progress).await;
-        }
+    async fn save(mut self, local: &Path) -> Result<File> {
         // A special file, such as /dev/null, is written to instead of replaced.
-        if local.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-            return self.copy(&mut fs::File::create(local).with_context(unwritable)?, progress).await;
+        let is_special = local.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+        if local == "-" {
+            self.copy_to(io::stdout()).await?;
+        } else if is_special {
+            self.copy_to(fs::File::create(local).with_context(|| format!("write {}", local.display()))?).await?;
+        } else {
+            let mut partial = PartialFile::new(local)?;
+            self.receive(|data| partial.write(data)).await?;
+            partial.keep(&self.file)?;
         }
-        let folder = Path::new(".").join(local.parent().unwrap_or(local));
-        fs::create_dir_all(&folder).with_context(unwritable)?;
-        let mut partial = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
-        let file = self.copy(&mut partial, progress).await?;
-        partial.as_file().set_permissions(Permissions::from_mode(file.mode & 0o755))?;
-        partial.persist(local).with_context(unwritable)?;
-        Ok(file)
+        Ok(self.file)
     }
 
-    async fn copy(self, sink: &mut impl Write, progress: Option<&ProgressBar>) -> Result<File> {
-        let Self { mut file, mut messages, observer } = self;
-        let mut hasher = Hasher::default();
-        let progress = progress.cloned().unwrap_or_else(|| observer.progress(file.size));
-        while let Some(message) = messages.message().await? {
-            sink.write_all(&message.data)?;
-            hasher.update(&message.data);
-            progress.inc(message.data.len() as u64);
-            file.sha256 = message.sha256;
+    async fn save_folder(mut self, local: &Path) -> Result<Vec<File>> {
+        let mut writer = FolderWriter::new(&self.file.path, local, self.observer)?;
+        let progress = self.observer.progress(self.file.size);
+        while let Some(message) = self.messages.message().await? {
+            for part in message.parts {
+                progress.inc(part.data.len() as u64);
+                writer.write(part)?;
+            }
         }
-        sink.flush()?;
-        ensure!(hasher.finish().to_string() == file.sha256, "{} arrived damaged", file.path);
-        Ok(file)
+        writer.finish()
     }
+
+    async fn copy_to(&mut self, mut sink: impl Write) -> Result<()> {
+        let mut hasher = Hasher::default();
+        let write = |data: &[u8]| {
+            hasher.update(data);
+            Ok(sink.write_all(data)?)
+        };
+        self.receive(write).await?;
+        sink.flush()?;
+        check_digest(hasher, &self.file)
+    }
+
+    async fn receive(&mut self, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let progress = self.observer.progress(self.file.size);
+        while let Some(message) = self.messages.message().await? {
+            write(&message.data)?;
+            progress.inc(message.data.len() as u64);
+            self.file.sha256 = message.sha256;
+        }
+        Ok(())
+    }
+}
+
+impl PartialFile {
+    pub fn new(local: &Path) -> Result<Self> {
+        let folder = Path::new(".").join(local.parent().unwrap_or(local));
+        let create = || NamedTempFile::new_in(&folder);
+        let content = create().or_else(|_| fs::create_dir_all(&folder).and_then(|()| create()));
+        let content = content.with_context(|| format!("write {}", local.display()))?;
+        Ok(Self { content, hasher: Hasher::default(), local: local.into() })
+    }
+
+    pub fn write(&mut self, data: &[u8]) -> Result<()> {
+        self.hasher.update(data);
+        self.content.write_all(data).with_context(|| format!("write {}", self.local.display()))
+    }
+
+    /// Checks the digest, gives the file its mode and time, and puts it in place.
+    pub fn keep(self, file: &File) -> Result<()> {
+        check_digest(self.hasher, file)?;
+        self.content.as_file().set_permissions(Permissions::from_mode(file.mode & 0o755))?;
+        if let Some(time) = modification_time(file) {
+            self.content.as_file().set_modified(time)?;
+        }
+        self.content.persist(&self.local).map(drop).with_context(|| format!("write {}", self.local.display()))
+    }
+}
+
+pub(super) fn modification_time(file: &File) -> Option<SystemTime> {
+    file.modify_time?.try_into().ok()
+}
+
+fn check_digest(received: Hasher, file: &File) -> Result<()> {
+    ensure!(received.finish().to_string() == file.sha256, "{} arrived damaged", file.path);
+    Ok(())
 }
 
 /// The local path for a download: `dest`, or the file's own name under `dest` if that is a folder or absent.

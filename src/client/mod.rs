@@ -3,9 +3,11 @@
 mod calls;
 mod connect;
 mod download;
+mod download_folder;
 mod failure;
 pub mod images;
 pub mod json;
+mod local_tree;
 mod observer;
 mod upload;
 mod workspace;
@@ -21,7 +23,7 @@ use tonic::{
     service::{Interceptor, interceptor::InterceptedService},
     transport::Channel,
 };
-pub use upload::Stage;
+pub use upload::{Stage, StageOptions};
 pub use workspace::Workspace;
 
 use crate::{

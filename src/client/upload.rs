@@ -3,17 +3,18 @@
 use std::{
     fs,
     io::Read,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     str::FromStr,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use walkdir::WalkDir;
 
-use super::{Observer, Workspace};
+use super::{
+    Observer, Workspace,
+    local_tree::{self, Filter, LocalFile},
+};
 use crate::proto::{FileKind, FilePart, StageFilesRequest, ToolCall};
 
 const MESSAGE_BYTES: usize = 512 << 10;
@@ -25,12 +26,29 @@ pub struct Stage {
     dest: PathBuf,
 }
 
+#[derive(Clone, Default, clap::Args)]
+pub struct StageOptions {
+    #[command(flatten)]
+    filter: Filter,
+    /// Write a file to the target of a link that has its path in the workspace, and keep the link
+    #[arg(long)]
+    follow_links: bool,
+}
+
+impl StageOptions {
+    pub fn is_default(&self) -> bool {
+        self.filter.is_empty() && !self.follow_links
+    }
+}
+
 impl Stage {
-    /// If `dest` is empty, is `.` or ends in a slash, it is the folder in which `source` is put under its own name.
+    /// If `dest` is empty, is `.` or `~`, or ends in a slash, it is the folder in which `source` is put under its own name.
     pub fn new(source: &str, dest: &str) -> Result<Self> {
         fs::metadata(source).with_context(|| format!("read {source}"))?;
-        let name = Path::new(source).file_name().filter(|_| matches!(dest, "" | ".") || dest.ends_with('/'));
-        Ok(Self { source: source.into(), dest: Path::new(".").join(dest).join(name.unwrap_or_default()) })
+        let name = Path::new(source).file_name().filter(|_| matches!(dest, "" | "." | "~") || dest.ends_with('/'));
+        let is_in_home = dest == "~" || dest.starts_with("~/");
+        let folder = if is_in_home { Path::new(dest).into() } else { Path::new(".").join(dest) };
+        Ok(Self { source: source.into(), dest: folder.join(name.unwrap_or_default()) })
     }
 }
 
@@ -46,15 +64,16 @@ impl FromStr for Stage {
 
 impl Workspace {
     /// Sends everything as one call.
-    pub async fn stage(&self, stages: Vec<Stage>, request_id: String) -> Result<ToolCall> {
+    pub async fn stage(&self, stages: Vec<Stage>, options: StageOptions, request_id: String) -> Result<ToolCall> {
         let (sender, messages) = mpsc::channel(2);
-        let first = StageFilesRequest { session: self.session.clone(), request_id, ..Default::default() };
+        let StageOptions { filter, follow_links } = options;
+        let first = StageFilesRequest { session: self.session.clone(), request_id, follow_links, ..Default::default() };
         // This keeps the stream open, so that a file which cannot be read is reported as that,
         // and not as a stream that ended early.
         let open = sender.clone();
         let observer = self.client.observer();
         let sending = async {
-            tokio::task::spawn_blocking(move || send(&stages, first, &sender, observer)).await??;
+            tokio::task::spawn_blocking(move || send(&stages, &filter, first, &sender, observer)).await??;
             drop(open);
             Ok(())
         };
@@ -69,14 +88,18 @@ impl Workspace {
 
 fn send(
     stages: &[Stage],
+    filter: &Filter,
     mut message: StageFilesRequest,
     sender: &mpsc::Sender<StageFilesRequest>,
     observer: &dyn Observer,
 ) -> Result<()> {
-    let entries = stages.iter().map(walk).collect::<Result<Vec<_>>>()?.concat();
-    let progress = observer.progress(entries.iter().map(|(_, _, size)| size).sum());
+    let mut files = Vec::new();
+    for Stage { source, dest } in stages {
+        files.extend(local_tree::collect(source, dest, filter, observer)?);
+    }
+    let progress = observer.progress(files.iter().map(|file| file.size).sum());
     let mut bytes = 0;
-    for (source, mut part, _) in entries {
+    for LocalFile { source, first_part: mut part, .. } in files {
         let unreadable = || format!("read {}", source.display());
         let mut file =
             (part.kind() == FileKind::File).then(|| fs::File::open(&source)).transpose().with_context(unreadable)?;
@@ -87,7 +110,7 @@ fn send(
             }
             progress.inc(data.len() as u64);
             let is_last = data.len() < MESSAGE_BYTES;
-            bytes += data.len() + part.path.len() + part.link_target.len() + 16;
+            bytes += data.len() + part.path.len() + part.link_target.len() + 32;
             message.parts.push(FilePart { data: data.into(), ..std::mem::take(&mut part) });
             if bytes >= MESSAGE_BYTES {
                 // A failed send means that the daemon has already answered, with the reason.
@@ -103,33 +126,4 @@ fn send(
     }
     let _ = sender.blocking_send(StageFilesRequest { complete: true, ..message });
     Ok(())
-}
-
-/// Each entry's local path, first part and size. A link is followed only if it is the source itself.
-fn walk(stage: &Stage) -> Result<Vec<(PathBuf, FilePart, u64)>> {
-    let top = fs::canonicalize(&stage.source).with_context(|| format!("read {}", stage.source.display()))?;
-    let describe = |local: &Path| {
-        let found = fs::symlink_metadata(local)?;
-        let text =
-            |path: &Path| path.to_str().map(String::from).context("its name is not UTF-8; stage an archive of it");
-        let (kind, link_target) = match found.file_type() {
-            kind if kind.is_file() => (FileKind::File, String::new()),
-            kind if kind.is_dir() => (FileKind::Directory, String::new()),
-            kind if kind.is_symlink() => (FileKind::Symlink, text(&fs::read_link(local)?)?),
-            _ => bail!("it is not a file, a folder or a link"),
-        };
-        // The top folder gets no mode: it may already exist in the workspace, and its mode must not change.
-        let mode =
-            (kind == FileKind::File || (kind == FileKind::Directory && local != top)).then_some(found.mode() & 0o777);
-        let path = text(&stage.dest.join(local.strip_prefix(&top)?))?;
-        let size = if found.is_file() { found.len() } else { 0 };
-        Ok((local.to_owned(), FilePart { path, kind: kind.into(), mode, link_target, ..Default::default() }, size))
-    };
-    let entries = WalkDir::new(&top).sort_by(|a, b| a.file_name().cmp(b.file_name())).into_iter();
-    entries
-        .map(|entry| {
-            let entry = entry?;
-            describe(entry.path()).with_context(|| format!("read {}", entry.path().display()))
-        })
-        .collect()
 }

@@ -42,7 +42,7 @@ impl Turn<'_> {
         let length = Some(if raster_type(&path).is_some() && offset == 0 { MAX_IMAGE_BYTES } else { BUDGET as u64 });
         let session = self.server.workspace().await?;
         let request_id = new_request_id();
-        self.read(ReadFileRequest { session, request_id, path, offset, length }).await
+        self.read(ReadFileRequest { session, request_id, path, offset, length, recursive: false }).await
     }
 
     pub async fn list_files(&self, ListFiles { path, recursive, page_token }: ListFiles) -> Result<CallToolResult> {
@@ -90,7 +90,7 @@ impl Turn<'_> {
             "read_file" => {
                 let offset = number("offset").unwrap_or(0);
                 let length = number("length");
-                self.read(ReadFileRequest { session, request_id, path, offset, length }).await
+                self.read(ReadFileRequest { session, request_id, path, offset, length, recursive: false }).await
             }
             "list_files" => {
                 let recursive = arguments.get("recursive").is_some_and(|it| it == "true");

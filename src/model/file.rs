@@ -19,6 +19,8 @@ pub struct FileInfo {
     pub marks: Vec<FileMark>,
     /// For a write: the path that `path` resolves to, if a link or `..` makes them differ.
     pub resolved_path: Option<String>,
+    /// In an upload: if `path` is a link, its target is written.
+    pub follows_link: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter)]
@@ -51,6 +53,8 @@ pub struct ReadRequest {
     pub path: WorkspacePath,
     pub offset: u64,
     pub length: Option<u64>,
+    /// Whether a folder is read with all that it holds.
+    pub recursive: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -83,7 +83,10 @@ checked_string!(
     /// An absolute path inside a sandbox. Any `..` is kept, since only the sandbox knows where its links lead.
     WorkspacePath,
     |text| {
-        let base = if text.starts_with('/') { "" } else { WORKSPACE };
+        let (base, text) = match text.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => (HOME, rest.trim_start_matches('/')),
+            _ => (if text.starts_with('/') { "" } else { WORKSPACE }, &*text),
+        };
         // Measure the absolute form, since that is what is stored, and checked again when it is read.
         let length = if base.is_empty() { text.len() } else { base.len() + 1 + text.len() };
         if length > MAX_PATH_BYTES || text.contains('\0') {
@@ -95,6 +98,7 @@ checked_string!(
 );
 
 pub const WORKSPACE: &str = "/workspace";
+pub const HOME: &str = "/home/sandbox";
 pub const MAX_PATH_BYTES: usize = 4000;
 
 /// The key that identifies a session.
@@ -146,6 +150,10 @@ mod tests {
             ("a//b/./c/", "/workspace/a/b/c"),
             ("/", "/"),
             ("/tmp/x", "/tmp/x"),
+            ("~", "/home/sandbox"),
+            ("~/n.txt", "/home/sandbox/n.txt"),
+            ("./~/n.txt", "/workspace/~/n.txt"),
+            ("~$lock.docx", "/workspace/~$lock.docx"),
             ("a/../b", "/workspace/a/../b"),
         ] {
             assert_eq!(&*given.parse::<WorkspacePath>().unwrap(), want);

@@ -12,6 +12,7 @@ mod threads;
 
 use std::{path::Path, sync::Arc};
 
+pub use messages::ChunkRoom;
 pub use messages::Messages;
 pub use pace::Pace;
 pub use quota::{Permit, Quota};

@@ -9,7 +9,6 @@ use crate::model::{Exit, FileInfo, FileKind, ListRequest, MoveRequest, Program, 
 
 /// The uid and gid of `sandbox`, the user that commands run as.
 pub const USER: u32 = 1000;
-pub const HOME: &str = "/home/sandbox";
 pub const HOST_NAME: &str = "sandbox";
 /// The path of the CA bundle that holds the image's certificates and the egress authority's.
 pub const TRUST_BUNDLE: &str = "/dev/trust.pem";
@@ -147,6 +146,8 @@ pub struct Placement {
     pub path: String,
     pub kind: FileKind,
     pub link_target: Option<String>,
+    /// Whether a link at the end of `path` is followed.
+    pub follows_link: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -184,12 +185,17 @@ pub struct Stamp {
 
 impl Placement {
     pub fn of(file: &FileInfo) -> Self {
-        Self { path: file.path.clone(), kind: file.kind, link_target: file.link_target.clone() }
+        Self {
+            path: file.path.clone(),
+            kind: file.kind,
+            link_target: file.link_target.clone(),
+            follows_link: file.follows_link,
+        }
     }
 
     /// A placement that only resolves `path`, and stages nothing there.
     pub fn at(path: &str) -> Self {
-        Self { path: path.into(), kind: FileKind::Missing, link_target: None }
+        Self { path: path.into(), kind: FileKind::Missing, link_target: None, follows_link: false }
     }
 }
 

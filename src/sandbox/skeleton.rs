@@ -11,8 +11,9 @@ use anyhow::{Context, Result};
 
 use super::{
     cgroup::V1_VIEWS,
-    protocol::{DEVICES, GATEWAY, HOME, HOST_NAME, USER},
+    protocol::{DEVICES, GATEWAY, HOST_NAME, USER},
 };
+use crate::model::HOME;
 
 /// The directories that every root needs, parents first. None may be a link, since init mounts on them from outside.
 const DIRECTORIES: [&str; 8] = ["etc", "home", "home/sandbox", "proc", "tmp", "var", "var/tmp", "workspace"];

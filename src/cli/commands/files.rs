@@ -10,7 +10,7 @@ use crate::{
         options::{Conversation, Global},
         render::{print, report},
     },
-    client::{Fetch, Stage, json, new_request_id},
+    client::{Fetch, Stage, StageOptions, json, new_request_id},
     model::escape,
     proto::{MoveFileRequest, RemoveFileRequest},
 };
@@ -24,6 +24,8 @@ pub enum Files {
         /// SRC, SRC DEST, or SRC... FOLDER. A DEST that ends in / is a folder to put SRC in
         #[arg(required = true)]
         paths: Vec<String>,
+        #[command(flatten)]
+        options: StageOptions,
     },
     /// Copy a file or folder out of a workspace
     Get {
@@ -68,7 +70,7 @@ impl Files {
     pub async fn execute(self, global: &Global) -> Result<()> {
         let client = global.connect().await?;
         match self {
-            Self::Put { whose, paths } => {
+            Self::Put { whose, paths, options } => {
                 let stages = match paths.as_slice() {
                     [only] => vec![only.parse()?],
                     [source, dest] => vec![Stage::new(source, dest)?],
@@ -77,7 +79,7 @@ impl Files {
                     }
                     [] => Vec::new(),
                 };
-                let call = client.open(whose.opening()).await?.stage(stages, new_request_id()).await?;
+                let call = client.open(whose.opening()).await?.stage(stages, options, new_request_id()).await?;
                 print::transferred(global.json, "staged", &client.whole(call).await?.files)
             }
             Self::Get { whose, path, dest } => {

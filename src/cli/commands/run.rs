@@ -22,7 +22,7 @@ use crate::{
         render::{print, report},
         standalone,
     },
-    client::{Client, Failure, Fetch, Stage, Workspace, json, new_request_id},
+    client::{Client, Failure, Fetch, Stage, StageOptions, Workspace, json, new_request_id},
     config::Config,
     model::{Digest, escape},
     proto::*,
@@ -38,6 +38,8 @@ pub struct Run {
     /// Copy a file or folder in first
     #[arg(long, value_name = "SRC[:DEST]", value_parser = |text: &str| text.parse::<Stage>().map_err(|it| format!("{it:#}")))]
     stage: Vec<Stage>,
+    #[command(flatten)]
+    stage_options: StageOptions,
     /// Copy a file or folder out afterwards
     #[arg(long, value_name = "PATH[:DEST]")]
     fetch: Vec<Fetch>,
@@ -68,6 +70,10 @@ pub struct Run {
 
 impl Run {
     pub async fn execute(self, global: &Global) -> Result<ExitCode> {
+        ensure!(
+            self.stage_options.is_default() || !self.stage.is_empty(),
+            "--exclude, --gitignore and --follow-links need --stage"
+        );
         let interrupted = interruption()?;
         if !self.standalone {
             return self.run_on(&global.connect().await?, global.json, interrupted).await;
@@ -113,7 +119,7 @@ impl Run {
         if !self.stage.is_empty() {
             // This id is derived from the command's, so that repeating the whole line stages only once too.
             let request_id = format!("stage-{}", Digest::of(request.request_id.as_bytes()));
-            workspace.stage(self.stage.clone(), request_id).await?;
+            workspace.stage(self.stage.clone(), self.stage_options.clone(), request_id).await?;
         }
         let mut sink = Sink { collect: as_json, ..Sink::default() };
         let on_state = |call: &ToolCall| {

@@ -5,14 +5,14 @@ use std::{
     fs::{self, File, Metadata},
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::fs::MetadataExt,
     },
     path::Path,
 };
 
 use rustix::{
-    fs::{Access, AtFlags, CWD, FileType, OFlags},
+    fs::{Access, AtFlags, CWD, FileType, OFlags, Timespec, Timestamps},
     io::Errno,
     net::{AddressFamily, SocketFlags, SocketType, socket_with},
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
@@ -25,7 +25,7 @@ use super::{
     paths::{Result, by_descriptor, describe, make_directories, open_regular, resolve},
 };
 use crate::{
-    model::{FileInfo, FileKind},
+    model::{FileInfo, FileKind, Timestamp},
     sandbox::{
         channel::{Channel, take},
         protocol::{FileError, FileRequest, Rights, Stamp, Stat},
@@ -130,6 +130,7 @@ fn put(file: &FileInfo, source: &OwnedFd, offset: u64, temporary_name: &str) -> 
     let path = Path::new(&file.path);
     if file.kind == FileKind::Directory {
         let made = make_directories(path)?;
+        set_time(&made, file.modified)?;
         return file.mode.map_or(Ok(()), |mode| Ok(rustix::fs::chmod(by_descriptor(&made), mode.into())?));
     }
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Err(Errno::ISDIR.into()) };
@@ -156,10 +157,18 @@ fn put(file: &FileInfo, source: &OwnedFd, offset: u64, temporary_name: &str) -> 
             return Err(Errno::IO.into());
         }
     }
+    set_time(&new, file.modified)?;
     rustix::fs::fchmod(&new, mode.into())?;
     place(&dir, name, temporary_name, |name| {
         rustix::fs::linkat(CWD, by_descriptor(&new), &dir, name, AtFlags::SYMLINK_FOLLOW)
     })
+}
+
+fn set_time(file: &impl AsRawFd, modified: Option<Timestamp>) -> Result<()> {
+    let Some(Timestamp(micros)) = modified else { return Ok(()) };
+    let time = Timespec { tv_sec: micros.div_euclid(1_000_000), tv_nsec: micros.rem_euclid(1_000_000) * 1000 };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(rustix::fs::utimensat(CWD, by_descriptor(file), &times, AtFlags::empty())?)
 }
 
 /// Has `create` make `name`, or, if that is taken, a temporary name that then replaces it.

@@ -41,12 +41,16 @@ struct Step {
 }
 
 impl Locator {
-    /// Resolves a path to one with no link and no `..` in it. A final link is followed only when placing a folder.
-    pub fn locate(&mut self, Placement { path, kind, link_target }: &Placement) -> Result<String, FileError> {
+    /// Resolves a path to one with no link and no `..` in it. A final link is followed only on request, or when
+    /// placing a folder.
+    pub fn locate(
+        &mut self,
+        Placement { path, kind, link_target, follows_link }: &Placement,
+    ) -> Result<String, FileError> {
         if *kind != FileKind::Directory && Path::new(path).file_name().is_none() {
             return Err(if *kind == FileKind::Missing { Errno::INVAL } else { Errno::ISDIR }.into());
         }
-        let place = self.follow(path.as_ref(), *kind)?;
+        let place = self.follow(path.as_ref(), *kind, *follows_link)?;
         let node = match (kind, link_target) {
             (FileKind::Missing, _) => None,
             (FileKind::Directory, _) => Some(Node::Directory),
@@ -60,7 +64,7 @@ impl Locator {
         }
     }
 
-    fn follow(&mut self, path: &Path, kind: FileKind) -> Result<PathBuf, FileError> {
+    fn follow(&mut self, path: &Path, kind: FileKind, follows_link: bool) -> Result<PathBuf, FileError> {
         let mut place = PathBuf::new();
         let mut links = 0;
         let mut steps = steps_of(path, false);
@@ -74,7 +78,8 @@ impl Locator {
             if place.starts_with("/proc") {
                 return Err(Errno::ACCESS.into());
             }
-            if steps.is_empty() && kind != FileKind::Directory {
+            let is_last = steps.is_empty() && kind != FileKind::Directory;
+            if is_last && !(follows_link && matches!(self.node_at(&place)?, Some(Node::Link(_)))) {
                 break;
             }
             match self.node_at(&place)? {

@@ -18,8 +18,8 @@ use rustix::{
 };
 
 use crate::{
-    model::WORKSPACE,
-    sandbox::protocol::{DEVICES, DISK_MOUNT, HOME, ROOT_MOUNT, Setup, USER},
+    model::{HOME, WORKSPACE},
+    sandbox::protocol::{DEVICES, DISK_MOUNT, ROOT_MOUNT, Setup, USER},
     sys,
 };
 

@@ -121,6 +121,8 @@ stored_struct!(ReadRequest {
     path: WorkspacePath,
     offset: u64,
     length: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    recursive: bool,
 });
 
 stored_struct!(ListRequest {
@@ -202,6 +204,8 @@ stored_struct!(FileInfo {
     marks: Vec<FileMark>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     resolved_path: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    follows_link: bool,
 });
 
 stored_enum!(FileKind in "snake_case" { File, Directory, Symlink, Other, Missing });

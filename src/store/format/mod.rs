@@ -32,7 +32,7 @@ pub fn encode(record: &impl Stored) -> String {
 }
 
 pub fn encode_list(items: &[impl Stored]) -> String {
-    serde_json::to_string(&List(items)).expect("records have only string keys")
+    serde_json::to_string(&List(items, Stored::to_form)).expect("records have only string keys")
 }
 
 pub fn decode<T: Stored>(json: &str) -> Result<T> {
@@ -40,9 +40,11 @@ pub fn decode<T: Stored>(json: &str) -> Result<T> {
     serde_json::from_str(json).map(T::from_form).map_err(unreadable)
 }
 
-/// The digest of a request and its files, which tells a retry from a different request under the same id.
+/// The digest of a request and its files, which tells a retry from a different request under the same id. Files
+/// that have only been touched since are still the same.
 pub fn fingerprint(request: &Request, files: &[FileInfo]) -> Digest {
-    Digest::of_value(&(request.to_form(), List(files)))
+    let timeless = |file: &FileInfo| FileInfo { modified: None, ..file.clone() }.to_form();
+    Digest::of_value(&(request.to_form(), List(files, timeless)))
 }
 
 /// About how many bytes a call with this request takes in the database, without its files.
@@ -51,11 +53,11 @@ pub fn size_of_record(request: &Request) -> u64 {
 }
 
 /// Serializes a list one item at a time, since an upload may have 200,000 files.
-struct List<'a, T>(&'a [T]);
+struct List<'a, T, F>(&'a [T], fn(&T) -> F);
 
-impl<T: Stored> Serialize for List<'_, T> {
+impl<T, F: Serialize> Serialize for List<'_, T, F> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(T::to_form))
+        serializer.collect_seq(self.0.iter().map(self.1))
     }
 }
 

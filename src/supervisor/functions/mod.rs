@@ -10,7 +10,7 @@ mod run;
 mod tool;
 
 pub use artifacts::{list_artifacts, read_artifact};
-pub use files::{Part, list_files, move_file, read_file, remove_file, stage_files};
+pub use files::{Download, FolderPart, Part, list_files, move_file, read_file, remove_file, stage_files};
 pub use forward::forward_port;
 pub use publish::publish_files;
 pub use reset::reset_workspace;

@@ -10,7 +10,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     model::*,
-    resources::Account,
+    resources::{Account, ChunkRoom},
     sandbox::{Files, Listing, OpenFile},
     supervisor::{
         sessions::{LiveSandbox, workspace::Inspector},
@@ -28,6 +28,7 @@ pub enum Piece {
 pub type Content = BoxStream<'static, Result<Piece>>;
 
 /// Keeps its sandbox from being suspended, and can only read from it.
+#[derive(Clone)]
 pub struct WorkspaceReader(Arc<LiveSandbox>);
 
 /// A file server with a command's rights. Its methods block.
@@ -53,6 +54,19 @@ impl WorkspaceReader {
         work: impl FnOnce(&ReadOnlyFiles) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.0.with_files(|files| work(&ReadOnlyFiles(files))).await
+    }
+
+    /// Runs `work` with room for one chunk of a response, whose size it is given.
+    pub async fn read_chunk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&ReadOnlyFiles, usize) -> Result<T> + Send + 'static,
+    ) -> Result<(ChunkRoom, T)> {
+        let (room, size) = self.0.account.read_chunk(u64::MAX, |size| size).await?;
+        let reader = self.clone();
+        // A task of its own finishes the work, and so gives its thread's turn back, even if nobody polls the response.
+        let read =
+            AbortOnDropHandle::new(tokio::spawn(async move { reader.read(move |files| work(files, size)).await }));
+        Ok((room, read.await??))
     }
 
     /// Whether no process is alive that could be changing the files.

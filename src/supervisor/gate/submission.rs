@@ -238,7 +238,7 @@ impl Submitted {
         &self.gate.shared
     }
 
-    pub fn session(&self) -> &Session {
+    pub fn session(&self) -> &Arc<Session> {
         &self.job.session
     }
 

@@ -3,11 +3,13 @@
 mod list;
 mod move_remove;
 mod read;
+mod read_folder;
 mod stage;
 mod upload;
 
 pub use list::list_files;
 pub use move_remove::{move_file, remove_file};
-pub use read::read_file;
+pub use read::{Download, read_file};
+pub use read_folder::FolderPart;
 pub use stage::stage_files;
 pub use upload::Part;

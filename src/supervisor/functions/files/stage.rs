@@ -118,7 +118,7 @@ fn locate(server: &Files, asked: &[FileInfo]) -> Result<Located> {
     let mut located = Located { files: Vec::with_capacity(asked.len()), failure: None };
     for (file, place) in asked.iter().zip(places) {
         match place.and_then(|place| guard::check_resolved(&file.path, place)) {
-            Ok(path) => located.files.push(FileInfo { path, resolved_path: None, ..file.clone() }),
+            Ok(path) => located.files.push(FileInfo { path, resolved_path: None, follows_link: false, ..file.clone() }),
             Err(error) if located.files.is_empty() => return Err(error.with("staged_count", 0)),
             Err(error) => return Ok(Located { failure: Some(error), ..located }),
         }
@@ -134,22 +134,23 @@ fn put_all(
     temporary_name: &str,
     placed: &mut Vec<Stat>,
 ) -> Result<()> {
-    let is_closed =
-        |file: &FileInfo| file.kind == FileKind::Directory && file.mode.is_some_and(|mode| mode & 0o700 != 0o700);
-    // A directory's own mode may forbid writing into it, so that mode is set last.
-    let opened = |file: &FileInfo| FileInfo {
-        mode: file.mode.map(|mode| if is_closed(file) { mode | 0o700 } else { mode }),
-        ..file.clone()
+    let is_closed = |file: &FileInfo| file.mode.is_some_and(|mode| mode & 0o700 != 0o700);
+    // A directory's own mode may forbid writing into it, and each write changes its time, so both are set last.
+    let is_finished_last =
+        |file: &FileInfo| file.kind == FileKind::Directory && (is_closed(file) || file.modified.is_some());
+    let opened = |file: &FileInfo| match is_finished_last(file) {
+        true => FileInfo { mode: file.mode.map(|mode| mode | 0o700), modified: None, ..file.clone() },
+        false => file.clone(),
     };
     server.put(&files.iter().map(opened).collect::<Vec<_>>(), spool, temporary_name, placed)?;
-    let closed: Vec<_> = files.iter().rev().filter(|file| is_closed(file)).cloned().collect();
-    let mut shut = Vec::new();
-    server.put(&closed, spool, temporary_name, &mut shut)?;
+    let unfinished: Vec<_> = files.iter().rev().filter(|file| is_finished_last(file)).cloned().collect();
+    let mut finished = Vec::new();
+    server.put(&unfinished, spool, temporary_name, &mut finished)?;
 
-    let final_modes: BTreeMap<_, _> = shut.into_iter().map(|stat| (stat.info.path, stat.info.mode)).collect();
+    let finished: BTreeMap<_, _> = finished.iter().map(|stat| (&stat.info.path, &stat.info)).collect();
     for (file, Stat { info, .. }) in files.iter().zip(placed) {
-        let mode = final_modes.get(&file.path).copied().unwrap_or(info.mode);
-        *info = FileInfo { mode, modified: info.modified, ..file.clone() };
+        let &FileInfo { mode, modified, .. } = finished.get(&file.path).copied().unwrap_or(info);
+        *info = FileInfo { mode, modified, ..file.clone() };
         info.marks.retain(|mark| *mark == FileMark::Credential);
     }
     Ok(())

@@ -1,0 +1,108 @@
+//! Saves a folder that comes from a workspace, whose content is not trusted.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    Observer,
+    download::{PartialFile, modification_time},
+};
+use crate::{
+    model::escape,
+    proto::{File, FileKind, FolderPart},
+};
+
+pub struct FolderWriter {
+    remote_top: String,
+    /// With no link in it.
+    local_top: PathBuf,
+    observer: &'static dyn Observer,
+    current: Option<(File, PartialFile)>,
+    folders: Vec<(PathBuf, File)>,
+    saved: Vec<File>,
+}
+
+impl FolderWriter {
+    pub fn new(remote_top: &str, local: &Path, observer: &'static dyn Observer) -> Result<Self> {
+        make_folder(local)?;
+        let (current, folders, saved) = Default::default();
+        Ok(Self { remote_top: remote_top.into(), local_top: local.canonicalize()?, observer, current, folders, saved })
+    }
+
+    pub fn write(&mut self, FolderPart { file, data, sha256 }: FolderPart) -> Result<()> {
+        if let Some(file) = file {
+            self.begin(file)?;
+        }
+        if let Some((_, partial)) = &mut self.current {
+            partial.write(&data)?;
+        }
+        if let Some((file, partial)) = self.current.take_if(|_| !sha256.is_empty()) {
+            let file = File { sha256, ..file };
+            partial.keep(&file)?;
+            self.saved.push(file);
+        }
+        Ok(())
+    }
+
+    /// Returns the regular files. A folder's time is set last, since each new entry changes it.
+    pub fn finish(self) -> Result<Vec<File>> {
+        self.check_between_files()?;
+        for (local, folder) in &self.folders {
+            let set_time = |time| fs::File::open(local)?.set_modified(time);
+            modification_time(folder).map_or(Ok(()), set_time).with_context(|| format!("write {}", local.display()))?;
+        }
+        Ok(self.saved)
+    }
+
+    fn check_between_files(&self) -> Result<()> {
+        self.current.as_ref().map_or(Ok(()), |(file, _)| anyhow::bail!("{} arrived incomplete", file.path))
+    }
+
+    fn begin(&mut self, file: File) -> Result<()> {
+        self.check_between_files()?;
+        let relative = Path::new(&file.path).strip_prefix(&self.remote_top).unwrap_or(Path::new(".."));
+        ensure!(only_descends(relative), "the daemon sent a path outside the folder");
+        let local = self.local_top.join(relative);
+        let skip = |why| self.observer.note(format_args!("skipped {}: {why}", escape(&file.path)));
+        match file.kind() {
+            _ if file.lossy_path => skip("its name is not UTF-8"),
+            FileKind::File => self.current = Some((file, PartialFile::new(&local)?)),
+            FileKind::Directory => {
+                make_folder(&local)?;
+                self.folders.push((local, file));
+            }
+            FileKind::Symlink if self.stays_inside(&local, file.link_target.as_ref()) => {
+                let _ = fs::remove_file(&local);
+                symlink(&file.link_target, &local).with_context(|| format!("make {}", local.display()))?;
+            }
+            FileKind::Symlink => skip("it is a link that may lead out of the folder"),
+            _ => skip("it is a socket, a FIFO or a device"),
+        }
+        Ok(())
+    }
+
+    /// Whether a link climbs no higher than the top, and then only descends. A `..` after a name could follow another
+    /// link, and so lead anywhere. The depth is that of the real parent, which an earlier download's links may change.
+    fn stays_inside(&self, link: &Path, target: &Path) -> bool {
+        let Some(mut place) = link.parent().and_then(|parent| parent.canonicalize().ok()) else { return false };
+        let mut rest = target.strip_prefix(".").unwrap_or(target);
+        while let Ok(after) = rest.strip_prefix("..") {
+            place.pop();
+            rest = after;
+        }
+        place.starts_with(&self.local_top) && only_descends(rest)
+    }
+}
+
+fn only_descends(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+fn make_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).with_context(|| format!("make {}", path.display()))
+}
