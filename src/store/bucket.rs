@@ -1,12 +1,15 @@
 //! Artifacts' bytes on S3-compatible storage. Its address and credentials come from the `AWS_*` variables.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use object_store::{
-    ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, buffered::BufWriter, path::Path as Key,
+    ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    buffered::BufWriter,
+    path::Path as Key,
 };
 use tokio::io::AsyncWriteExt;
 use url::Url;
@@ -15,6 +18,19 @@ use crate::model::{Error, Id, Reason, Result};
 
 /// How many 10 MiB parts of an upload are in memory at once.
 const PARTS_AT_ONCE: usize = 2;
+
+/// How long the store may be silent. A whole download has no time limit, since its reader sets the pace.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Each source of credentials, with the variables that it needs. With none complete, the client would ask a cloud's
+/// metadata service unbidden.
+const SOURCES: [&[&str]; 5] = [
+    &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
+    &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+    &["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"],
+    &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
+    &["AWS_METADATA_ENDPOINT"],
+];
 
 pub struct Bucket {
     objects: Arc<dyn ObjectStore>,
@@ -25,21 +41,11 @@ impl Bucket {
     /// Connects to the bucket, and checks that it is writable.
     pub async fn open(url: &Url) -> anyhow::Result<Self> {
         let open = async {
-            // Require an explicit source of credentials. Otherwise the client would query a cloud's metadata service.
-            let sources = [
-                "AWS_ACCESS_KEY_ID",
-                "AWS_WEB_IDENTITY_TOKEN_FILE",
-                "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-                "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-                "AWS_METADATA_ENDPOINT",
-            ];
-            anyhow::ensure!(
-                sources.iter().any(|name| std::env::var_os(name).is_some()),
-                "set one of {}",
-                sources.join(", ")
-            );
-            let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(30), ..Default::default() };
-            let objects = Arc::new(AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(retry).build()?);
+            let variables =
+                std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+            let variables = variables.filter(|(name, value)| name.starts_with("AWS_") && !value.is_empty()).collect();
+            check_source_of_credentials(&variables)?;
+            let objects = Arc::new(client_settings(&variables).with_url(url.as_str()).build()?);
             let bucket = Self { objects, prefix: Key::from_url_path(url.path())? };
             let probe = Id::generate();
             bucket.objects.put(&bucket.key(&probe), "probe".into()).await?;
@@ -79,6 +85,30 @@ impl Bucket {
     fn key(&self, id: &Id) -> Key {
         self.prefix.parts().chain([(**id).into()]).collect()
     }
+}
+
+fn check_source_of_credentials(variables: &BTreeMap<String, String>) -> anyhow::Result<()> {
+    let is_set = |name: &&&str| variables.contains_key(**name);
+    if SOURCES.iter().any(|source| source.iter().all(|name| is_set(&name))) {
+        return Ok(());
+    }
+    let half_set =
+        SOURCES.iter().find_map(|source| source.iter().find(is_set).zip(source.iter().find(|it| !is_set(it))));
+    match half_set {
+        Some((set, missing)) => anyhow::bail!("{set} is set, and needs {missing} too"),
+        None => anyhow::bail!("set one of {}", SOURCES.map(|source| source.join(" with ")).join(", ")),
+    }
+}
+
+/// Our defaults, and over them whatever the variables say.
+fn client_settings(variables: &BTreeMap<String, String>) -> AmazonS3Builder {
+    let defaults = AmazonS3Builder::new()
+        .with_client_options(ClientOptions::new().with_timeout_disabled().with_read_timeout(SILENCE_TIMEOUT))
+        .with_retry(RetryConfig { max_retries: 3, retry_timeout: SILENCE_TIMEOUT, ..Default::default() })
+        // Some stores lack the call that deletes many objects.
+        .with_config(AmazonS3ConfigKey::DisableBulkDelete, "true");
+    let known = variables.iter().filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value)));
+    known.fold(defaults, |settings, (key, value)| settings.with_config(key, value))
 }
 
 fn failure(cause: impl std::fmt::Display) -> Error {
