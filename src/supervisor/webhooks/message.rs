@@ -1,9 +1,10 @@
 //! What a webhook is sent, and how it is signed: <https://www.standardwebhooks.com>.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::prelude::*;
+use http::{StatusCode, header::RETRY_AFTER};
 use ring::hmac;
 use serde_json::{Value, json};
 use url::Url;
@@ -66,8 +67,13 @@ fn slack(call: &ToolCall, summary: &str, url: Option<String>) -> Value {
     json!({ "text": headline, "blocks": blocks })
 }
 
+pub struct Answer {
+    pub status: StatusCode,
+    pub retry_after: Option<Duration>,
+}
+
 /// Makes one attempt. Its error never holds the URL, which may be a secret.
-pub async fn send(client: &reqwest::Client, webhook: &Webhook, Notice { id, body, .. }: &Notice) -> Result<()> {
+pub async fn send(client: &reqwest::Client, webhook: &Webhook, Notice { id, body, .. }: &Notice) -> Result<Answer> {
     let id = format!("msg_{id}");
     let seconds = Timestamp::now().0 / 1_000_000;
     let mut request = client.post(&webhook.address.0).timeout(TIMEOUT).header("content-type", "application/json");
@@ -75,9 +81,16 @@ pub async fn send(client: &reqwest::Client, webhook: &Webhook, Notice { id, body
         request = request.header("webhook-signature", signature(&key, &id, seconds, body));
     }
     let request = request.header("webhook-id", id).header("webhook-timestamp", seconds).body(body.clone());
-    let status = request.send().await.map_err(reqwest::Error::without_url)?.status();
-    ensure!(status.is_success(), "it answered {status}");
-    Ok(())
+    let response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
+    Ok(Answer { status: response.status(), retry_after })
+}
+
+/// `Retry-After` is a number of seconds, or a date.
+fn parse_retry_after(text: &str) -> Option<Duration> {
+    let until_date =
+        || Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
+    text.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 fn signature(key: &[u8], id: &str, seconds: i64, body: &str) -> String {

@@ -1,19 +1,16 @@
 //! Telling webhooks of calls. A call only adds to the stored outbox, so no receiver can delay it.
 
 mod message;
+mod sender;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::future::join_all;
 use tokio::{sync::Notify, task::JoinHandle, time::timeout};
 
 use super::shared::Shared;
 use crate::model::*;
 
 const TICK: Duration = Duration::from_secs(1);
-/// The most requests in flight to one webhook.
-const AT_ONCE: usize = 16;
-const LONGEST_WAIT: Duration = Duration::from_hours(1);
 const GIVE_UP_AFTER: Duration = Duration::from_hours(72);
 const MAX_OUTBOX: usize = 100_000;
 /// How much of a call's request a notice shows.
@@ -55,39 +52,14 @@ impl Webhooks {
         while self.shared.tasks.unless_stopping(timeout(TICK, self.outbox_changed.notified())).await.is_ok() {
             senders.retain(|_, sender| !sender.is_finished());
             for name in self.shared.config().webhooks.keys() {
-                let this = self.clone();
+                let shared = self.shared.clone();
                 let webhook = name.clone();
                 let sender = async move {
-                    if let Err(error) = this.deliver_due(&webhook).await {
+                    if let Err(error) = sender::deliver_due(&shared, &webhook).await {
                         tracing::warn!(%webhook, %error, "the outbox cannot be worked on");
                     }
                 };
                 senders.entry(name.clone()).or_insert_with(|| self.shared.tasks.spawn_until_stopped(sender));
-            }
-        }
-    }
-
-    async fn deliver_due(&self, name: &Name) -> Result<()> {
-        loop {
-            let config = self.shared.config();
-            let Some(receiver) = config.webhooks.get(name) else { return Ok(()) };
-            let due =
-                self.shared.store.claim_notices(name, AT_ONCE, Timestamp::now() + message::TIMEOUT + 5 * TICK).await?;
-            if due.is_empty() {
-                return Ok(());
-            }
-            let client = self.shared.outbound.client(&config.network)?;
-            let sent = join_all(due.iter().map(|notice| message::send(&client, receiver, notice))).await;
-            if let Some(error) = sent.iter().find_map(|outcome| outcome.as_ref().err()) {
-                tracing::warn!(webhook = %name, "a webhook failed, and will be tried again: {error:#}");
-            }
-            let retry_at =
-                |notice: &Notice| Timestamp::now() + LONGEST_WAIT.min(TICK * (1 << notice.attempts.clamp(0, 16)));
-            let outcomes = due.iter().zip(&sent).map(|(it, sent)| (it.id.clone(), sent.is_err().then(|| retry_at(it))));
-            self.shared.store.settle_notices(&outcomes.collect::<Vec<_>>()).await?;
-            if sent.iter().all(Result::is_err) {
-                // However long its backlog, a dead receiver costs one batch in a tick.
-                tokio::time::sleep(TICK).await;
             }
         }
     }

@@ -7,7 +7,9 @@ import signal
 import ssl
 import subprocess
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -28,6 +30,7 @@ class Delivery:
     headers: dict[str, str]
     body: bytes
     status: int | None
+    at: float = field(default_factory=time.time)
 
     @property
     def json(self):
@@ -42,6 +45,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
             return
         self.send_response(status)
+        if self.server.retry_after:
+            self.send_header("retry-after", self.server.retry_after())
         self.send_header("location", "/elsewhere")
         self.send_header("content-length", "0")
         self.end_headers()
@@ -55,6 +60,7 @@ class Receiver(ThreadingHTTPServer):
         #: Gives the status for a path, or None to give no answer.
         self.answer = lambda path: 204
         self.tls = None
+        self.retry_after = None
         self.secret_file = directory / "secret"
         self.secret_file.write_text(self.secret + "\n")
 
@@ -170,6 +176,38 @@ def test_the_slack_form_lets_an_agent_make_no_link_or_mention(start_daemon, rece
     assert message["text"] == "run_command waits for approval"
     assert headline["text"].endswith(f"/calls/{call.id}|Review>")
     assert command["type"] == "plain_text" and command["text"].startswith("echo &lt;!channel&gt; &lt;http")
+
+
+def test_slack_gets_one_message_a_second(start_daemon, receiver):
+    daemon = start_daemon(f'{ENABLED}[webhooks.hook]\nurl = "{receiver.url}/hook"\nformat = "slack"')
+    for _ in range(3):
+        daemon.cli("run -c c true")
+    first, second, third = (it.at for it in receiver.taken(3))
+    assert min(second - first, third - second) >= 0.99
+
+
+@pytest.mark.parametrize("retry_after", [lambda: "3", lambda: formatdate(time.time() + 4, usegmt=True)])
+def test_a_receiver_that_asks_for_a_pause_gets_nothing_until_it_is_over(start_daemon, receiver, retry_after):
+    receiver.answer, receiver.retry_after = lambda path: 204 if receiver.deliveries else 429, retry_after
+    daemon = start_daemon(ENABLED + receiver.config())
+    daemon.cli("run -c c true")
+    [refused] = until("it has asked", lambda: receiver.deliveries[:1])
+    daemon.cli("run -c c true")
+    assert all(it.at - refused.at >= 2.9 for it in receiver.taken(2))
+
+
+def test_a_receiver_that_is_gone_gets_nothing_until_a_reload(start_daemon, receiver):
+    receiver.answer = lambda path: 410 if path == "/gone" else 204
+    daemon = start_daemon(ENABLED + receiver.config("gone") + receiver.config())
+    daemon.cli("run -c c true")
+    until("it is reported", lambda: "410 Gone" in daemon.log())
+    for count in range(2, 5):
+        daemon.cli("run -c c true")
+        receiver.taken(count)
+    assert len([it for it in receiver.deliveries if it.path == "/gone"]) == 1
+    receiver.answer = lambda path: 204
+    daemon.cli("config reload")
+    receiver.taken(4, "gone")
 
 
 def test_each_webhook_gets_what_it_asks_for(start_daemon, receiver):
