@@ -1,7 +1,7 @@
 //! Images in files: an OCI layout, as a folder or an archive; an archive from `docker save`; a tarball of a root.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fs::File,
     io::{self, BufReader, Seek, SeekFrom},
     os::unix::fs::FileExt,
@@ -12,7 +12,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::LocalBoxStream};
-use oci_client::manifest::OciImageIndex;
+use oci_client::{
+    Reference,
+    manifest::{ImageIndexEntry, OciImageIndex},
+};
 use serde::Deserialize;
 
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
@@ -22,7 +25,10 @@ use super::source::{MAX_DOCUMENT, Source, descend};
 use crate::{images::decompress, model::Digest};
 
 const MAX_MEMBERS: usize = 10_000;
-const TAG: &str = "org.opencontainers.image.ref.name";
+/// The annotations that name an image. `docker save` has the full name in the first, and only the tag in the second.
+const NAMES: [&str; 2] = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
+/// The annotation of an entry that is about an image, such as its signature.
+const SUBJECT: &str = "io.containerd.manifest.subject";
 
 /// A byte range of a file.
 #[derive(Clone)]
@@ -39,7 +45,7 @@ enum Members {
 }
 
 /// An entry of `docker save`'s manifest.json.
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Saved {
     config: PathBuf,
@@ -102,14 +108,24 @@ fn tidy(name: &Path) -> PathBuf {
     })
 }
 
-/// The one image that has the tag or, without a tag, the only one.
-fn choose<T>(mut images: Vec<(Vec<String>, T)>, tag: Option<&str>) -> Result<T> {
-    let known = images.iter().flat_map(|(tags, _)| tags.clone()).collect::<Vec<_>>().join(", ");
-    images.retain(|(tags, _)| tag.is_none_or(|tag| tags.iter().any(|own| own == tag)));
-    match (images.pop(), images.is_empty()) {
-        (Some((_, image)), true) => Ok(image),
+/// The one image that `tag` names or, without a tag, the only one. An image may be listed again under other names.
+fn choose<T: PartialEq>(mut images: Vec<(Vec<String>, T)>, tag: Option<&str>) -> Result<T> {
+    let known = images.iter().filter_map(|(names, _)| names.first().cloned()).collect::<Vec<_>>().join(", ");
+    images.retain(|(names, _)| tag.is_none_or(|tag| names.iter().any(|name| is_same_name(name, tag))));
+    match images.pop() {
+        Some((_, image)) if images.iter().all(|(_, other)| *other == image) => Ok(image),
         _ => bail!("choose one image with --tag; it has: {known}"),
     }
+}
+
+/// Compares as Docker does, for which `python` is `docker.io/library/python:latest`.
+fn is_same_name(one: &str, other: &str) -> bool {
+    let in_full = |name: &str| name.parse::<Reference>().map_or(name.into(), |reference| reference.whole());
+    in_full(one) == in_full(other)
+}
+
+fn names_of(entry: &ImageIndexEntry) -> Vec<String> {
+    NAMES.iter().filter_map(|key| entry.annotations.as_ref()?.get(*key).cloned()).collect()
 }
 
 impl Members {
@@ -151,13 +167,12 @@ impl Members {
 
     fn layout(&self, tag: Option<&str>) -> Result<Source> {
         let mut index: OciImageIndex = serde_json::from_slice(&self.find("index.json".as_ref())?.document()?)?;
-        let tag_of = |entry: &oci_client::manifest::ImageIndexEntry| entry.annotations.as_ref()?.get(TAG).cloned();
-        // Entries that share a tag, or have none, differ by platform.
-        let mut tags: Vec<_> = index.manifests.iter().map(tag_of).collect();
-        tags.sort();
-        tags.dedup();
-        let chosen = choose(tags.into_iter().map(|tag| (Vec::from_iter(tag.clone()), tag)).collect(), tag)?;
-        index.manifests.retain(|entry| tag_of(entry) == chosen);
+        index.manifests.retain(|entry| entry.annotations.as_ref().is_none_or(|all| !all.contains_key(SUBJECT)));
+        // Entries that share their names, or have none, differ by platform.
+        let mut images = BTreeMap::<_, Vec<_>>::new();
+        index.manifests.iter().for_each(|entry| images.entry(names_of(entry)).or_default().push(entry.digest.clone()));
+        let mut chosen = choose(images.into_iter().collect(), tag)?;
+        index.manifests.retain(|entry| chosen.extract_if(.., |digest| *digest == entry.digest).count() > 0);
         let found = descend(serde_json::to_vec(&index)?.into(), async |digest| self.blob(digest)?.document());
         let (manifest, parsed) = found.now_or_never().context("a read of a file has waited")??;
         let layers = parsed.layers.iter().map(|layer| Ok(self.blob(&layer.digest)?.layer())).collect::<Result<_>>()?;

@@ -2,5 +2,6 @@
 //! credentials and no caller's files.
 
 pub mod local;
+mod login;
 pub mod registry;
 pub mod source;
