@@ -27,6 +27,15 @@ const MAX_TOOLS: usize = 1000;
 /// The size limit of all of one server's tool definitions together.
 const MAX_LIST_BYTES: usize = 2 << 20;
 
+/// How a server is first addressed.
+#[derive(Clone, Copy)]
+pub enum Greeting {
+    /// With `server/discover`, and then `initialize` if it does not know that.
+    Newest,
+    /// With `initialize` alone, for a server that dies of a request that it does not know.
+    Initialize,
+}
+
 /// A connection to another MCP server. Dropping it ends the session.
 pub struct Server {
     name: String,
@@ -49,22 +58,37 @@ impl Server {
                 config.custom_headers.insert(HeaderName::try_from(header).map_err(Error::provider)?, value);
             }
         }
-        Self::greet(name, settings, StreamableHttpClientTransport::with_client(client, config)).await
+        Self::greet(name, settings, Greeting::Newest, StreamableHttpClientTransport::with_client(client, config)).await
     }
 
-    pub async fn on_pipes(name: &str, settings: &Connection, stdout: Receiver, stdin: Sender) -> Result<Self> {
-        Self::greet(name, settings, AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES))
-            .await
+    pub async fn on_pipes(
+        name: &str,
+        settings: &Connection,
+        greeting: Greeting,
+        stdout: Receiver,
+        stdin: Sender,
+    ) -> Result<Self> {
+        Self::greet(
+            name,
+            settings,
+            greeting,
+            AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES),
+        )
+        .await
     }
 
     async fn greet<E: std::error::Error + Send + Sync + 'static, A>(
         name: &str,
         settings: &Connection,
+        greeting: Greeting,
         transport: impl IntoTransport<RoleClient, E, A>,
     ) -> Result<Self> {
-        let lifecycle = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::LATEST],
-            legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+        let lifecycle = match greeting {
+            Greeting::Newest => ClientLifecycleMode::Auto {
+                preferred_versions: vec![ProtocolVersion::LATEST],
+                legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+            },
+            Greeting::Initialize => ClientLifecycleMode::Initialize,
         };
         let service = ().serve_with_lifecycle(transport, lifecycle).await.map_err(|error| match error {
             ClientInitializeError::LegacyFallbackFailed { fallback, .. } => failure(name, settings, fallback),

@@ -74,7 +74,7 @@ def test_a_broken_list_leaves_the_other_tools_and_the_request_id(set_up):
     many = listing(tools=[echo | {"name": f"t{n}"} for n in range(1001)])
     for fault in (FAULTS["fails"], FAULTS["another result"], twice, many):
         it.other.faults["tools/list"] = fault
-        assert "run_command" in model.tools() and "other.echo" not in model.tools()
+        assert "run_command" in model.tools() and "other__echo" not in model.tools()
         error = refusal(stub, request(request_id="same"))
         assert (error.reason, error.started, error.retry) == ("PROVIDER_ERROR", False, "same_id"), error
     it.other.faults["tools/list"] = endless
@@ -88,7 +88,7 @@ def test_a_schema_that_is_no_objects_does_not_break_the_list(set_up):
     it.other.define("odd", inputSchema={"type": "string"})
     it.other.define("untyped", inputSchema={})
     for mode in ("legacy", "auto"):
-        assert {"run_command", "other.echo"} <= set(it.join(options={"mode": mode}).tools())
+        assert {"run_command", "other__echo"} <= set(it.join(options={"mode": mode}).tools())
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_server_that_is_down_or_silent(set_up):
         )
         it = set_up(config=config)
         model = it.join(wait="2m")
-        assert "other.echo" in model.tools()
+        assert "other__echo" in model.tools()
         for name in ("down", "silent"):
             error = model.failure(f"{name}.anything")["error"]
             assert error["reason"] == "PROVIDER_ERROR" and error["recoverable"] and "hidden" not in error["message"]
