@@ -1,18 +1,15 @@
-//! One outbound TCP connection, from the redirect to the relay.
+//! Relays one outbound TCP connection, and checks the names that its client gives inside it.
 
 use std::{io, sync::Arc, time::Duration};
 
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
+    net::TcpStream,
     time::sleep,
 };
-use tracing::Instrument;
 
 use super::{
     authority,
-    dial::dial,
     failure::{Failure, Refused},
     gateway::Gateway,
     http::{self, RELAY_BUFFER, Rewrite},
@@ -21,7 +18,6 @@ use super::{
 use crate::{
     model::DenialReason,
     policy::{Host, masking::mask},
-    resources::Pace,
 };
 
 /// The longest TLS hello or first line that is held to be inspected.
@@ -29,59 +25,7 @@ const MAX_OPENING: usize = 64 << 10;
 /// How long bytes that might become TLS or HTTP are held back. A protocol that is neither may be waiting for a reply.
 const SNIFF_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub async fn accept(gateway: &Arc<Gateway>, listener: TcpListener) {
-    let mut connections = JoinSet::new();
-    let pace = Pace::new_connections();
-    loop {
-        tokio::select! {
-            biased;
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((client, _)) => {
-                    let _ = admit(gateway, client, &mut connections);
-                    pace.take(1).await;
-                }
-                // Out of descriptors, most likely.
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            }
-        }
-    }
-}
-
-fn admit(gateway: &Arc<Gateway>, mut client: TcpStream, connections: &mut JoinSet<()>) -> io::Result<()> {
-    // Close with a reset unless the relay ends cleanly, so that no client mistakes a failure for an empty reply.
-    set_reset_on_close(&client, true)?;
-    let destination = rustix::net::sockopt::ip_original_dst(&client)?;
-    let address = *destination.ip();
-    let port = destination.port();
-    let host = gateway.names.lock().name_of(address).map_or(Host::Address(address.into()), Host::Name);
-
-    let policy = (gateway.policy)();
-    let has_room = (connections.len() < policy.max_connections).then_some(()).ok_or(DenialReason::TooManyConnections);
-    if let Err(reason) = policy.allowlist.check(&host, port).and(has_room) {
-        gateway.denials.record(Refused::new(&host, port, reason));
-        return Ok(());
-    }
-    let (gateway, watcher) = (gateway.clone(), gateway.clone());
-    let carried = async move {
-        let outcome = match dial(&gateway.account, &policy, &host, port).await {
-            Ok(server) => carry(&gateway, &mut client, server, &host, port).await,
-            Err(failure) => Err(failure),
-        };
-        match outcome {
-            Ok(()) => drop(set_reset_on_close(&client, false)),
-            Err(Failure::Refused(refused)) => gateway.denials.record(refused),
-            Err(Failure::Io(error)) if gateway.denials.may_log() => {
-                tracing::info!(host = &*mask(&host.to_string()), port, %error, "connection failed")
-            }
-            Err(Failure::Io(_)) => {}
-        }
-    };
-    connections.spawn(async move { watcher.denials.in_whole_steps(carried).await }.in_current_span());
-    Ok(())
-}
-
-async fn carry(
+pub async fn carry(
     gateway: &Arc<Gateway>,
     client: &mut TcpStream,
     (mut server, for_proxy): (TcpStream, Option<Rewrite>),
@@ -166,8 +110,4 @@ fn rewound(client: &TcpStream, held: Vec<u8>) -> io::Result<impl AsyncRead + Asy
     let client = std::net::TcpStream::from(std::os::fd::AsFd::as_fd(client).try_clone_to_owned()?);
     let (reader, writer) = TcpStream::from_std(client)?.into_split();
     Ok(tokio::io::join(io::Cursor::new(held).chain(reader), writer))
-}
-
-fn set_reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
-    Ok(rustix::net::sockopt::set_socket_linger(stream, reset.then_some(Duration::ZERO))?)
 }

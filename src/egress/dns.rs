@@ -1,31 +1,119 @@
-//! Answers the sandbox's DNS queries from the allowlist alone. No query goes upstream, so none carries data out.
+//! Answers the sandbox's DNS queries. Addresses come from the allowlist alone, so looking one up carries no data out.
+//! Only a query for the SRV or TXT records of an allowed name goes upstream.
 
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
 use hickory_proto::{
     op::{Message, MessageType, Metadata, OpCode, Query, ResponseCode},
     rr::{RData, Record, RecordType},
 };
-use tokio::net::UdpSocket;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream, UdpSocket},
+    time::timeout,
+};
 
-use super::{failure::Refused, gateway::Gateway};
-use crate::{model::DenialReason, policy::HostName, resources::Pace};
+use super::{
+    failure::Refused,
+    gateway::{Gateway, Policy},
+    resolver,
+};
+use crate::{
+    model::DenialReason,
+    policy::{Host, HostName, masking::mask},
+    resources::Pace,
+    sandbox::{HOST_NAME, OWN_ADDRESS},
+};
 
 const TTL_SECONDS: u32 = 60;
+const MAX_QUERY: usize = 1232;
+/// How many queries over UDP, and how many connections, are served at once. The others wait in the kernel.
+const AT_ONCE: usize = 8;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The services whose SRV records are looked up. A label of the agent's own choosing would carry data out.
+const SERVICES: [&str; 16] = [
+    "_http",
+    "_https",
+    "_mongodb",
+    "_postgresql",
+    "_mysql",
+    "_mysqlx",
+    "_etcd-client",
+    "_etcd-client-ssl",
+    "_grpclb",
+    "_ldap",
+    "_ldaps",
+    "_kerberos",
+    "_imaps",
+    "_submission",
+    "_sip",
+    "_xmpp-client",
+];
 
-pub async fn serve(gateway: &Gateway, socket: UdpSocket) {
-    let mut packet = [0; 1232];
+pub async fn serve(gateway: &Gateway, socket: UdpSocket, listener: TcpListener) {
     let pace = Pace::dns_queries();
+    tokio::join!(serve_udp(gateway, &socket, &pace), serve_tcp(gateway, &listener, &pace));
+}
+
+async fn serve_udp(gateway: &Gateway, socket: &UdpSocket, pace: &Pace) {
+    let mut buffer = [0; MAX_QUERY];
+    let mut replies = FuturesUnordered::new();
     loop {
-        pace.take(1).await;
-        let Ok((length, client)) = socket.recv_from(&mut packet).await else { continue };
-        if let Some(reply) = reply(gateway, &packet[..length]) {
-            let _ = socket.try_send_to(&reply, client);
+        tokio::select! {
+            Some(()) = replies.next() => {}
+            received = socket.recv_from(&mut buffer), if replies.len() < AT_ONCE => {
+                let Ok((length, client)) = received else { continue };
+                let packet = buffer[..length].to_vec();
+                replies.push(async move {
+                    if let Some(reply) = reply(gateway, &packet, true).await {
+                        let _ = socket.try_send_to(&reply, client);
+                    }
+                    take_turn(pace).await;
+                });
+            }
         }
-        // Yield, so that a flood of queries cannot starve other sessions.
-        tokio::task::yield_now().await;
     }
 }
 
-fn reply(gateway: &Gateway, packet: &[u8]) -> Option<Vec<u8>> {
+async fn serve_tcp(gateway: &Gateway, listener: &TcpListener, pace: &Pace) {
+    let mut clients = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            Some(_) = clients.next() => {}
+            accepted = listener.accept(), if clients.len() < AT_ONCE => clients.push(async move {
+                take_turn(pace).await;
+                converse(gateway, accepted?.0, pace).await
+            }),
+        }
+    }
+}
+
+/// Keeps a flood of queries from starving other sessions.
+async fn take_turn(pace: &Pace) {
+    pace.take(1).await;
+    tokio::task::yield_now().await;
+}
+
+/// Answers queries over TCP, where each message has its length before it.
+async fn converse(gateway: &Gateway, mut client: TcpStream, pace: &Pace) -> io::Result<()> {
+    let mut buffer = [0; MAX_QUERY];
+    loop {
+        let length = timeout(IDLE_TIMEOUT, client.read_u16()).await??;
+        let packet = buffer.get_mut(..length.into()).ok_or(io::ErrorKind::InvalidData)?;
+        timeout(IDLE_TIMEOUT, client.read_exact(packet)).await??;
+        let reply = reply(gateway, packet, false).await.ok_or(io::ErrorKind::InvalidData)?;
+        let framed = [&(reply.len() as u16).to_be_bytes(), &reply[..]].concat();
+        timeout(IDLE_TIMEOUT, client.write_all(&framed)).await??;
+        take_turn(pace).await;
+    }
+}
+
+async fn reply(gateway: &Gateway, packet: &[u8], is_datagram: bool) -> Option<Vec<u8>> {
     let request = Message::from_vec(packet).ok().filter(|it| it.metadata.message_type == MessageType::Query)?;
     let mut response = Message::response(request.metadata.id, request.metadata.op_code);
     response.metadata = Metadata::response_from_request(&request.metadata);
@@ -33,32 +121,81 @@ fn reply(gateway: &Gateway, packet: &[u8]) -> Option<Vec<u8>> {
     match (&request.queries[..], request.metadata.op_code) {
         ([query], OpCode::Query) => {
             response.queries.push(query.clone());
-            match answer(gateway, query) {
-                Ok(record) => response.answers.extend(record),
+            let record = |data| Record::from_rdata(query.name.clone(), TTL_SECONDS, data);
+            match answer(gateway, query).await {
+                Ok(data) => response.answers.extend(data.into_iter().map(record)),
                 Err(code) => response.metadata.response_code = code,
             }
         }
         _ => response.metadata.response_code = ResponseCode::NotImp,
     }
-    response.to_vec().ok()
+    let whole = response.to_vec().ok()?;
+    let is_too_long = is_datagram && whole.len() > request.max_payload().into();
+    if is_too_long { response.truncate().to_vec().ok() } else { Some(whole) }
 }
 
-/// An allowed name has an A record and no other, so that clients asking for AAAA fall back at once.
-fn answer(gateway: &Gateway, query: &Query) -> Result<Option<Record>, ResponseCode> {
+/// An allowed name has an A record and no AAAA, so that clients which ask for both fall back at once.
+async fn answer(gateway: &Gateway, query: &Query) -> Result<Vec<RData>, ResponseCode> {
     // Servers do reverse lookups of their own clients. That is not an attempt at egress, so no denial is recorded.
     if query.query_type == RecordType::PTR {
         return Err(ResponseCode::NXDomain);
     }
-    let asked = query.name.to_ascii();
-    let name = asked.parse::<HostName>().map_err(|_| DenialReason::NotAllowed);
-    match name.and_then(|name| (gateway.policy)().allowlist.check_name(&name).map(|()| name)) {
-        Ok(name) => Ok((query.query_type == RecordType::A).then(|| {
-            let address = gateway.names.lock().address_of(name);
-            Record::from_rdata(query.name.clone(), TTL_SECONDS, RData::A(address.into()))
-        })),
-        Err(reason) => {
-            gateway.denials.record(Refused { host: asked.trim_end_matches('.').into(), port: 0, reason });
-            Err(ResponseCode::NXDomain)
-        }
+    let asked = query.name.to_ascii().trim_end_matches('.').to_ascii_lowercase();
+    let (service, host) = split_service(&asked, query.query_type);
+    if let Some(own) = own_records(host, query.query_type) {
+        return Ok(own);
     }
+    let policy = (gateway.policy)();
+    let name = host.parse::<HostName>().map_err(|_| DenialReason::NotAllowed);
+    let name = name.and_then(|name| policy.allowlist.check_name(&name).map(|()| name)).map_err(|reason| {
+        gateway.denials.record(Refused { host: host.into(), port: 0, reason });
+        ResponseCode::NXDomain
+    })?;
+    Ok(match (query.query_type, service) {
+        (RecordType::A, None) => vec![RData::A(gateway.names.lock().address_of(name).into())],
+        (RecordType::TXT, None) => look_up(gateway, &policy, name, &asked, RecordType::TXT).await,
+        (RecordType::SRV, Some(service)) if SERVICES.contains(&service) => {
+            look_up(gateway, &policy, name, &asked, RecordType::SRV).await
+        }
+        _ => Vec::new(),
+    })
+}
+
+/// Splits `_service._tcp.host` into the service and the host, unless an address is asked for.
+fn split_service(name: &str, kind: RecordType) -> (Option<&str>, &str) {
+    match name.splitn(3, '.').collect::<Vec<_>>()[..] {
+        [service, "_tcp" | "_udp", host] if service.starts_with('_') && !kind.is_ip_addr() => (Some(service), host),
+        _ => (None, name),
+    }
+}
+
+/// The records of a name that stands for the sandbox itself, if this is one.
+fn own_records(name: &str, kind: RecordType) -> Option<Vec<RData>> {
+    let name = name.strip_suffix(".localdomain").or_else(|| name.strip_suffix(".local")).unwrap_or(name);
+    let is_localhost = name == "localhost" || name.ends_with(".localhost");
+    let record = match kind {
+        RecordType::A => Some(RData::A(if is_localhost { Ipv4Addr::LOCALHOST } else { OWN_ADDRESS }.into())),
+        RecordType::AAAA if is_localhost => Some(RData::AAAA(Ipv6Addr::LOCALHOST.into())),
+        _ => None,
+    };
+    (is_localhost || name == HOST_NAME).then(|| record.into_iter().collect())
+}
+
+/// Asks the host's resolver, unless the name has a fixed address or is left to a proxy. A service's targets that are not
+/// allowed are left out, so that a client such as apt goes straight to the name itself.
+async fn look_up(gateway: &Gateway, policy: &Policy, name: HostName, asked: &str, kind: RecordType) -> Vec<RData> {
+    let is_fixed = policy.network.hosts.contains_key(&name);
+    let host = Host::Name(name);
+    let is_proxied = policy.network.proxy.as_ref().is_some_and(|it| !it.bypass.iter().any(|rule| rule.covers(&host)));
+    if is_fixed || is_proxied {
+        return Vec::new();
+    }
+    if gateway.denials.may_log() {
+        tracing::info!(host = &*mask(asked), %kind, "lookup allowed");
+    }
+    let is_usable = |data: &RData| match data {
+        RData::SRV(it) => it.target.to_ascii().parse().is_ok_and(|host| policy.allowlist.check(&host, it.port).is_ok()),
+        _ => true,
+    };
+    resolver::ask(asked, kind).await.unwrap_or_default().into_iter().filter(is_usable).collect()
 }

@@ -1,5 +1,6 @@
 //! Relays a sandbox's traffic. Its network namespace has only loopback, so this is its only way out.
 
+mod admission;
 mod authority;
 mod connection;
 mod denials;
@@ -7,10 +8,12 @@ mod dial;
 mod dns;
 mod failure;
 mod gateway;
+mod handshake;
 mod http;
 mod names;
 mod outbound;
 mod proxy;
+mod resolver;
 mod sniff;
 
 use std::{io, sync::Arc};
@@ -19,6 +22,7 @@ pub use authority::{Authority, cryptography};
 pub use denials::DenialLog;
 use gateway::Gateway;
 pub use gateway::Policy;
+use handshake::Handshakes;
 pub use outbound::Outbound;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -41,9 +45,12 @@ impl Egress {
         policy: impl Fn() -> Policy + Send + Sync + 'static,
     ) -> io::Result<Self> {
         sockets.dns.set_nonblocking(true)?;
+        sockets.dns_listener.set_nonblocking(true)?;
         sockets.listener.set_nonblocking(true)?;
         let dns = sockets.dns.try_into()?;
+        let dns_listener = sockets.dns_listener.try_into()?;
         let listener = sockets.listener.try_into()?;
+        let handshakes = sockets.hold.map(Handshakes::new).transpose()?.map(Arc::new);
         let gateway = Arc::new(Gateway {
             policy: Box::new(policy),
             authority,
@@ -53,7 +60,7 @@ impl Egress {
         });
         let shared = gateway.clone();
         let serving = async move {
-            tokio::join!(dns::serve(&shared, dns), connection::accept(&shared, listener));
+            tokio::join!(dns::serve(&shared, dns, dns_listener), admission::serve(&shared, listener, handshakes));
         };
         Ok(Self { gateway, task: AbortOnDropHandle::new(tokio::spawn(serving.in_current_span())) })
     }

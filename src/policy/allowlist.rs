@@ -14,12 +14,13 @@ use crate::model::DenialReason;
 
 const PRESETS: [(&str, &str); 5] = [
     ("@pypi", "pypi.org files.pythonhosted.org"),
-    ("@npm", "registry.npmjs.org registry.yarnpkg.com"),
+    ("@npm", "registry.npmjs.org registry.yarnpkg.com repo.yarnpkg.com"),
     ("@crates", "crates.io index.crates.io static.crates.io"),
     (
         "@github",
         "github.com api.github.com codeload.github.com raw.githubusercontent.com objects.githubusercontent.com \
-         release-assets.githubusercontent.com",
+         release-assets.githubusercontent.com lfs.github.com github-cloud.githubusercontent.com \
+         github-cloud.s3.amazonaws.com media.githubusercontent.com",
     ),
     ("@debian", "deb.debian.org security.debian.org"),
 ];
@@ -106,7 +107,8 @@ impl Rule {
         matches!(self.patterns[..], [Pattern::Range(_)])
     }
 
-    fn covers(&self, host: &Host) -> bool {
+    /// Whether the rule is about this host, on any port.
+    pub fn covers(&self, host: &Host) -> bool {
         self.patterns.iter().any(|pattern| match (pattern, host) {
             (Pattern::Name(own), Host::Name(name)) => own == name,
             (Pattern::Beneath(parent), Host::Name(name)) => name.is_beneath(parent),

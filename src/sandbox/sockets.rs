@@ -10,8 +10,8 @@ use std::{
 
 /// What an empty socket takes, with its inode and its file.
 const EMPTY_SOCKET: u64 = 4096;
-/// The DNS socket and the egress listener.
-const OWN_SOCKETS: u64 = 2;
+/// The two DNS sockets and the egress listener.
+const OWN_SOCKETS: u64 = 3;
 const TIME_WAIT: &str = "06";
 
 /// The size up to which a TCP buffer grows by itself. Hundreds of stalled connections then stay within the limit.

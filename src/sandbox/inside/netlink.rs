@@ -1,6 +1,6 @@
 //! Just enough netlink to send a few fixed requests and check their acknowledgements.
 
-use std::io;
+use std::{io, os::fd::OwnedFd};
 
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socket_with};
 
@@ -26,18 +26,24 @@ pub fn nested(kind: u16, attributes: &[Vec<u8>]) -> Vec<u8> {
     attribute(kind | libc::NLA_F_NESTED as u16, &attributes.concat())
 }
 
-/// Sends `messages` as one datagram. The kernel has answered all of them by the time that returns.
-pub fn transact(protocol: Option<Protocol>, messages: &[Vec<u8>]) -> io::Result<()> {
-    let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
-    send(&socket, &messages.concat(), SendFlags::empty())?;
+pub fn open(protocol: Option<Protocol>) -> io::Result<OwnedFd> {
+    Ok(socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?)
+}
+
+/// Sends `messages` as one datagram, and returns the first error. The kernel has answered all of them by the time that
+/// the sending returns. Every answer is read, so the socket can be used again.
+pub fn transact(socket: &OwnedFd, messages: &[Vec<u8>]) -> io::Result<()> {
+    send(socket, &messages.concat(), SendFlags::empty())?;
+    let mut outcome = Ok(());
     for _ in messages.iter().filter(|message| u16::from_ne_bytes([message[6], message[7]]) & CHANGE != 0) {
         let mut reply = [0; HEADER + 4];
-        recv(&socket, &mut reply, RecvFlags::DONTWAIT)?;
+        if let Err(missing) = recv(socket, &mut reply, RecvFlags::DONTWAIT) {
+            return outcome.and(Err(missing.into()));
+        }
         let [.., a, b, c, d] = reply;
-        match i32::from_ne_bytes([a, b, c, d]) {
-            0 => {}
-            error => return Err(io::Error::from_raw_os_error(-error)),
+        if let error @ ..0 = i32::from_ne_bytes([a, b, c, d]) {
+            outcome = outcome.and(Err(io::Error::from_raw_os_error(-error)));
         }
     }
-    Ok(())
+    outcome
 }

@@ -49,7 +49,7 @@ impl Network {
         let config = format!(
             r#"[profiles.default]
             limits = {{ {limits} }}
-            network.allow = ["api.test:{http}", "api.test:{https}", "api.test:{echo}", "*.wild.test:{http}", "inner.test:{http}"]
+            network.allow = ["api.test:{http}", "api.test:{https}", "api.test:{echo}", "*.wild.test:{http}", "inner.test:{http}", "api.test:9"]
             network.deny = ["bad.wild.test"]
             network.allow_private = ["127.0.0.1/32"]
             [network.hosts]
@@ -159,4 +159,20 @@ async fn connections_are_limited() {
         network.run("head -n1 </dev/tcp/api.test/$ECHO").await.stdout == "greeting\n"
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_connection_that_is_denied_or_that_nothing_accepts_is_refused() {
+    let network = Network::start("").await;
+    let program = r#"
+import os, socket
+def try_port(host, port):
+    try: socket.create_connection((host, int(os.environ.get(port, port))), 60).close()
+    except ConnectionRefusedError: return "refused"
+    return "open"
+places = [("api.test", "ECHO"), ("api.test", "9"), ("api.test", "OTHER"), ("198.18.7.7", "80"), ("inner.test", "HTTP")]
+print(*[try_port(*place) for place in places], *{try_port("api.test", "ECHO") for _ in range(50)})"#;
+    let ran = network.run(&format!("python3 -c '{program}'")).await;
+    assert_eq!(ran.stdout, "open refused refused refused refused open\n", "{}", ran.stderr);
+    assert_eq!(ran.result().denials.iter().map(|denial| denial.count).collect::<Vec<_>>(), [1, 1, 1]);
 }

@@ -1,5 +1,6 @@
 //! What a sandbox cannot do, and that ordinary programs still work in it.
 
+mod dns;
 mod egress;
 mod heavy_writers;
 pub mod isolation;

@@ -1,0 +1,180 @@
+//! Takes each connection that a sandbox opens, checks it against the allowlist, and joins it to its server.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::oneshot,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tracing::Instrument;
+
+use super::{
+    connection::carry,
+    dial::dial,
+    failure::{Failure, Refused},
+    gateway::{Gateway, Policy},
+    handshake::{Flow, Handshakes, Syn},
+};
+use crate::{
+    model::DenialReason,
+    policy::{Host, masking::mask},
+    resources::Pace,
+};
+
+/// How long a released handshake has to complete. It does so at once, unless its client has given up.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+
+struct Connections {
+    gateway: Arc<Gateway>,
+    tasks: JoinSet<()>,
+    /// Where to send the client of each connection whose handshake is held or under way.
+    awaited: HashMap<Flow, oneshot::Sender<TcpStream>>,
+}
+
+/// The sandbox's end of a connection. Dropping it refuses or resets the connection.
+enum Client {
+    Held(Held),
+    Accepted(TcpStream),
+}
+
+struct Held {
+    handshakes: Arc<Handshakes>,
+    /// It is taken out to be released.
+    syn: Option<Syn>,
+    accepted: oneshot::Receiver<TcpStream>,
+}
+
+/// Without `handshakes`, the kernel accepts every connection before it is checked.
+pub async fn serve(gateway: &Arc<Gateway>, listener: TcpListener, handshakes: Option<Arc<Handshakes>>) {
+    let mut connections = Connections { gateway: gateway.clone(), tasks: JoinSet::new(), awaited: HashMap::new() };
+    let pace = Pace::new_connections();
+    loop {
+        let is_new = tokio::select! {
+            biased;
+            Some(_) = connections.tasks.join_next() => false,
+            accepted = listener.accept() => match accepted {
+                Ok((client, address)) => connections.accept(client, address).unwrap_or(true),
+                // Out of descriptors, most likely.
+                Err(_) => {
+                    sleep(Duration::from_millis(100)).await;
+                    false
+                }
+            },
+            logged = next_syn(handshakes.as_ref()) => {
+                logged.into_iter().for_each(|(handshakes, syn)| connections.hold(handshakes, syn));
+                true
+            }
+        };
+        if is_new {
+            pace.take(1).await;
+        }
+    }
+}
+
+async fn next_syn(handshakes: Option<&Arc<Handshakes>>) -> Option<(Arc<Handshakes>, Syn)> {
+    match handshakes {
+        Some(handshakes) => Some((handshakes.clone(), handshakes.next().await?)),
+        None => std::future::pending().await,
+    }
+}
+
+impl Connections {
+    fn hold(&mut self, handshakes: Arc<Handshakes>, syn: Syn) {
+        self.awaited.retain(|_, sender| !sender.is_closed());
+        let flow = syn.flow;
+        // A client repeats its SYN while the server is slow to answer.
+        if let Entry::Vacant(place) = self.awaited.entry(flow) {
+            let (sender, accepted) = oneshot::channel();
+            place.insert(sender);
+            self.admit(flow, Client::Held(Held { handshakes, syn: Some(syn), accepted }));
+        }
+    }
+
+    /// Returns whether the connection is new, and not one that was held.
+    fn accept(&mut self, stream: TcpStream, address: SocketAddr) -> io::Result<bool> {
+        // Close with a reset unless the relay ends cleanly, so that no client mistakes a failure for an empty reply.
+        set_reset_on_close(&stream, true)?;
+        let SocketAddr::V4(client) = address else { return Err(io::ErrorKind::Unsupported.into()) };
+        let flow = Flow { client, destination: rustix::net::sockopt::ip_original_dst(&stream)? };
+        let unclaimed = match self.awaited.remove(&flow) {
+            Some(sender) => sender.send(stream).err(),
+            None => Some(stream),
+        };
+        Ok(unclaimed.map(|stream| self.admit(flow, Client::Accepted(stream))).is_some())
+    }
+
+    fn admit(&mut self, Flow { destination, .. }: Flow, mut client: Client) {
+        let gateway = self.gateway.clone();
+        let address = *destination.ip();
+        let port = destination.port();
+        let host = gateway.names.lock().name_of(address).map_or(Host::Address(address.into()), Host::Name);
+
+        let policy = (gateway.policy)();
+        let has_room =
+            (self.tasks.len() < policy.max_connections).then_some(()).ok_or(DenialReason::TooManyConnections);
+        if let Err(reason) = policy.allowlist.check(&host, port).and(has_room) {
+            return gateway.denials.record(Refused::new(&host, port, reason));
+        }
+        let watcher = gateway.clone();
+        // A denial is recorded before the client is dropped, and so before its command can end.
+        let relayed = async move {
+            match relay(&gateway, &policy, &mut client, &host, port).await {
+                Err(Failure::Refused(refused)) => gateway.denials.record(refused),
+                Err(Failure::Io(error)) if gateway.denials.may_log() => {
+                    tracing::info!(host = &*mask(&host.to_string()), port, %error, "connection failed")
+                }
+                Ok(()) | Err(Failure::Io(_)) => {}
+            }
+        };
+        self.tasks.spawn(async move { watcher.denials.in_whole_steps(relayed).await }.in_current_span());
+    }
+}
+
+async fn relay(
+    gateway: &Arc<Gateway>,
+    policy: &Policy,
+    client: &mut Client,
+    host: &Host,
+    port: u16,
+) -> Result<(), Failure> {
+    let server = dial(&gateway.account, policy, host, port).await?;
+    let stream = client.stream().await?;
+    carry(gateway, stream, server, host, port).await?;
+    let _ = set_reset_on_close(stream, false);
+    Ok(())
+}
+
+impl Client {
+    /// Lets a held handshake complete.
+    async fn stream(&mut self) -> io::Result<&mut TcpStream> {
+        loop {
+            match self {
+                Self::Accepted(stream) => return Ok(stream),
+                Self::Held(Held { handshakes, syn, accepted }) => {
+                    syn.take().inspect(|syn| handshakes.release(syn));
+                    *self = Self::Accepted(timeout(HANDSHAKE_TIMEOUT, accepted).await?.map_err(io::Error::other)?);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // The client may try again from the same port as soon as it has been refused.
+        self.accepted.close();
+        self.syn.iter().for_each(|syn| self.handshakes.refuse(syn));
+    }
+}
+
+fn set_reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_socket_linger(stream, reset.then_some(Duration::ZERO))?)
+}
