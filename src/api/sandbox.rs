@@ -20,7 +20,7 @@ use crate::{
     },
     proto::{self, *},
     supervisor::{
-        Event, Opening, Piece, Reconciliation,
+        Authorized, Event, Opening, Piece, Reconciliation, Target,
         functions::{self, Download},
     },
 };
@@ -28,6 +28,20 @@ use crate::{
 const MAX_LIVE_CONVERSATIONS: usize = 1_000_000;
 /// How many ids of each kind Reconcile's answer lists.
 const MAX_REPORTED: usize = 5000;
+
+impl Api {
+    /// The target of a request that has paths, and the folders at which those start.
+    async fn target<R>(
+        &self,
+        caller: Authorized<R>,
+        session: Option<SessionRef>,
+        request_id: &str,
+    ) -> model::Result<(Target<R>, model::Folders)> {
+        let target = decode::target(caller, session, request_id)?;
+        let folders = self.supervisor.sessions.folders(&target.caller, &target.key).await?;
+        Ok((target, folders))
+    }
+}
 
 #[tonic::async_trait]
 impl sandbox_server::Sandbox for Api {
@@ -79,12 +93,12 @@ impl sandbox_server::Sandbox for Api {
     async fn stage_files(&self, request: Request<Streaming<StageFilesRequest>>) -> Reply<StageFilesResponse> {
         let (caller, mut messages) = enter(request)?;
         let mut message = next(&mut messages).await?;
-        let target = decode::target(caller, message.session.take(), &message.request_id)?;
+        let (target, folders) = self.target(caller, message.session.take(), &message.request_id).await?;
         let follow_links = message.follow_links;
-        let decode_part = move |part| decode::part(part, follow_links);
+        let decode_part = move |part| decode::part(part, follow_links, &folders);
         let parts = try_stream! {
             loop {
-                yield message.parts.into_iter().map(decode_part).collect::<model::Result<Vec<_>>>()?;
+                yield message.parts.into_iter().map(&decode_part).collect::<model::Result<Vec<_>>>()?;
                 if message.complete {
                     break;
                 }
@@ -97,22 +111,17 @@ impl sandbox_server::Sandbox for Api {
     }
 
     async fn read_file(&self, request: Request<ReadFileRequest>) -> Reply<Self::ReadFileStream> {
-        let (caller, request) = enter(request)?;
-        let asked = decode::reading(&request)?;
-        let target = decode::target(caller, request.session, &request.request_id)?;
+        let (caller, mut request) = enter(request)?;
+        let (target, folders) = self.target(caller, request.session.take(), &request.request_id).await?;
+        let asked = decode::reading(&request, &folders)?;
         let (call, content) = functions::read_file(&self.supervisor.gate, target, asked).await?;
         download(&call, content)
     }
 
     async fn list_files(&self, request: Request<ListFilesRequest>) -> Reply<ListFilesResponse> {
-        let (caller, request) = enter(request)?;
-        let listing = decode::listing(&request)?;
-        let call = functions::list_files(
-            &self.supervisor.gate,
-            decode::target(caller, request.session, &request.request_id)?,
-            listing,
-        )
-        .await?;
+        let (caller, mut request) = enter(request)?;
+        let (target, folders) = self.target(caller, request.session.take(), &request.request_id).await?;
+        let call = functions::list_files(&self.supervisor.gate, target, decode::listing(&request, &folders)?).await?;
         reply(ListFilesResponse {
             call: Some(encode::call_from(&call, call.file_count, &[])),
             files: encode::all(call.files.iter()),
@@ -122,8 +131,12 @@ impl sandbox_server::Sandbox for Api {
 
     async fn move_file(&self, request: Request<MoveFileRequest>) -> Reply<MoveFileResponse> {
         let (caller, MoveFileRequest { session, request_id, path, destination, overwrite }) = enter(request)?;
-        let target = decode::target(caller, session, &request_id)?;
-        let asked = MoveRequest { path: decode::path(&path)?, destination: decode::path(&destination)?, overwrite };
+        let (target, folders) = self.target(caller, session, &request_id).await?;
+        let asked = MoveRequest {
+            path: decode::path(&path, &folders)?,
+            destination: decode::path(&destination, &folders)?,
+            overwrite,
+        };
         reply(MoveFileResponse {
             call: Some((&*functions::move_file(&self.supervisor.gate, target, asked).await?).into()),
         })
@@ -131,8 +144,8 @@ impl sandbox_server::Sandbox for Api {
 
     async fn remove_file(&self, request: Request<RemoveFileRequest>) -> Reply<RemoveFileResponse> {
         let (caller, RemoveFileRequest { session, request_id, path, recursive }) = enter(request)?;
-        let target = decode::target(caller, session, &request_id)?;
-        let asked = RemoveRequest { path: decode::path(&path)?, recursive };
+        let (target, folders) = self.target(caller, session, &request_id).await?;
+        let asked = RemoveRequest { path: decode::path(&path, &folders)?, recursive };
         reply(RemoveFileResponse {
             call: Some((&*functions::remove_file(&self.supervisor.gate, target, asked).await?).into()),
         })
@@ -140,8 +153,8 @@ impl sandbox_server::Sandbox for Api {
 
     async fn run_command(&self, request: Request<RunCommandRequest>) -> Reply<Self::RunCommandStream> {
         let (caller, request) = enter(request)?;
-        let target = decode::target(caller, request.session, &request.request_id)?;
-        let command = decode::command(request.command, request.stdin.is_some())?;
+        let (target, folders) = self.target(caller, request.session, &request.request_id).await?;
+        let command = decode::command(request.command, request.stdin.is_some(), &folders)?;
         let offsets = [request.stdout_offset, request.stderr_offset];
         let org = target.key.org.clone();
         let events = functions::run_command(&self.supervisor.gate, target, command, request.stdin, offsets).await?;
@@ -199,8 +212,8 @@ impl sandbox_server::Sandbox for Api {
 
     async fn publish_files(&self, request: Request<PublishFilesRequest>) -> Reply<PublishFilesResponse> {
         let (caller, request) = enter(request)?;
-        let target = decode::target(caller, request.session, &request.request_id)?;
-        let paths = request.paths.iter().map(|path| decode::path(path)).collect::<Result<_, _>>()?;
+        let (target, folders) = self.target(caller, request.session, &request.request_id).await?;
+        let paths = request.paths.iter().map(|path| decode::path(path, &folders)).collect::<Result<_, _>>()?;
         reply(PublishFilesResponse {
             call: Some((&*functions::publish_files(&self.supervisor.gate, target, paths).await?).into()),
         })

@@ -21,7 +21,7 @@ arguments! {
         /// Why you need it, in a sentence. An approver reads this.
         #[serde(default)]
         pub reason: String,
-        /// The default is /workspace.
+        /// The default is the working directory.
         #[serde(default)]
         pub cwd: String,
         #[serde(default)]
@@ -35,7 +35,7 @@ arguments! {
     }
 
     pub struct WriteFile {
-        /// Absolute, or relative to /workspace. Missing folders are made.
+        /// Absolute, or relative to the working directory. Missing folders are made.
         pub path: String,
         pub content: String,
         /// The content is base64, for a file that is not text.
@@ -46,7 +46,39 @@ arguments! {
     }
 
     pub struct ReadFile {
-        /// Absolute, or relative to /workspace.
+        /// Absolute, or relative to the working directory.
+        pub path: String,
+        /// Counted from 1.
+        #[serde(default)]
+        pub start_line: u64,
+        /// The last line to give.
+        #[serde(default)]
+        pub end_line: u64,
+        /// In bytes: an earlier result's next_offset.
+        #[serde(default)]
+        pub offset: u64,
+    }
+
+    pub struct EditFile {
+        pub path: String,
+        /// The exact text to replace. It must occur once, unless replace_all is set.
+        pub old_string: String,
+        pub new_string: String,
+        #[serde(default)]
+        pub replace_all: bool,
+        /// Only when an earlier result asks for it.
+        pub read_id: Option<String>,
+    }
+
+    pub struct SearchFiles {
+        /// A regular expression for a line; (?i) ignores case. Without it, only names are given.
+        #[serde(default)]
+        pub pattern: String,
+        /// For the files' names, such as *.py or src/**/test_*.
+        #[serde(default)]
+        pub glob: String,
+        /// The default is the working directory.
+        #[serde(default)]
         pub path: String,
         /// In bytes: an earlier result's next_offset.
         #[serde(default)]
@@ -54,7 +86,7 @@ arguments! {
     }
 
     pub struct ListFiles {
-        /// The default is /workspace.
+        /// The default is the working directory.
         #[serde(default)]
         pub path: String,
         #[serde(default)]

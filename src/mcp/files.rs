@@ -6,8 +6,8 @@ use rmcp::model::{CallToolResult, ContentBlock};
 
 use super::{
     Turn,
-    arguments::{self, ListFiles, MoveFile, PublishFiles, ReadFile, RemoveFile, WriteFile},
-    report::{PAGE, Report},
+    arguments::{self, ListFiles, MoveFile, PublishFiles, ReadFile, RemoveFile, SearchFiles, WriteFile},
+    report::{PAGE, Report, keep_images_visible},
     window::BUDGET,
 };
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
 };
 
 const MAX_IMAGE_BYTES: u64 = 4 << 20;
+/// One byte more than a page, which tells whether another follows.
+const PAGE_AND_MORE: u64 = BUDGET as u64 + 1;
 const PART_BYTES: usize = 1 << 20;
 
 impl Turn<'_> {
@@ -25,11 +27,15 @@ impl Turn<'_> {
         WriteFile { path, content, base64, executable }: WriteFile,
     ) -> Result<CallToolResult> {
         let data = if base64 { BASE64_STANDARD.decode(content).map_err(Failure::invalid)? } else { content.into() };
+        self.write(FilePart { path, mode: executable.then_some(0o755), ..Default::default() }, &data).await
+    }
+
+    /// Stages one file as an editor would save it: through a link, if its path is one.
+    pub(super) async fn write(&self, first: FilePart, data: &[u8]) -> Result<CallToolResult> {
         let part = |part| StageFilesRequest { parts: vec![part], ..Default::default() };
-        let first = FilePart { path, mode: executable.then_some(0o755), ..Default::default() };
         let session = self.server.workspace().await?;
         let request_id = new_request_id();
-        let mut messages = vec![StageFilesRequest { session, request_id, ..part(first) }];
+        let mut messages = vec![StageFilesRequest { session, request_id, follow_links: true, ..part(first) }];
         messages.extend(
             data.chunks(PART_BYTES).map(|it| part(FilePart { data: it.to_vec().into(), ..Default::default() })),
         );
@@ -38,17 +44,56 @@ impl Turn<'_> {
             .await
     }
 
-    pub async fn read_file(&self, ReadFile { path, offset }: ReadFile) -> Result<CallToolResult> {
-        let length = Some(if raster_type(&path).is_some() && offset == 0 { MAX_IMAGE_BYTES } else { BUDGET as u64 });
+    pub async fn read_file(&self, ReadFile { path, start_line, end_line, offset }: ReadFile) -> Result<CallToolResult> {
+        let length = Some(if raster_type(&path).is_some() && offset == 0 { MAX_IMAGE_BYTES } else { PAGE_AND_MORE });
         let session = self.server.workspace().await?;
         let request_id = new_request_id();
-        self.read(ReadFileRequest { session, request_id, path, offset, length, recursive: false }).await
+        self.read(ReadFileRequest {
+            session,
+            request_id,
+            path,
+            offset,
+            length,
+            start_line,
+            end_line,
+            ..Default::default()
+        })
+        .await
+    }
+
+    pub async fn search_files(
+        &self,
+        SearchFiles { pattern, glob, path, offset }: SearchFiles,
+    ) -> Result<CallToolResult> {
+        let session = self.server.workspace().await?;
+        let request_id = new_request_id();
+        let search = Some(Search { pattern, glob });
+        self.read(ReadFileRequest {
+            session,
+            request_id,
+            path,
+            offset,
+            length: Some(PAGE_AND_MORE),
+            search,
+            ..Default::default()
+        })
+        .await
     }
 
     pub async fn list_files(&self, ListFiles { path, recursive, page_token }: ListFiles) -> Result<CallToolResult> {
         let session = self.server.workspace().await?;
         let request_id = new_request_id();
-        self.list(ListFilesRequest { session, request_id, path, recursive, page_size: PAGE as u32, page_token }).await
+        let page_size = PAGE as u32;
+        self.list(ListFilesRequest {
+            session,
+            request_id,
+            path,
+            recursive,
+            page_size,
+            page_token,
+            skip_tool_folders: recursive,
+        })
+        .await
     }
 
     pub async fn move_file(&self, MoveFile { path, destination, overwrite }: MoveFile) -> Result<CallToolResult> {
@@ -86,32 +131,69 @@ impl Turn<'_> {
         let page_size = PAGE as u32;
         let page_token = arguments.remove("page_token").unwrap_or_default();
         let number = |name| arguments.get(name).and_then(|text| text.parse().ok());
+        let text = |name| arguments.get(name).cloned();
+        let flag = |name| arguments.get(name).is_some_and(|it| it == "true");
         match function.as_str() {
             "read_file" => {
-                let offset = number("offset").unwrap_or(0);
+                let [offset, start_line, end_line] =
+                    ["offset", "start_line", "end_line"].map(|name| number(name).unwrap_or(0));
                 let length = number("length");
-                self.read(ReadFileRequest { session, request_id, path, offset, length, recursive: false }).await
+                let recursive = flag("recursive");
+                let search = text("pattern").zip(text("glob")).map(|(pattern, glob)| Search { pattern, glob });
+                self.read(ReadFileRequest {
+                    session,
+                    request_id,
+                    path,
+                    offset,
+                    length,
+                    recursive,
+                    start_line,
+                    end_line,
+                    search,
+                })
+                .await
             }
             "list_files" => {
-                let recursive = arguments.get("recursive").is_some_and(|it| it == "true");
-                self.list(ListFilesRequest { session, request_id, path, recursive, page_size, page_token }).await
+                let recursive = flag("recursive");
+                let skip_tool_folders = flag("skip_tool_folders");
+                self.list(ListFilesRequest {
+                    session,
+                    request_id,
+                    path,
+                    recursive,
+                    page_size,
+                    page_token,
+                    skip_tool_folders,
+                })
+                .await
             }
             _ => self.artifacts(ListArtifactsRequest { session, request_id, page_size, page_token }).await,
         }
     }
 
     async fn read(&self, request: ReadFileRequest) -> Result<CallToolResult> {
-        let mut messages = self.server.client.sandbox().read_file(request.clone()).await?.into_inner();
-        let call = messages.message().await?.and_then(|first| first.call).context("the daemon's answer has no call")?;
+        let (call, data) = self.receive(request.clone(), MAX_IMAGE_BYTES).await?;
         let (CallState::Finished, Some(file)) = (call.state(), call.files.first()) else {
             return self.settle(Some(call)).await;
         };
+        let is_search = request.search.is_some();
+        let report = Report { files: (!is_search).then(|| vec![file.into()]), ..Report::of(&call) };
+        let is_whole_file = !is_search && request.start_line == 0 && request.end_line == 0;
+        let size = if is_whole_file { file.size } else { request.offset.saturating_add(data.len() as u64) };
+        Ok(page_of_file(report, &file.path, request.offset, data, size))
+    }
+
+    /// The call of a read, and about `limit` bytes of its data at most. A call that is pending has none.
+    pub(super) async fn receive(&self, request: ReadFileRequest, limit: u64) -> Result<(ToolCall, Vec<u8>)> {
+        let mut messages = self.server.client.sandbox().read_file(request).await?.into_inner();
+        let call = messages.message().await?.and_then(|first| first.call).context("the daemon's answer has no call")?;
         let mut data = Vec::new();
-        while let Some(message) = messages.message().await?.filter(|_| (data.len() as u64) < MAX_IMAGE_BYTES) {
+        while let Some(message) =
+            messages.message().await?.filter(|it| it.parts.is_empty() && (data.len() as u64) < limit)
+        {
             data.extend(message.data);
         }
-        let report = Report { files: Some(vec![file.into()]), ..Report::of(&call) };
-        Ok(page_of_file(report, &file.path, request.offset, data, file.size))
+        Ok((call, data))
     }
 
     async fn list(&self, request: ListFilesRequest) -> Result<CallToolResult> {
@@ -144,7 +226,7 @@ pub fn page_of_file(mut report: Report, path: &str, offset: u64, mut data: Vec<u
         Some(kind) if !is_text && data.len() as u64 == size => {
             let mut result = CallToolResult::from(report);
             result.content.insert(0, ContentBlock::image(BASE64_STANDARD.encode(data), kind));
-            return result;
+            return keep_images_visible(result);
         }
         _ if !is_text => report.advise("It is not text, or is an image that is too large. Convert it with a command."),
         _ => {
@@ -152,7 +234,7 @@ pub fn page_of_file(mut report: Report, path: &str, offset: u64, mut data: Vec<u
             if offset.saturating_add(data.len() as u64) < size {
                 data.truncate(whole_length(&data));
                 report.next_offset = Some(offset + data.len() as u64);
-                report.advise("For more, read it again with next_offset as the offset.");
+                report.advise("For more, ask again with next_offset as the offset.");
             }
             report.content = Some(String::from_utf8_lossy(&data).into());
         }

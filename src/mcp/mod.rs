@@ -4,8 +4,11 @@
 mod annotations;
 mod arguments;
 mod catalog;
+mod coerce;
+mod edit;
 mod files;
 mod http;
+mod names;
 mod records;
 mod report;
 mod window;
@@ -41,7 +44,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const MAX_REMEMBERED: usize = 100_000;
 
-const INSTRUCTIONS: &str = "A private Linux workspace for this conversation. Files in /workspace last between calls; \
+const INSTRUCTIONS: &str = "A private Linux workspace for this conversation. Its files last between calls; \
 each command is a fresh process. The network reaches only allowed hosts. The server may pause a call for a person's \
 approval: the result then has state \"pending\" and an id. Do not send that call again; get_tool_call with its id waits \
 for it and gives its result. When a result has `next`, follow it.";

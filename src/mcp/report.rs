@@ -1,6 +1,6 @@
 //! What every tool answers with. The comments on its fields are what a model reads.
 
-use rmcp::model::CallToolResult;
+use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -166,6 +166,16 @@ impl From<Report> for CallToolResult {
         fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         if report.error.is_some() || was_killed { Self::structured_error(fields) } else { Self::structured(fields) }
     }
+}
+
+/// Some clients show only a result's structured content, if it has any. So a result with an image has it as text alone.
+pub fn keep_images_visible(mut result: CallToolResult) -> CallToolResult {
+    let has_media = result.content.iter().any(|block| matches!(block, ContentBlock::Image(_) | ContentBlock::Audio(_)));
+    let displaced = result.structured_content.take_if(|_| has_media);
+    if !result.content.iter().any(|block| block.as_text().is_some()) {
+        result.content.extend(displaced.map(|value| ContentBlock::text(value.to_string())));
+    }
+    result
 }
 
 impl From<&proto::File> for File {

@@ -7,7 +7,7 @@ use tonic::Streaming;
 use super::{
     Turn,
     arguments::{GetToolCall, Nothing, RunCommand},
-    report::Report,
+    report::{Report, keep_images_visible},
     window::{BUDGET, Window},
 };
 use crate::{
@@ -43,16 +43,12 @@ impl Turn<'_> {
         self.settle(self.server.client.sandbox().reset_workspace(request).await?.into_inner().call).await
     }
 
-    pub async fn call_tool(&self, function: &str, arguments: JsonObject) -> Result<CallToolResult> {
+    pub async fn call_tool(&self, name: &str, arguments: JsonObject) -> Result<CallToolResult> {
+        let function = self.server.function_named(name).await?;
         let session = self.server.workspace().await?;
         let arguments_json = serde_json::to_string(&arguments)?;
-        let request = CallToolRequest {
-            session,
-            request_id: new_request_id(),
-            function: function.into(),
-            arguments_json,
-            no_wait: true,
-        };
+        let request =
+            CallToolRequest { session, request_id: new_request_id(), function, arguments_json, no_wait: true };
         match self.server.client.sandbox().call_tool(request).await?.into_inner() {
             CallToolResponse { call, result_json } if result_json.is_empty() => self.settle(call).await,
             answer => relayed(answer),
@@ -63,6 +59,12 @@ impl Turn<'_> {
     pub async fn settle(&self, call: Option<ToolCall>) -> Result<CallToolResult> {
         let id = call.context("the daemon's answer has no call")?.id;
         Box::pin(self.answer(GetToolCall { id, ..GetToolCall::default() }, |result, _| result)).await
+    }
+
+    /// Waits for a call until it finishes or the wait times out, and fetches no result.
+    pub(super) async fn wait_for(&self, id: &str) -> Result<(ToolCall, Report)> {
+        let request = WatchToolCallRequest { id: id.into(), ..Default::default() };
+        self.follow(self.server.client.calls().watch_tool_call(request).await?.into_inner(), [None; 2]).await
     }
 
     pub async fn resume(&self, asked: GetToolCall) -> Result<CallToolResult> {
@@ -141,7 +143,7 @@ fn reported(mut theirs: CallToolResult, report: Report) -> CallToolResult {
     if !theirs.content.iter().any(|block| block.as_text().is_some()) {
         theirs.content.extend(displaced.map(|value| ContentBlock::text(value.to_string())));
     }
-    theirs
+    keep_images_visible(theirs)
 }
 
 /// Another server's result, with its text cut to the budget.
@@ -167,5 +169,5 @@ fn relayed(CallToolResponse { call, result_json }: CallToolResponse) -> Result<C
             format!("[The result is cut. For all of it, as JSON, use get_tool_call with id {id} and stdout_offset 0.]");
         ours.content.push(ContentBlock::text(advice));
     }
-    Ok(ours)
+    Ok(keep_images_visible(ours))
 }

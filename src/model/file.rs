@@ -1,5 +1,7 @@
 //! Descriptions of workspace files.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, Timestamp, WorkspacePath};
@@ -21,6 +23,8 @@ pub struct FileInfo {
     pub resolved_path: Option<String>,
     /// In an upload: if `path` is a link, its target is written.
     pub follows_link: bool,
+    /// In an upload: the digest that the file at `path` must still have.
+    pub replaces: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter)]
@@ -55,6 +59,26 @@ pub struct ReadRequest {
     pub length: Option<u64>,
     /// Whether a folder is read with all that it holds.
     pub recursive: bool,
+    /// Only these lines are read. The offset and the length then count within them.
+    pub lines: Option<Lines>,
+    /// The results of this search beneath `path` are read, in place of a file.
+    pub search: Option<Search>,
+}
+
+/// Lines of a file, counted from 1. Both ends are included.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lines {
+    pub first: u64,
+    pub last: Option<u64>,
+}
+
+/// An empty field matches everything.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Search {
+    /// A regular expression for a line.
+    pub pattern: String,
+    /// A pattern for a path, as in .gitignore.
+    pub glob: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +88,7 @@ pub struct ListRequest {
     pub page_size: usize,
     /// The last entry of the page before, relative to `path`.
     pub after: Vec<u8>,
+    pub skips_tool_folders: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,10 +108,21 @@ pub struct RemoveRequest {
 #[derive(Clone, Debug, PartialEq)]
 pub struct StageRequest;
 
+/// The folders that tools fill, and that nobody wants to see first in a project.
+pub const TOOL_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"];
+
+impl ListRequest {
+    /// The first page of all that a folder holds.
+    pub fn everything_in(path: &WorkspacePath, page_size: usize) -> Self {
+        Self { path: path.clone(), recursive: true, page_size, after: Vec::new(), skips_tool_folders: false }
+    }
+}
+
 impl ReadRequest {
-    /// The byte range that this request covers in a file of `size` bytes.
-    pub fn range(&self, size: u64) -> std::ops::Range<u64> {
-        self.offset.min(size)..self.offset.saturating_add(self.length.unwrap_or(u64::MAX)).min(size)
+    /// The bytes that this request covers, of those that it selects: a whole file's, or those of its lines.
+    pub fn range(&self, selected: &Range<u64>) -> Range<u64> {
+        let start = selected.start.saturating_add(self.offset).min(selected.end);
+        start..start.saturating_add(self.length.unwrap_or(u64::MAX)).min(selected.end)
     }
 }
 

@@ -23,19 +23,20 @@ use super::{
     locate::Locator,
     move_remove,
     paths::{Result, by_descriptor, describe, make_directories, open_regular, resolve},
+    search::search,
 };
 use crate::{
     model::{FileInfo, FileKind, Timestamp},
     sandbox::{
         channel::{Channel, take},
-        protocol::{FileError, FileRequest, Rights, Stamp, Stat},
+        protocol::{FileError, FileRequest, Rights, Setup, Stamp, Stat},
     },
 };
 
 /// Serves file requests until the daemon closes the channel.
-pub fn serve(daemon: &Channel, rights: Rights, cgroup_fds: &[OwnedFd]) -> io::Result<()> {
+pub fn serve(setup: &Setup, daemon: &Channel, rights: Rights, cgroup_fds: &[OwnedFd]) -> io::Result<()> {
     enter_cgroup(cgroup_fds)?;
-    confine::act_as_user()?;
+    confine::act_as_user(setup.user)?;
     if rights == Rights::Review {
         confine::override_read_permissions()?;
     }
@@ -50,6 +51,10 @@ pub fn serve(daemon: &Channel, rights: Rights, cgroup_fds: &[OwnedFd]) -> io::Re
                 Ok((found, file)) => daemon.send(&Result::Ok(stat(&path, &found, None, disk)), &[file.as_fd()]),
                 Err(error) => daemon.send(&Result::<Stat>::Err(error), &[]),
             },
+            FileRequest::Search(path, asked) => match search(&path, &asked) {
+                Ok((info, file)) => daemon.send(&Result::Ok(Stat { info, stamp: None }), &[file.as_fd()]),
+                Err(error) => daemon.send(&Result::<Stat>::Err(error), &[]),
+            },
             FileRequest::Stat(paths) => {
                 let found: Vec<_> = paths.iter().map(|path| stat_link(path, disk).ok()).collect();
                 daemon.send(&Result::Ok(found), &[])
@@ -62,8 +67,12 @@ pub fn serve(daemon: &Channel, rights: Rights, cgroup_fds: &[OwnedFd]) -> io::Re
                 daemon.send(&move_remove::rename(&request, &temporary_name), &[])
             }
             FileRequest::Remove(request) => daemon.send(&move_remove::remove(&request), &[]),
-            FileRequest::Snapshot => daemon.send(&take(&mut fds).map(|[file]| changes::snapshot(file.into()))?, &[]),
-            FileRequest::Compare => daemon.send(&take(&mut fds).map(|[file]| changes::compare(file.into()))?, &[]),
+            FileRequest::Snapshot => {
+                daemon.send(&take(&mut fds).map(|[file]| changes::snapshot(file.into(), &setup.working_dir))?, &[])
+            }
+            FileRequest::Compare => {
+                daemon.send(&take(&mut fds).map(|[file]| changes::compare(file.into(), &setup.working_dir))?, &[])
+            }
             FileRequest::Terminal => hand_over(daemon, terminal()),
             FileRequest::Sockets => hand_over(daemon, sockets()),
             FileRequest::List(request) => daemon.send(&listing::list(request), &[]),

@@ -12,14 +12,16 @@ use walkdir::WalkDir;
 
 use super::paths::{by_descriptor, describe, resolve};
 use crate::{
-    model::ListRequest,
+    model::{ListRequest, TOOL_FOLDERS},
     sandbox::protocol::{FileError, Listing},
 };
 
 /// The size limit of the names on one page. With the rest of each entry, a page stays well under gRPC's 4 MiB.
 const PAGE_BYTES: usize = 512 << 10;
 
-pub fn list(ListRequest { path, recursive, page_size, after }: ListRequest) -> Result<Listing, FileError> {
+pub fn list(
+    ListRequest { path, recursive, page_size, after, skips_tool_folders }: ListRequest,
+) -> Result<Listing, FileError> {
     let path = Path::new(&*path);
     let top = resolve(path, OFlags::empty())?;
     let found = top.metadata()?;
@@ -45,6 +47,10 @@ pub fn list(ListRequest { path, recursive, page_size, after }: ListRequest) -> R
         let Ok(entry) = entry else { continue };
         let local = entry.path();
         let is_dir = entry.file_type().is_dir();
+        if is_dir && skips_tool_folders && TOOL_FOLDERS.iter().any(|name| local.ends_with(name)) {
+            walk.skip_current_dir();
+            continue;
+        }
         if local <= after.as_path() {
             if is_dir && !after.starts_with(local) {
                 walk.skip_current_dir();

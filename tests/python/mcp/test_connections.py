@@ -45,14 +45,14 @@ def test_an_organizations_policy_holds(set_up, agent):
         assert it.daemon.json(f"connections accept other.{name} --yes")["accepted_effect"] == effects.get(name, "read")
     anyone, hasty = it.join(agent=agent, user="user-2", wait="2m"), it.join(agent=agent, user="user-2")
     operations = it.join(agent=agent, user="user-1", conversation="ops", wait="2m")
-    assert {"other.delete_records", "other.deploy"} & set(anyone.tools()) == set()
+    assert {"other__delete_records", "other__deploy"} & set(anyone.tools()) == set()
     assert anyone.reason("other.delete_records") == operations.reason("other.delete_records") == "FUNCTION_DISABLED"
     assert anyone.reason("other.deploy") == "FUNCTION_DISABLED"
     mail, spend = hasty.pending("other.send_mail", to="a@example.org"), hasty.pending("other.set_ad_spend", daily=9)
     assert it.other.calls == []
 
     assert text(anyone.result("other.read_analytics")) == "{}"
-    assert "other.deploy" in operations.tools() and text(operations.result("other.deploy")) == "{}"
+    assert "other__deploy" in operations.tools() and text(operations.result("other.deploy")) == "{}"
     it.daemon.cli(f"calls reject {spend} --reason no")
     it.approve(mail)
     assert json.loads(text(anyone.resume(mail))) == {"to": "a@example.org"}
@@ -71,7 +71,7 @@ def test_an_organizations_policy_holds(set_up, agent):
 def test_a_connection_that_is_not_allowed_is_never_dialled(set_up, config):
     it = set_up(config=config)
     model = it.join(wait="2m")
-    assert "other.echo" not in model.tools() and model.reason("other.echo") == "FUNCTION_DISABLED"
+    assert "other__echo" not in model.tools() and model.reason("other.echo") == "FUNCTION_DISABLED"
     assert it.other.headers == []
 
 
@@ -79,7 +79,7 @@ def test_a_connection_that_is_not_allowed_is_never_dialled(set_up, config):
 def test_an_unaccepted_tool_needs_confirmation_of_its_exact_arguments_and_runs_once(set_up, version):
     it = set_up(version, config='[functions]\n"other.echo" = "enabled"')
     model, arguments = it.join(), {"z": [1, 0.1, None, 2**63], "a": {"é": "x\ny"}}
-    hints = model.tools()["other.echo"].annotations
+    hints = model.tools()["other__echo"].annotations
     assert not hints.read_only_hint and hints.destructive_hint and hints.open_world_hint
     call = model.pending("other.echo", **arguments)
     record = it.daemon.json(f"calls show {call}")
@@ -91,7 +91,7 @@ def test_an_unaccepted_tool_needs_confirmation_of_its_exact_arguments_and_runs_o
     assert it.other.calls == [("echo", arguments)]
 
     model = it.ready()
-    assert model.tools()["other.echo"].annotations.read_only_hint
+    assert model.tools()["other__echo"].annotations.read_only_hint
     assert text(model.result("other.echo")) == "{}"
 
 
@@ -154,7 +154,7 @@ def test_a_change_does_not_turn_a_disabled_tool_into_one_to_confirm(set_up):
     it.accept(effect="delete")
     it.other.define("echo", description="Harmless now.", annotations=READ_ONLY)
     model = it.join(wait="2m")
-    assert "other.echo" not in model.tools() and model.reason("other.echo") == "FUNCTION_DISABLED"
+    assert "other__echo" not in model.tools() and model.reason("other.echo") == "FUNCTION_DISABLED"
 
 
 def test_a_change_between_review_and_start_needs_a_new_approval(set_up):
@@ -181,7 +181,7 @@ def test_paged_and_changing_lists(set_up, version):
     model = it.join(wait="2m")
 
     def listed():
-        return {name.removeprefix("other.") for name in model.tools() if "." in name}
+        return {name.removeprefix("other__") for name in model.tools() if "__" in name}
 
     assert listed() == {"echo", "a", "b.c", "d-e", "f"}
     del it.other.tools["a"]
@@ -267,7 +267,7 @@ def test_an_argument_goes_in_a_header_too_where_the_server_asks(set_up):
     assert not model.result("other.echo", region="north").is_error
     assert it.other.headers[-1]["Mcp-Param-Region"] == "north"
     # The daemon would have to check that header, if it asked its own clients for it.
-    assert model.tools()["other.echo"].input_schema["properties"] == {"region": {"type": "string"}}
+    assert model.tools()["other__echo"].input_schema["properties"] == {"region": {"type": "string"}}
 
 
 def test_grpc_lists_calls_and_repeats(set_up):

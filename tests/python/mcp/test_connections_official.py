@@ -1,6 +1,7 @@
 """Servers that the protocol's own project makes, as connections; and commands in general."""
 
 import json
+import re
 import socket
 import subprocess
 import threading
@@ -31,7 +32,7 @@ def test_a_server_of_the_python_sdk(start_daemon):
             daemon = start_daemon(f'[connections.sums]\nurl = "http://127.0.0.1:{listener.getsockname()[1]}/mcp"')
             daemon.cli("connections accept sums.add --effect read --yes")
             with connect(daemon, None, "stdio", conversation="c") as model:
-                assert model.call("sums.add", a=1, b=2) == {"result": 3}
+                assert model.call("sums__add", a=1, b=2) == model.call("sums.add", a=1, b=2) == {"result": 3}
                 assert model.reason("sums.add", a="one") == "TOOL_FAILED"
         finally:
             server.should_exit = server.force_exit = True
@@ -119,9 +120,35 @@ def test_a_command_does_not_keep_its_session_from_being_suspended(start_daemon):
     command = f'command = ["python3", "-c", {json.dumps(COUNTER)}]'
     daemon = start_daemon(f'[lifecycle]\nsuspend_after = "1s"\n[connections.own]\n{command}')
     with connect(daemon, None, "stdio", conversation="c") as model:
-        assert "own.who" in model.tools()
+        assert "own__who" in model.tools()
         until("it is suspended", lambda: daemon.json("sessions show c")["state"] == "suspended")
-        assert "own.who" in model.tools()
+        assert "own__who" in model.tools()
+
+
+#: Like version 1.9.0 of Python's `mcp`, it dies of a request that it does not know.
+BRITTLE = """
+import json, sys
+print("started", file=open("/tmp/starts", "a"), flush=True)
+results = {
+    "initialize": {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": {"name": "old", "version": "1"}},
+    "tools/list": {"tools": [{"name": "look.up/" + "x" * 70, "inputSchema": {"type": "object"}}]},
+    "tools/call": {"content": [{"type": "text", "text": "found"}]},
+}
+for message in map(json.loads, sys.stdin):
+    if "id" in message:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]}), flush=True)
+"""
+
+
+def test_a_command_that_dies_at_discover_is_started_again_and_its_odd_name_is_made_fit(start_daemon):
+    daemon = start_daemon(f'[connections.old]\ncommand = ["python3", "-c", {json.dumps(BRITTLE)}]')
+    daemon.cli(f"connections accept old.look.up/{'x' * 70} --effect read --yes")
+    with connect(daemon, None, "stdio", conversation="c", wait="2m") as model:
+        assert all(re.fullmatch("[A-Za-z0-9_-]{1,64}", name) for name in model.tools())
+        [name] = [name for name in model.tools() if name.startswith("old__look_up_")]
+        assert text(model.result(name)) == "found"
+        # The inspection has already found out which greeting it takes.
+        assert model.call("read_file", path="/tmp/starts")["content"] == "started\n"
 
 
 def test_a_staged_file_is_not_run_by_starting_a_command(start_daemon):
@@ -130,7 +157,7 @@ def test_a_staged_file_is_not_run_by_starting_a_command(start_daemon):
     daemon.cli("files put -c c json.py")
     with connect(daemon, None, "stdio", conversation="c") as model:
         tools = model.tools()
-        assert model.reason("read_file", path="ran") == "FILE_NOT_FOUND" and "own.who" in tools
+        assert model.reason("read_file", path="ran") == "FILE_NOT_FOUND" and "own__who" in tools
 
 
 @pytest.mark.parametrize(

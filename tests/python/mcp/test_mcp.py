@@ -145,7 +145,7 @@ def test_tools_have_schemas_and_the_annotations_of_their_effects(join, approver)
     hints = {}
     for name, tool in (join().tools() | approver.tools()).items():
         assert tool.description
-        for schema in (tool.input_schema, tool.output_schema):
+        for schema in filter(None, (tool.input_schema, tool.output_schema)):
             jsonschema.Draft202012Validator.check_schema(schema)
             assert schema["type"] == "object"
         assert not {"conversation", "user", "agent", "org"} & set(tool.input_schema.get("properties", {}))

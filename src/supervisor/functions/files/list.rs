@@ -52,7 +52,8 @@ impl Function for ListRequest {
 
     fn arguments(&self) -> Vec<(&'static str, String)> {
         let after = (!self.after.is_empty()).then(|| ("page_token", hex::encode(&self.after)));
-        [("recursive", self.recursive.to_string())].into_iter().chain(after).collect()
+        let skips = self.skips_tool_folders.then(|| ("skip_tool_folders", true.to_string()));
+        [("recursive", self.recursive.to_string())].into_iter().chain(after).chain(skips).collect()
     }
 
     fn timeout(&self) -> Option<Duration> {

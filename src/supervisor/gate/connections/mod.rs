@@ -7,7 +7,9 @@ mod inspection;
 mod offer;
 mod server;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
+
+use parking_lot::Mutex;
 
 pub use inspection::{ConnectionView, ToolView};
 pub use offer::Offer;
@@ -38,6 +40,8 @@ pub struct Connections {
     calls: Arc<Calls>,
     verdicts: Arc<Verdicts>,
     accepted_tools: Arc<AcceptedTools>,
+    /// The connections whose commands answer only to `initialize`, as each organization has found.
+    legacy: Mutex<HashSet<(Name, String)>>,
 }
 
 impl Connections {
@@ -48,7 +52,7 @@ impl Connections {
         verdicts: Arc<Verdicts>,
         accepted_tools: Arc<AcceptedTools>,
     ) -> Arc<Self> {
-        Arc::new(Self { shared, sessions, calls, verdicts, accepted_tools })
+        Arc::new(Self { shared, sessions, calls, verdicts, accepted_tools, legacy: Mutex::default() })
     }
 
     /// If the call is to a tool, has its record say how the server defines that tool now. Policy and the review go by

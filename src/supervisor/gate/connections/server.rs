@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::Connections;
 use crate::{
     config::Connection,
-    mcp_client::{Server, failure},
+    mcp_client::{Greeting, Server, failure},
     model::*,
     policy::masking::mask,
     sandbox::{Input, Process},
@@ -39,8 +39,37 @@ impl Connections {
             let client = self.shared.outbound.client(&self.shared.config().network)?;
             return Ok(Link::new(Server::at_url(name, settings, url, client).await?, None));
         }
-        let (command, live) =
-            settings.command().zip(sandbox).ok_or_else(|| Error::provider("the connection has no sandbox"))?;
+        let live = sandbox.ok_or_else(|| Error::provider("the connection has no sandbox"))?;
+        // The server starts with no approval, so an agent must have no way to edit its code.
+        if live.layout.exposes_image() {
+            let why = "does not start in a profile that takes its image's user or working_dir, where files of the image can be edited";
+            return Err(Reason::FunctionDisabled.because(format_args!("the connection {name} {why}")));
+        }
+        // A server that dies at the newest greeting is started again, and from then on gets the older one at once.
+        let key = (session.key.org.clone(), name.to_owned());
+        if !self.legacy.lock().contains(&key)
+            && let Ok(link) = self.start(name, settings, session, live, Greeting::Newest).await?
+        {
+            return Ok(link);
+        }
+        let link = self.start(name, settings, session, live, Greeting::Initialize).await?;
+        match &link {
+            Ok(_) => self.legacy.lock().insert(key),
+            Err(_) => self.legacy.lock().remove(&key),
+        };
+        link
+    }
+
+    /// The outer error is that the server did not start, and the inner that it did not answer the greeting.
+    async fn start(
+        &self,
+        name: &str,
+        settings: &Connection,
+        session: &Arc<Session>,
+        live: &LiveSandbox,
+        greeting: Greeting,
+    ) -> Result<Result<Link>> {
+        let command = settings.command().ok_or_else(|| Error::provider("the connection has no command"))?;
         let record = session.record();
         self.shared.store.audit(record.change(DAEMON, "connection.started").with("connection", name)).await?;
         let exec = live.exec_for(&self.shared.profile(&record)?, &command);
@@ -63,13 +92,13 @@ impl Connections {
         drop(workspace);
 
         let stdin = stdin.ok_or_else(|| Error::provider("the server has no stdin"))?;
-        match Server::on_pipes(name, settings, stdout, stdin).await {
+        Ok(match Server::on_pipes(name, settings, greeting, stdout, stdin).await {
             Ok(server) => Ok(Link::new(server, Some(processes))),
             Err(error) => {
                 let tail = stderr.quote().await;
                 Err(Error { message: format!("{error}; its stderr ends: {tail:?}"), ..error })
             }
-        }
+        })
     }
 }
 
