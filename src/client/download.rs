@@ -15,10 +15,7 @@ use tempfile::NamedTempFile;
 use tonic::{Response, Status, Streaming};
 
 use super::{Failure, Observer, Workspace, download_folder::FolderWriter, new_request_id};
-use crate::{
-    model::{Hasher, WorkspacePath},
-    proto::*,
-};
+use crate::{model::Hasher, proto::*};
 
 /// A workspace path to download, and its local destination.
 #[derive(Clone)]
@@ -53,16 +50,14 @@ impl FromStr for Fetch {
 
 impl Workspace {
     pub async fn fetch(&self, Fetch { path, dest }: &Fetch) -> Result<Vec<File>> {
-        let top: WorkspacePath = path.parse()?;
-        let local = destination(&top, dest.as_deref());
+        let to_stdout = dest.as_ref().is_some_and(|dest| dest == "-");
         let read = async |recursive| {
             let session = self.session.clone();
             let request_id = new_request_id();
-            let request =
-                ReadFileRequest { session, request_id, path: top.to_string(), recursive, ..Default::default() };
+            let request = ReadFileRequest { session, request_id, path: path.clone(), recursive, ..Default::default() };
             self.begin(async || self.client.sandbox().read_file(request.clone()).await).await
         };
-        let download = match read(local != Path::new("-")).await {
+        let download = match read(!to_stdout).await {
             // An agent that may not list files can still read one.
             Err(refusal) if Failure::of(&refusal).reason == "FUNCTION_DISABLED" => match read(false).await {
                 Err(error) if Failure::of(&error).reason == "IS_A_DIRECTORY" => return Err(refusal),
@@ -70,6 +65,7 @@ impl Workspace {
             },
             other => other?,
         };
+        let local = destination(&download.file.path, dest.as_deref());
         match download.file.kind() {
             FileKind::Directory => download.save_folder(&local).await,
             _ => Ok(vec![download.save(&local).await?]),

@@ -71,8 +71,13 @@ impl FolderWriter {
         let skip = |why| self.observer.note(format_args!("skipped {}: {why}", escape(&file.path)));
         match file.kind() {
             _ if file.lossy_path => skip("its name is not UTF-8"),
+            _ if file.link_target.contains(char::REPLACEMENT_CHARACTER) => skip("its target is not UTF-8"),
             FileKind::File => self.current = Some((file, PartialFile::new(&local)?)),
             FileKind::Directory => {
+                // A link that is already here would take the folder's content elsewhere.
+                if local.is_symlink() && local != self.local_top {
+                    fs::remove_file(&local).with_context(|| format!("replace {}", local.display()))?;
+                }
                 make_folder(&local)?;
                 self.folders.push((local, file));
             }
@@ -87,7 +92,7 @@ impl FolderWriter {
     }
 
     /// Whether a link climbs no higher than the top, and then only descends. A `..` after a name could follow another
-    /// link, and so lead anywhere. The depth is that of the real parent, which an earlier download's links may change.
+    /// link, and so lead anywhere. The depth is that of the link's real parent.
     fn stays_inside(&self, link: &Path, target: &Path) -> bool {
         let Some(mut place) = link.parent().and_then(|parent| parent.canonicalize().ok()) else { return false };
         let mut rest = target.strip_prefix(".").unwrap_or(target);

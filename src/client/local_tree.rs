@@ -15,6 +15,8 @@ use crate::{
     proto::{FileKind, FilePart},
 };
 
+const GIT: &str = ".git";
+
 /// What to leave out of a folder.
 #[derive(Clone, Default, clap::Args)]
 pub struct Filter {
@@ -37,7 +39,23 @@ impl Filter {
         self.exclude.is_empty() && !self.gitignore
     }
 
-    fn walk(&self, top: &Path) -> Result<Walk> {
+    /// The paths beneath `top` that are kept, each folder before its content.
+    fn paths(&self, top: &Path) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for entry in self.walk(top, top, self.gitignore)? {
+            let entry = entry?;
+            paths.push(entry.path().into());
+            // Git's ignore files say nothing about its own folder.
+            if self.gitignore && entry.file_name() == GIT && entry.file_type().is_some_and(|kind| kind.is_dir()) {
+                for entry in self.walk(top, entry.path(), false)?.skip(1) {
+                    paths.push(entry?.into_path());
+                }
+            }
+        }
+        Ok(paths)
+    }
+
+    fn walk(&self, top: &Path, start: &Path, gitignore: bool) -> Result<Walk> {
         let mut excluded = GitignoreBuilder::new(top);
         for pattern in &self.exclude {
             let pattern = pattern.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(pattern);
@@ -45,16 +63,18 @@ impl Filter {
         }
         let excluded = excluded.build()?;
         // Outside a repository, the files above the folder have nothing to do with it.
-        let is_in_repository = top.ancestors().any(|folder| folder.join(".git").exists());
-        Ok(WalkBuilder::new(top)
+        let is_in_repository = top.ancestors().any(|folder| folder.join(GIT).exists());
+        Ok(WalkBuilder::new(start)
             .standard_filters(false)
-            .git_ignore(self.gitignore)
-            .git_exclude(self.gitignore)
-            .parents(self.gitignore && is_in_repository)
+            .git_ignore(gitignore)
+            .git_exclude(gitignore)
+            .parents(gitignore && is_in_repository)
             .require_git(is_in_repository)
             .sort_by_file_name(Ord::cmp)
             .filter_entry(move |entry| {
-                !excluded.matched(entry.path(), entry.file_type().is_some_and(|kind| kind.is_dir())).is_ignore()
+                let is_in_git = entry.path().parent().is_some_and(|parent| parent.ends_with(GIT));
+                let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+                !(gitignore && is_in_git || excluded.matched(entry.path(), is_folder).is_ignore())
             })
             .build())
     }
@@ -64,14 +84,12 @@ impl Filter {
 pub fn collect(source: &Path, dest: &Path, filter: &Filter, observer: &dyn Observer) -> Result<Vec<LocalFile>> {
     let top = fs::canonicalize(source).with_context(|| format!("read {}", source.display()))?;
     let mut files = Vec::new();
-    for entry in filter.walk(&top)? {
-        let entry = entry?;
-        let local = entry.path();
+    for local in &filter.paths(&top)? {
         match describe(local, &top, dest).with_context(|| format!("read {}", local.display()))? {
             Some(file) => files.push(file),
             None => {
                 let name = escape(&local.to_string_lossy()).to_string();
-                ensure!(local != top, "{name} is not a file, a folder or a link");
+                ensure!(*local != top, "{name} is not a file, a folder or a link");
                 observer.note(format_args!("skipped {name}: it is a socket, a FIFO or a device"));
             }
         }

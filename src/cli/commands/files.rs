@@ -39,7 +39,7 @@ pub enum Files {
     Ls {
         #[command(flatten)]
         whose: Conversation,
-        #[arg(default_value = "/workspace")]
+        #[arg(default_value = ".")]
         path: String,
         #[arg(long, short = 'R')]
         recursive: bool,

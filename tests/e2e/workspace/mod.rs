@@ -7,3 +7,4 @@ mod forwarding;
 mod interactive;
 mod lifecycle;
 mod move_remove;
+mod projects;
