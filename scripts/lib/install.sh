@@ -78,7 +78,7 @@ need_daemon_tools() {
 # What both tests/e2e and tests/python run.
 need_test_programs() {
     need_daemon_tools
-    need_packages chromium:chromium mawk:mawk nodejs:node npm:npm tmux:tmux
+    need_packages chromium:chromium default-jdk-headless:javac maven:mvn mawk:mawk nodejs:node npm:npm tmux:tmux wget:wget
     # Chromium depends on a session bus. If there is none, apt's own choice would bring systemd with its services.
     is_installed chromium || need_packages dbus-x11:/usr/share/dbus-1/session.conf
 }

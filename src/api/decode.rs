@@ -10,6 +10,7 @@ use crate::{
 };
 
 const MAX_PAGE: usize = 1000;
+const MAX_PATTERN: usize = 4096;
 
 /// Parses an optional field, in which the empty string means absent.
 pub fn optional<T: FromStr<Err = Error>>(text: &str) -> Result<Option<T>> {
@@ -71,14 +72,14 @@ pub fn variant<T: strum::IntoEnumIterator + Copy, P: From<T> + Into<i32>>(number
     (number != 0).then(|| T::iter().find(|&value| P::from(value).into() == number).ok_or_else(unknown)).transpose()
 }
 
-pub fn command(command: Option<proto::Command>, has_stdin: bool) -> Result<Command> {
+pub fn command(command: Option<proto::Command>, has_stdin: bool, folders: &Folders) -> Result<Command> {
     let command = command.unwrap_or_default();
     let program = match (command.shell, command.argv) {
         (line, argv) if argv.is_empty() => Program::Shell(line),
         (line, argv) if line.is_empty() => Program::Argv(argv),
         _ => return Err(Error::invalid("a command has a shell line or an argv, not both")),
     };
-    let path = optional(&command.stdin_path)?;
+    let path = (!command.stdin_path.is_empty()).then(|| folders.resolve(&command.stdin_path)).transpose()?;
     let terminal = command.terminal.map(terminal_size).transpose()?;
     let stdin = match (has_stdin, path, command.open_stdin, terminal) {
         (_, None, false, None) => Stdin::Null,
@@ -89,7 +90,7 @@ pub fn command(command: Option<proto::Command>, has_stdin: bool) -> Result<Comma
     };
     Ok(Command {
         program,
-        cwd: command.cwd.parse()?,
+        cwd: folders.resolve(&command.cwd)?,
         env: command.env.into_iter().collect(),
         timeout: span(command.timeout)?,
         stdin,
@@ -111,35 +112,48 @@ pub fn positive(number: u32, what: &str) -> Result<u16> {
 }
 
 /// Parses a required path. An empty one is an error here, and does not mean the whole workspace.
-pub fn path(text: &str) -> Result<WorkspacePath> {
-    optional(text)?.ok_or_else(|| Error::invalid("a path is missing"))
+pub fn path(text: &str, folders: &Folders) -> Result<WorkspacePath> {
+    if text.is_empty() { Err(Error::invalid("a path is missing")) } else { folders.resolve(text) }
 }
 
-pub fn listing(request: &proto::ListFilesRequest) -> Result<ListRequest> {
+pub fn listing(request: &proto::ListFilesRequest, folders: &Folders) -> Result<ListRequest> {
     Ok(ListRequest {
-        path: request.path.parse()?,
+        path: folders.resolve(&request.path)?,
         recursive: request.recursive,
+        skips_tool_folders: request.skip_tool_folders,
         page_size: if request.page_size == 0 { MAX_PAGE } else { MAX_PAGE.min(request.page_size as usize) },
         after: hex::decode(&request.page_token).ok().filter(|after| after.len() < 8192).ok_or_else(bad_token)?,
     })
 }
 
-pub fn reading(request: &proto::ReadFileRequest) -> Result<ReadRequest> {
-    let &proto::ReadFileRequest { offset, length, recursive, .. } = request;
-    if recursive && (offset > 0 || length.is_some()) {
-        return Err(Error::invalid("a recursive read has no range"));
-    }
-    Ok(ReadRequest { path: request.path.parse()?, offset, length, recursive })
+pub fn reading(request: &proto::ReadFileRequest, folders: &Folders) -> Result<ReadRequest> {
+    let &proto::ReadFileRequest { offset, length, recursive, start_line, end_line, .. } = request;
+    let lines = Lines { first: start_line.max(1), last: Some(end_line).filter(|&line| line != 0) };
+    let lines = (start_line != 0 || end_line != 0).then_some(lines);
+    let search = request.search.clone().map(|proto::Search { pattern, glob }| Search { pattern, glob });
+    let problem = match (&lines, &search) {
+        _ if recursive && (offset > 0 || length.is_some() || lines.is_some() || search.is_some()) => {
+            "a recursive read has no range and no search"
+        }
+        (Some(lines), _) if lines.last.is_some_and(|last| last < lines.first) => "end_line is before start_line",
+        (_, Some(it)) if it.pattern.len().max(it.glob.len()) > MAX_PATTERN => "a pattern is at most 4096 bytes",
+        _ => {
+            return Ok(ReadRequest { path: folders.resolve(&request.path)?, offset, length, recursive, lines, search });
+        }
+    };
+    Err(Error::invalid(problem))
 }
 
-pub fn part(part: proto::FilePart, follow_links: bool) -> Result<Part> {
+pub fn part(part: proto::FilePart, follow_links: bool, folders: &Folders) -> Result<Part> {
     let sha256 = optional(&part.sha256)?;
-    let Some(path) = optional::<WorkspacePath>(&part.path)? else {
-        return match (part.kind, part.mode, part.link_target.as_str(), part.modify_time) {
-            (0, None, "", None) => Ok(Part { file: None, data: part.data, sha256 }),
-            _ => Err(Error::invalid("a kind, mode, time or link target belongs in the part that has the path")),
+    let replaces = optional(&part.replaces_sha256)?;
+    if part.path.is_empty() {
+        return match (part.kind, part.mode, part.link_target.as_str(), part.modify_time, replaces) {
+            (0, None, "", None, None) => Ok(Part { file: None, data: part.data, sha256 }),
+            _ => Err(Error::invalid("all but `data` and `sha256` belongs in the part that has the path")),
         };
-    };
+    }
+    let path = folders.resolve(&part.path)?;
     let kind = variant::<FileKind, proto::FileKind>(part.kind)?.unwrap_or(FileKind::File);
     let link_target = Some(part.link_target).filter(|target| !target.is_empty());
     let problem = match kind {
@@ -152,6 +166,9 @@ pub fn part(part: proto::FilePart, follow_links: bool) -> Result<Part> {
         }
         _ if part.mode.is_some_and(|mode| mode > 0o777) => Some("has a mode above 0777"),
         FileKind::Symlink if part.modify_time.is_some() => Some("is a link, whose time cannot be set"),
+        _ if replaces.is_some() && kind != FileKind::File => {
+            Some("is not a regular file, so it has no replaces_sha256")
+        }
         _ => None,
     };
     if let Some(problem) = problem {
@@ -164,6 +181,7 @@ pub fn part(part: proto::FilePart, follow_links: bool) -> Result<Part> {
         link_target,
         modified: part.modify_time.map(time),
         follows_link: follow_links && kind == FileKind::File,
+        replaces,
         ..FileInfo::default()
     };
     Ok(Part { file: Some(file), data: part.data, sha256 })

@@ -119,6 +119,8 @@ impl From<&ProfileSummary> for proto::Profile {
             deny: profile.deny.clone(),
             allow_private: profile.allow_private.clone(),
             writable_root: profile.writable_root,
+            working_dir: text(profile.working_dir.as_ref()),
+            user: text(profile.user.as_ref()),
             secrets: profile
                 .secrets
                 .iter()

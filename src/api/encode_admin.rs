@@ -8,7 +8,7 @@ use crate::{
 };
 
 impl From<ImageView> for proto::Image {
-    fn from(ImageView { record, sessions, packages }: ImageView) -> Self {
+    fn from(ImageView { record, sessions, packages, needs }: ImageView) -> Self {
         Self {
             import_time: time(record.imported_at).filter(|_| record.digest != HOST_IMAGE),
             approve_time: record.approved_at.and_then(time),
@@ -19,6 +19,9 @@ impl From<ImageView> for proto::Image {
             size_bytes: record.size,
             file_count: record.file_count,
             env: record.env.into_iter().collect(),
+            working_dir: record.working_dir.unwrap_or_default(),
+            user: record.user.map(|user| user.name).unwrap_or_default(),
+            needs,
             session_count: sessions as u32,
             packages: packages.into_iter().map(|Package { name, version }| proto::Package { name, version }).collect(),
         }

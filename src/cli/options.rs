@@ -137,7 +137,7 @@ pub struct How {
     /// Bounds the command and all that it starts [default: the profile's]
     #[arg(long, value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
-    /// The directory to run in [default: /workspace]
+    /// The directory to run in [default: /workspace, or the image's if the profile takes it]
     #[arg(long)]
     cwd: Option<String>,
     /// Set a variable

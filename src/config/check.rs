@@ -1,7 +1,7 @@
 //! Checks the constraints on settings that their types cannot express.
 
 use super::{
-    Config, Profile, RootMode,
+    Config, Profile, RootMode, Whose,
     problem::{Checked, YEAR, is_span, require},
     source,
 };
@@ -143,6 +143,10 @@ impl Profile {
         require(is_digest || is_image_name(&self.image), &["profiles", name, "image"], problem)?;
         let is_possible = self.root == RootMode::ReadOnly || self.image != HOST_IMAGE;
         require(is_possible, &["profiles", name, "root"], "can be writable only in an imported image")?;
+        let is_possible = self.working_dir == Whose::Sandbox || self.image != HOST_IMAGE;
+        require(is_possible, &["profiles", name, "working_dir"], "can be \"image\" only in an imported image")?;
+        let is_possible = self.user == Whose::Sandbox || self.root == RootMode::Writable;
+        require(is_possible, &["profiles", name, "user"], "can be \"image\" only with root = \"writable\"")?;
         for (variable, secret) in &*self.secrets {
             let require =
                 |holds, field, problem| require(holds, &["profiles", name, "secrets", variable, field], problem);

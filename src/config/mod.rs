@@ -163,7 +163,10 @@ mod tests {
         let given = Config::parse(TEMPLATE).unwrap();
         let default = Config::parse("").unwrap();
         let name = Name::default();
-        assert_eq!(given.profiles[&name].summary(&name, ""), default.profiles[&name].summary(&name, ""));
+        assert_eq!(
+            given.profiles[&name].summary(&name, "", &Default::default()),
+            default.profiles[&name].summary(&name, "", &Default::default())
+        );
         assert_eq!(
             (given.concurrency, given.approvals, given.lifecycle, given.storage),
             (default.concurrency, default.approvals, default.lifecycle, default.storage)

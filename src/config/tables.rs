@@ -13,7 +13,7 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::{
-    model::{HOST_IMAGE, Limits, Name, ProfileSummary, Size},
+    model::{HOST_IMAGE, Layout, Limits, Name, ProfileSummary, Size},
     policy::{Allowlist, Hidden, HostName, Mode, Rule, Secret},
 };
 
@@ -22,6 +22,8 @@ use crate::{
 pub struct Profile {
     pub image: String,
     pub root: RootMode,
+    pub working_dir: Whose,
+    pub user: Whose,
     pub limits: Limits,
     pub network: Arc<Allowlist>,
     /// The secrets, keyed by the environment variable that holds each one's placeholder.
@@ -33,6 +35,14 @@ pub struct Profile {
 pub enum RootMode {
     ReadOnly,
     Writable,
+}
+
+/// Whether a setting is the sandbox's usual one, or is taken from the image.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Whose {
+    Sandbox,
+    Image,
 }
 
 /// How the daemon connects to the hosts that sandboxes are allowed to reach.
@@ -123,7 +133,7 @@ pub struct Storage {
 }
 
 impl Profile {
-    pub fn summary(&self, name: &Name, image_digest: &str) -> ProfileSummary {
+    pub fn summary(&self, name: &Name, image_digest: &str, layout: &Layout) -> ProfileSummary {
         let texts = |rules: &[Rule]| rules.iter().map(|rule| rule.text.clone()).collect();
         ProfileSummary {
             name: name.clone(),
@@ -135,6 +145,8 @@ impl Profile {
             allow_private: self.network.allow_private.iter().map(ToString::to_string).collect(),
             writable_root: self.root == RootMode::Writable,
             secrets: self.secrets.iter().map(|(name, secret)| secret.summary(name)).collect(),
+            working_dir: layout.working_dir.clone(),
+            user: layout.user.as_ref().map(|user| user.name.clone()),
         }
     }
 }
@@ -144,6 +156,8 @@ impl Default for Profile {
         Self {
             image: HOST_IMAGE.into(),
             root: RootMode::ReadOnly,
+            working_dir: Whose::Sandbox,
+            user: Whose::Sandbox,
             limits: Limits::default(),
             network: Arc::default(),
             secrets: Arc::default(),

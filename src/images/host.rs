@@ -1,14 +1,16 @@
-//! The built-in image `host`: the host's /usr, with the little of /etc that its programs need.
+//! The built-in image `host`: the host's /usr, with what its programs need of /etc.
 
 use std::{
+    collections::HashSet,
     fs, io,
-    os::unix::fs::{MetadataExt, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
+use super::packaged::{PackagedFiles, runtime_folders};
 use crate::sandbox::{Root, prepare_root};
 
 /// The host's directories of programs and libraries. On most hosts, those besides /usr are links into it.
@@ -44,6 +46,14 @@ fn fill(root: &Path, binds: &[PathBuf]) -> io::Result<()> {
             Err(_) => {}
         }
     }
+    runtime_folders().iter().try_for_each(|name| fs::create_dir_all(root.join("run").join(name)))?;
+    copy_etc(root)
+}
+
+/// Copies what the list names, and each file of a package that nobody has changed.
+fn copy_etc(root: &Path) -> io::Result<()> {
+    let packaged = PackagedFiles::of_host();
+    let leads_to_packaged: HashSet<_> = packaged.paths().flat_map(Path::ancestors).collect();
     let wanted: Vec<_> = ETC.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     // Only what every user of the host may read.
     let is_public = |entry: &walkdir::DirEntry| fs::symlink_metadata(entry.path()).is_ok_and(|m| m.mode() & 0o4 != 0);
@@ -54,14 +64,20 @@ fn fill(root: &Path, binds: &[PathBuf]) -> io::Result<()> {
             None => path.starts_with(line) || Path::new(line).starts_with(path),
         })
     };
-    let walk = WalkDir::new("/etc").into_iter().filter_entry(|entry| leads_to_wanted(entry) && is_public(entry));
-    for entry in walk.flatten() {
+    let is_visited = |entry: &walkdir::DirEntry| leads_to_packaged.contains(entry.path()) || leads_to_wanted(entry);
+    for entry in WalkDir::new("/etc").into_iter().filter_entry(|entry| is_visited(entry) && is_public(entry)).flatten()
+    {
         let path = entry.path();
-        let copy = within(root, entry.path());
+        let copy = within(root, path);
         match entry.file_type() {
             kind if kind.is_dir() => fs::create_dir(copy)?,
-            kind if kind.is_symlink() => symlink(fs::read_link(path)?, copy)?,
-            kind if kind.is_file() => drop(fs::copy(path, copy)?),
+            kind if kind.is_symlink() && leads_to_wanted(&entry) => symlink(fs::read_link(path)?, copy)?,
+            kind if kind.is_file() && leads_to_wanted(&entry) => drop(fs::copy(path, copy)?),
+            kind if kind.is_file() => {
+                let Some(content) = packaged.read_unchanged(path) else { continue };
+                fs::write(&copy, content)?;
+                fs::set_permissions(copy, fs::Permissions::from_mode(fs::metadata(path)?.mode() & 0o755))?;
+            }
             _ => {}
         }
     }

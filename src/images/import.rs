@@ -13,9 +13,12 @@ use oci_client::manifest::OciImageManifest;
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use super::layer::{Bounds, Tree};
+use super::{
+    Image,
+    layer::{Bounds, Tree},
+};
 use crate::{
-    model::{Digest, Hasher, ImageRecord, ImageState, Timestamp},
+    model::{Digest, Hasher, ImageRecord, ImageState, Timestamp, WorkspacePath},
     sandbox::prepare_root,
 };
 
@@ -29,6 +32,9 @@ pub struct Import {
     /// The image's digest. It is known from the start, unless the image is a bare tarball.
     digest: Option<String>,
     env: BTreeMap<String, String>,
+    /// As the configuration has them. Each is empty if it has none.
+    working_dir: String,
+    user: String,
     /// For each layer still to come, topmost first: the digests of its bytes as sent, and unpacked.
     expected: Vec<[Option<String>; 2]>,
 }
@@ -41,10 +47,12 @@ struct Configuration {
     rootfs: Layers,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Runtime {
     env: Option<Vec<String>>,
+    working_dir: Option<String>,
+    user: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +67,8 @@ impl Import {
     pub fn begin(scratch: &Path, manifest: &[u8], config: &[u8], bounds: Bounds) -> Result<Self> {
         let dir = TempDir::with_prefix_in("import-", scratch)?;
         let tree = Tree::new(dir.path(), bounds)?;
-        let mut import = Self { dir, tree, digest: None, env: BTreeMap::new(), expected: vec![[None, None]] };
+        let (env, working_dir, user) = Default::default();
+        let mut import = Self { dir, tree, digest: None, env, working_dir, user, expected: vec![[None, None]] };
         if !config.is_empty() {
             import.read_configuration(config)?;
         }
@@ -86,12 +95,14 @@ impl Import {
     }
 
     /// Checks that the image is complete, syncs it to disk, and returns its record and its folder.
-    pub fn finish(self, name: String, source: String) -> Result<(ImageRecord, TempDir)> {
+    pub fn finish(mut self, name: String, source: String) -> Result<(ImageRecord, TempDir)> {
         ensure!(self.expected.is_empty(), "{} of its layers are missing", self.expected.len());
         let Bounds { bytes: size, files: file_count } = self.tree.used();
         let has_programs = ["bin", "usr"].iter().any(|dir| self.dir.path().join(dir).symlink_metadata().is_ok());
         ensure!(has_programs, "it has no /bin and no /usr, so it is not a root file system");
+        let user = Image::unpacked_at(self.dir.path()).find_user(&self.user);
         prepare_root(self.dir.path())?;
+        let working_dir = self.make_working_dir();
         fs::set_permissions(self.dir.path(), fs::Permissions::from_mode(0o755))?;
         rustix::fs::syncfs(fs::File::open(self.dir.path())?)?;
         let record = ImageRecord {
@@ -102,10 +113,19 @@ impl Import {
             size,
             file_count,
             env: self.env,
+            working_dir,
+            user,
             imported_at: Timestamp::now(),
             approved_at: None,
         };
         Ok((record, self.dir))
+    }
+
+    /// Returns the `WorkingDir` with its links resolved. As in Docker, it is made if it is missing.
+    fn make_working_dir(&mut self) -> Option<String> {
+        let real = Image::unpacked_at(self.dir.path()).real_path(&format!("/{}", self.working_dir))?;
+        let real = real.to_str()?.parse::<WorkspacePath>().ok().filter(|dir| &**dir != "/")?;
+        self.tree.make_directories(Path::new(&*real)).ok().map(|_| real.to_string())
     }
 
     fn read_configuration(&mut self, bytes: &[u8]) -> Result<()> {
@@ -116,7 +136,10 @@ impl Import {
         let os = os.unwrap_or("linux".into());
         ensure!(architecture == own && os == "linux", "it is for {os}/{architecture}, and this host is linux/{own}");
         ensure!(rootfs.diff_ids.len() <= MAX_LAYERS, "it has over {MAX_LAYERS} layers");
-        let env = config.and_then(|config| config.env).unwrap_or_default();
+        let Runtime { env, working_dir, user } = config.unwrap_or_default();
+        self.working_dir = working_dir.unwrap_or_default();
+        self.user = user.unwrap_or_default();
+        let env = env.unwrap_or_default();
         let is_fit = env.concat().len() <= MAX_ENV_BYTES && !env.concat().contains('\0');
         ensure!(is_fit, "its Env is over 64 KiB, or holds a NUL");
         self.env = env.iter().filter_map(|entry| entry.split_once('=')).map(|(a, b)| (a.into(), b.into())).collect();

@@ -7,19 +7,22 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::Image;
-use crate::{model::Package, sandbox::is_mounted_over};
+use super::{Image, packaged::DPKG_STATUS};
+use crate::{
+    model::{Layout, Package},
+    sandbox::is_mounted_over,
+};
 
 const MAX_LINKS: usize = 40;
 const MAX_DATABASE: u64 = 64 << 20;
 const MAX_PACKAGES: usize = 10_000;
 /// The package databases: each one's path, and the line prefixes of a package's name and version.
 const DATABASES: [(&str, &str, &str); 2] =
-    [("/var/lib/dpkg/status", "Package: ", "Version: "), ("/lib/apk/db/installed", "P:", "V:")];
+    [(DPKG_STATUS, "Package: ", "Version: "), ("/lib/apk/db/installed", "P:", "V:")];
 
 /// What a path in a sandbox resolves to.
 enum Place {
-    /// A file of the image, at this path on the host.
+    /// This path of the image, which has no link in it.
     Image(PathBuf),
     Nowhere,
     /// The path passes through something that a command can change.
@@ -27,12 +30,15 @@ enum Place {
 }
 
 impl Image {
-    /// Whether looking `program` up in `search_path` ends in the image, whatever commands have done.
-    pub fn holds_program(&self, program: &str, search_path: &str) -> bool {
+    /// Whether looking `program` up in `search_path` ends in the image, whatever has been written.
+    pub fn holds_program(&self, program: &str, search_path: &str, layout: &Layout) -> bool {
+        let is_writable = |path: &Path| is_mounted_over(path) || path.starts_with(layout.working_dir());
         let dirs = if program.contains('/') { "" } else { search_path };
         for candidate in dirs.split(':').map(|dir| Path::new(dir).join(program)) {
-            match self.locate(&candidate) {
-                Place::Image(path) if path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o1 != 0) => {
+            match self.locate(&candidate, is_writable) {
+                Place::Image(path)
+                    if self.on_host(&path).metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o1 != 0) =>
+                {
                     return true;
                 }
                 Place::Unknown => return false,
@@ -44,8 +50,13 @@ impl Image {
 
     /// Up to `limit` bytes of a regular file.
     pub fn read(&self, path: &str, limit: u64) -> Option<Vec<u8>> {
-        let Place::Image(path) = self.locate(path.as_ref()) else { return None };
-        read(&path, limit)
+        let Place::Image(path) = self.locate(path.as_ref(), is_mounted_over) else { return None };
+        read(&self.on_host(&path), limit)
+    }
+
+    /// Where an absolute path leads among the image's own files, whether or not a sandbox mounts something there.
+    pub(super) fn real_path(&self, path: &str) -> Option<PathBuf> {
+        if let Place::Image(path) = self.locate(path.as_ref(), |_| false) { Some(path) } else { None }
     }
 
     pub fn packages(&self) -> Vec<Package> {
@@ -68,7 +79,7 @@ impl Image {
         packages
     }
 
-    fn locate(&self, path: &Path) -> Place {
+    fn locate(&self, path: &Path, is_writable: impl Fn(&Path) -> bool) -> Place {
         let mut path = path.to_owned();
         'links: for _ in 0..MAX_LINKS {
             let mut inside = PathBuf::new();
@@ -78,7 +89,7 @@ impl Image {
                     Component::ParentDir => drop(inside.pop()),
                     part => inside.push(part),
                 }
-                if inside.is_relative() || is_mounted_over(&inside) {
+                if inside.is_relative() || is_writable(&inside) {
                     return Place::Unknown;
                 }
                 if let Ok(target) = fs::read_link(self.on_host(&inside)) {
@@ -87,12 +98,12 @@ impl Image {
                 }
             }
             let is_masked = self.root.masks.iter().any(|mask| inside.starts_with(mask));
-            return if is_masked { Place::Nowhere } else { Place::Image(self.on_host(&inside)) };
+            return if is_masked { Place::Nowhere } else { Place::Image(inside) };
         }
         Place::Nowhere
     }
 
-    fn on_host(&self, inside: &Path) -> PathBuf {
+    pub(super) fn on_host(&self, inside: &Path) -> PathBuf {
         match self.root.binds.iter().any(|bind| inside.starts_with(bind)) {
             true => inside.to_owned(),
             false => self.path.join(inside.strip_prefix("/").unwrap_or(inside)),

@@ -145,7 +145,7 @@ impl Tree {
         names.iter().try_for_each(|name| self.hide_older(&path.join(name)))
     }
 
-    fn make_directories(&mut self, path: &Path) -> Result<File> {
+    pub(super) fn make_directories(&mut self, path: &Path) -> Result<File> {
         match (self.open(path), path.parent(), path.file_name()) {
             (Err(Errno::NOENT), Some(parent), Some(name)) => {
                 self.count(0)?;

@@ -4,6 +4,9 @@ mod host;
 mod import;
 mod inspect;
 mod layer;
+mod layout;
+mod packaged;
+mod trust;
 
 use std::{
     collections::BTreeMap,
@@ -12,17 +15,15 @@ use std::{
 
 pub use import::{Import, decompress};
 pub use layer::Bounds;
+pub use trust::add_trust_variables;
 
 use crate::{
-    model::{HOST_IMAGE, ImageRecord},
-    sandbox::{Root, TRUST_BUNDLE},
+    model::{HOST_IMAGE, ImageRecord, ImageUser},
+    sandbox::{Root, add_runtime_files},
 };
 
 /// The folder of images, relative to the state directory.
 const DIR: &str = "images";
-/// Where distributions keep their CA bundles.
-const BUNDLES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
 /// The images in a state directory.
 pub struct Library {
@@ -35,6 +36,8 @@ pub struct Library {
 pub struct Image {
     pub root: Root,
     pub env: BTreeMap<String, String>,
+    working_dir: Option<String>,
+    user: Option<ImageUser>,
     /// Where the root is on the host.
     path: PathBuf,
 }
@@ -53,7 +56,8 @@ impl Library {
             HOST_IMAGE => self.host_root(),
             digest => Root { dir: relative(digest), binds: Vec::new(), masks: Vec::new() },
         };
-        Image { path: self.state_dir.join(&root.dir), root, env: record.env.clone() }
+        let ImageRecord { env, working_dir, user, .. } = record.clone();
+        Image { path: self.state_dir.join(&root.dir), root, env, working_dir, user }
     }
 
     pub fn path(&self, digest: &str) -> PathBuf {
@@ -68,10 +72,16 @@ impl Library {
 }
 
 impl Image {
-    /// Writes the CA bundle for sandboxes that have secrets: the image's own certificates, and `authority`.
-    pub fn trust(&self, authority: &str) -> std::io::Result<()> {
-        let own = BUNDLES.iter().find_map(|path| self.read(path, 4 << 20)).unwrap_or_default();
-        std::fs::write(self.path.join(TRUST_BUNDLE.trim_start_matches('/')), [authority.as_bytes(), &own].concat())
+    /// A folder that is being imported, to look into.
+    fn unpacked_at(path: &Path) -> Self {
+        let root = Root { dir: PathBuf::new(), binds: Vec::new(), masks: Vec::new() };
+        Self { root, env: BTreeMap::new(), working_dir: None, user: None, path: path.into() }
+    }
+
+    /// Adds what this run of the daemon needs in the root: trust in its `authority`, and all that this version expects.
+    pub fn refresh(&self, authority: &str) -> std::io::Result<()> {
+        add_runtime_files(&self.path)?;
+        self.trust(authority)
     }
 }
 

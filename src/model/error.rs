@@ -126,7 +126,9 @@ impl Reason {
             Self::ConcurrencyLimit => "Retry when other work has finished.",
             Self::TransferLimit => "Transfer less, or ask an operator to raise the limit.",
             Self::DiskLimit => "Remove files from the workspace, then send it again.",
-            Self::FileNotFound => "Check the path; a relative one starts at /workspace.",
+            Self::FileNotFound => {
+                "Check the path; a relative one starts at the working directory, by default /workspace."
+            }
             Self::FileAccessDenied => "Use a path under /workspace, /home/sandbox or /tmp, and check its mode.",
             Self::FileChanged => "Read it again under a new request id.",
             Self::IsADirectory => "Name a file in it, or list it.",

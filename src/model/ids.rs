@@ -83,10 +83,7 @@ checked_string!(
     /// An absolute path inside a sandbox. Any `..` is kept, since only the sandbox knows where its links lead.
     WorkspacePath,
     |text| {
-        let (base, text) = match text.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => (HOME, rest.trim_start_matches('/')),
-            _ => (if text.starts_with('/') { "" } else { WORKSPACE }, &*text),
-        };
+        let base = if text.starts_with('/') { "" } else { WORKSPACE };
         // Measure the absolute form, since that is what is stored, and checked again when it is read.
         let length = if base.is_empty() { text.len() } else { base.len() + 1 + text.len() };
         if length > MAX_PATH_BYTES || text.contains('\0') {
@@ -150,10 +147,6 @@ mod tests {
             ("a//b/./c/", "/workspace/a/b/c"),
             ("/", "/"),
             ("/tmp/x", "/tmp/x"),
-            ("~", "/home/sandbox"),
-            ("~/n.txt", "/home/sandbox/n.txt"),
-            ("./~/n.txt", "/workspace/~/n.txt"),
-            ("~$lock.docx", "/workspace/~$lock.docx"),
             ("a/../b", "/workspace/a/../b"),
         ] {
             assert_eq!(&*given.parse::<WorkspacePath>().unwrap(), want);

@@ -17,8 +17,20 @@ pub struct ImageRecord {
     pub size: u64,
     pub file_count: u64,
     pub env: BTreeMap<String, String>,
+    /// Its `WorkingDir`, with no link in it.
+    pub working_dir: Option<String>,
+    /// Its `User`, which is root if it names none. Absent if that is not known.
+    pub user: Option<ImageUser>,
     pub imported_at: Timestamp,
     pub approved_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImageUser {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub home: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]

@@ -47,6 +47,11 @@ pub enum Limit {
 }
 
 impl Limits {
+    /// How many CPUs a sandbox appears to have.
+    pub fn cpu_count(&self) -> usize {
+        (self.cpus.ceil() as usize).max(1)
+    }
+
     pub fn check_file_size(&self, file: &FileInfo) -> Result<()> {
         let message = format_args!("{} is over {}", file.path, self.file_size);
         if file.size > self.file_size.0 {

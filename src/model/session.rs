@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Change, Error, Id, Limits, Name, Provenance, Reason, SecretSummary, SessionKey, Size, Timestamp};
+use super::{Change, Error, Id, Layout, Limits, Name, Provenance, Reason, SecretSummary, SessionKey, Size, Timestamp};
 
 #[derive(Clone, Debug)]
 pub struct SessionRecord {
@@ -15,6 +15,8 @@ pub struct SessionRecord {
     pub image: String,
     /// Whether its sandbox last started with a writable root.
     pub writable_root: bool,
+    /// What its sandbox last started with. The working directory stays the same until the workspace is reset.
+    pub layout: Layout,
     pub scope: Name,
     pub state: SessionState,
     pub generation: u32,
@@ -90,6 +92,9 @@ pub struct ProfileSummary {
     pub allow_private: Vec<String>,
     pub writable_root: bool,
     pub secrets: Vec<SecretSummary>,
+    /// The image's `WorkingDir` and the name of its `User`, if the session takes them.
+    pub working_dir: Option<String>,
+    pub user: Option<String>,
 }
 
 /// What a sandbox's commands use now, and the CPU time that they have had since it started.
@@ -127,6 +132,7 @@ impl SessionRecord {
             image,
             scope,
             writable_root: false,
+            layout: Layout::default(),
             state: SessionState::Suspended,
             generation: 1,
             last_reset: None,

@@ -17,7 +17,7 @@ use super::{
     channel::{Channel, take},
     protocol::{FileError, FileRequest, Listing, Order, Placement, Rights, Stat},
 };
-use crate::model::{Changes, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result};
+use crate::model::{Changes, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result, Search};
 
 /// The time limit of one request. It allows for copying the largest file to a slow disk.
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(10);
@@ -60,7 +60,16 @@ impl Sandbox {
 impl Files {
     /// Opens a regular file for reading.
     pub fn open(&self, path: &str) -> Result<OpenFile> {
-        let (stat, mut fds) = self.ask(path, &FileRequest::Open(path.into()), &[])?;
+        self.ask_for_file(path, &FileRequest::Open(path.into()))
+    }
+
+    /// Searches beneath `path`, and opens the results.
+    pub fn search(&self, path: &str, search: &Search) -> Result<OpenFile> {
+        self.ask_for_file(path, &FileRequest::Search(path.into(), search.clone()))
+    }
+
+    fn ask_for_file(&self, path: &str, request: &FileRequest) -> Result<OpenFile> {
+        let (stat, mut fds) = self.ask(path, request, &[])?;
         let [file] = take(&mut fds).map_err(Error::provider)?.map(File::from);
         if !file.metadata().is_ok_and(|found| found.is_file()) {
             return Err(file_error(path, FileError::NotRegular));
@@ -176,6 +185,7 @@ pub(super) fn file_error(path: &str, error: FileError) -> Error {
         FileError::Unnameable => {
             return Error::invalid(format_args!("{path} leads to a path that is over 4000 bytes, or is not UTF-8"));
         }
+        FileError::Invalid(why) => return Error::invalid(why),
         FileError::NotRegular => return Reason::NotARegularFile.because(format_args!("{path} is not a regular file")),
         FileError::Exists => return Reason::FileExists.because(format_args!("{path}: the destination exists")),
     };

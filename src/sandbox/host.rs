@@ -23,10 +23,10 @@ use super::{
     instance::{Footprint, Sandbox},
     launcher::Launcher,
     overlay::Layers,
-    protocol::{DISK_MOUNT, ROOT_MOUNT, Ready, Root, Setup, USER},
+    protocol::{Confinement, DISK_MOUNT, Ids, ROOT_MOUNT, Ready, Root, Setup, USER},
     sockets,
 };
-use crate::model::{Layer, Limits, WorkspaceStorage};
+use crate::model::{Layer, Layout, Limits, WorkspaceStorage};
 
 /// Sessions take their host uids from here up, one range for each loop device, so no two on a machine share one.
 /// systemd leaves 0x7000_0000 to 0x7FFD_FFFF unassigned, and some programs take ids above 2^31 for negative.
@@ -57,13 +57,26 @@ pub struct Spec {
     /// Whether the root is writable. That needs a disk, which a rootless host does not have.
     pub writable_root: bool,
     pub limits: Limits,
+    /// It can have a user only if the root is writable.
+    pub layout: Layout,
 }
 
 /// Sockets made inside the sandbox's network namespace, for the daemon to serve.
 pub struct NetworkSockets {
     pub dns: UdpSocket,
+    pub dns_listener: TcpListener,
     /// Every outbound TCP connection arrives here.
     pub listener: TcpListener,
+    /// Absent on a kernel that cannot log packets.
+    pub hold: Option<HoldSockets>,
+}
+
+/// With these, an outbound connection reaches the listener only once the daemon lets it.
+pub struct HoldSockets {
+    /// A netlink socket that gets the first packet of each connection, which the kernel has dropped.
+    pub log: OwnedFd,
+    /// A raw IP socket, whose packets are not dropped.
+    pub raw: OwnedFd,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,10 +114,10 @@ impl Host {
             layers: Vec::new(),
         };
         let disk = tempfile::TempPath::try_from_path(scratch.join("trial-disk")).blame(Mechanism::Disk)?;
-        let spec = Spec { root, writable_root: false, limits: Limits::default() };
+        let spec = Spec { root, writable_root: false, limits: Limits::default(), layout: Layout::default() };
         let (trial, _) = host.launch(&spec, &disk, true)?;
         trial.disk().map(|disk| disk.set_ceiling(0)).transpose().blame(Mechanism::Disk)?;
-        host.layers = host.describe(trial.landlock_abi());
+        host.layers = host.describe(trial.confinement());
         Ok(host)
     }
 
@@ -151,7 +164,13 @@ impl Host {
         footprint.flush = flush;
 
         let memory = spec.limits.memory.0;
+        let user =
+            spec.layout.user.as_ref().map_or(Ids { uid: USER, gid: USER }, |it| Ids { uid: it.uid, gid: it.gid });
         let setup = Setup {
+            user,
+            working_dir: spec.layout.working_dir().into(),
+            mounts_working_dir: spec.layout.is_mounted,
+            cpus: spec.limits.cpu_count(),
             root: spec.root.clone(),
             writable_root: spec.writable_root,
             // Files in a tmpfs count against the memory limit, and must leave room for the command that removes them.
@@ -165,14 +184,18 @@ impl Host {
         let answer = channel.send(&setup, &fds).and_then(|()| channel.receive::<Ready>());
         let (ready, mut fds) = answer.context("set init up").blame(Namespaces)?;
         let confinement = ready?;
-        let [dns, listener] = take(&mut fds).blame(Network)?;
+        let [dns, dns_listener, listener] = take(&mut fds).blame(Network)?;
+        let hold = take(&mut fds).ok().map(|[log, raw]| HoldSockets { log, raw });
 
         // This must wait until now, since init passed through `work` to root its cgroup namespace there.
         work.enable_controllers().blame(Cgroups)?;
         channel.never_block().blame(Namespaces)?;
-        let owner = root_id.map(|root_id| root_id + USER);
+        let owner = root_id.map(|root_id| root_id + user.uid);
         let sandbox = Sandbox::new(footprint, channel, work, spec.limits.clone(), owner, confinement);
-        Ok((sandbox, NetworkSockets { dns: dns.into(), listener: listener.into() }))
+        Ok((
+            sandbox,
+            NetworkSockets { dns: dns.into(), dns_listener: dns_listener.into(), listener: listener.into(), hold },
+        ))
     }
 
     fn attach_disk(&self, spec: &Spec, path: &Path, is_new: bool) -> Result<disk::Attached, LaunchError> {
@@ -200,14 +223,18 @@ impl Host {
         Ok((layers.mount().blame(Mechanism::Mounts)?, flush))
     }
 
-    fn describe(&self, landlock_abi: u8) -> Vec<Layer> {
+    fn describe(&self, &Confinement { landlock_abi, holds_connections }: &Confinement) -> Vec<Layer> {
+        let network = match holds_connections {
+            true => "loopback only, with an nftables redirect",
+            false => "loopback only, with an nftables redirect; without nft_log, closed ports look open",
+        };
         let either = |rootless, root| if self.rootless { rootless } else { root };
         let layers = [
             ("namespaces", "user, mount, pid, network, ipc, uts, cgroup"),
             ("users", either("one host uid, the daemon's", "a range of host uids for each session")),
             ("cgroups", if self.cgroups.top.unified { "v2" } else { "v1" }),
             ("disk", either("tmpfs", "ext4 on a loop device")),
-            ("network", "loopback only, with an nftables redirect"),
+            ("network", network),
             ("capabilities", "none"),
             ("landlock", &format!("ABI {landlock_abi}")),
             ("seccomp", "allowlist"),

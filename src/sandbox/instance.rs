@@ -58,8 +58,8 @@ impl Sandbox {
         Self { footprint: Mutex::new(Some(footprint)), channel, groups, spawned: Mutex::default(), owner, confinement }
     }
 
-    pub(super) fn landlock_abi(&self) -> u8 {
-        self.confinement.landlock_abi
+    pub(super) fn confinement(&self) -> &Confinement {
+        &self.confinement
     }
 
     /// Stops the sandbox, and blocks until its resources are released.

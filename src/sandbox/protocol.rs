@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
-use crate::model::{Exit, FileInfo, FileKind, ListRequest, MoveRequest, Program, RemoveRequest};
+use crate::model::{Exit, FileInfo, FileKind, ListRequest, MoveRequest, Program, RemoveRequest, Search};
 
-/// The uid and gid of `sandbox`, the user that commands run as.
+/// The uid and gid of `sandbox`, the user that commands run as unless their profile takes the image's.
 pub const USER: u32 = 1000;
 pub const HOST_NAME: &str = "sandbox";
-/// The path of the CA bundle that holds the image's certificates and the egress authority's.
-pub const TRUST_BUNDLE: &str = "/dev/trust.pem";
+/// The address that the sandbox's own name stands for.
+pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);
 /// The sandbox's own address, and that of its DNS server.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -43,12 +43,19 @@ pub enum Errand {
 pub type Launched = Result<i32, Fault>;
 
 /// The first message to init, sent once its ids are mapped. Its descriptors are the disk and the overlay, if any, then
-/// the files that join the cgroup `work`, and as many that join `init`. The answer is a `Ready`, with the DNS socket
-/// and the listener.
+/// the files that join the cgroup `work`, and as many that join `init`. The answer is a `Ready`, with the
+/// descriptors of [`NetworkSockets`](super::NetworkSockets).
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub root: Root,
     pub writable_root: bool,
+    pub user: Ids,
+    /// The folder that commands start in.
+    pub working_dir: PathBuf,
+    /// Whether that is one more folder of the disk, mounted over the image's.
+    pub mounts_working_dir: bool,
+    /// How many CPUs the sandbox appears to have.
+    pub cpus: usize,
     /// The size of a tmpfs that takes the disk's place.
     pub memory_disk: Option<u64>,
     pub shm_size: u64,
@@ -60,11 +67,19 @@ pub struct Setup {
     pub cgroup_views: Vec<(PathBuf, String)>,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Ids {
+    pub uid: u32,
+    pub gid: u32,
+}
+
 pub type Ready = Result<Confinement, Fault>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Confinement {
     pub landlock_abi: u8,
+    /// Whether the daemon decides on each outbound connection before its handshake.
+    pub holds_connections: bool,
 }
 
 /// A request from the daemon to init. The files that join the child's cgroup follow the descriptors named here.
@@ -116,6 +131,8 @@ pub struct Ended {
 pub enum FileRequest {
     /// Answered by a `Stat`, with the descriptor.
     Open(String),
+    /// Answered like `Open`, with a file that holds the results.
+    Search(String, Search),
     /// Answered by a `Vec<Option<Stat>>`. Links are not followed.
     Stat(Vec<String>),
     /// Answered by a `Listing`.
@@ -159,6 +176,8 @@ pub enum FileError {
     Unnameable,
     NotRegular,
     Exists,
+    /// The request cannot be used, for this reason.
+    Invalid(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -213,7 +232,7 @@ impl FileError {
         match self {
             Self::Os(errno) | Self::Midway(errno) => Self::Midway(errno),
             Self::Exists => Self::Midway(libc::EEXIST),
-            Self::NotRegular | Self::Unnameable => Self::Midway(libc::EOPNOTSUPP),
+            Self::NotRegular | Self::Unnameable | Self::Invalid(_) => Self::Midway(libc::EOPNOTSUPP),
         }
     }
 }

@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 
 use super::{
     cgroup::V1_VIEWS,
-    protocol::{DEVICES, GATEWAY, HOST_NAME, USER},
+    protocol::{DEVICES, GATEWAY, HOST_NAME, OWN_ADDRESS, USER},
 };
-use crate::model::HOME;
+use crate::model::{HOME, WORKSPACE};
 
 /// The directories that every root needs, parents first. None may be a link, since init mounts on them from outside.
 const DIRECTORIES: [&str; 8] = ["etc", "home", "home/sandbox", "proc", "tmp", "var", "var/tmp", "workspace"];
@@ -25,26 +25,56 @@ const DEV_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-/// Whether a sandbox sees something other than its image at this path.
+const MOUNT_POINTS: [&str; 8] = ["/dev", "/proc", "/run", "/sys", "/tmp", "/var/tmp", HOME, WORKSPACE];
+
+/// Whether a sandbox may see something other than its image at this path.
 pub fn is_mounted_over(path: &Path) -> bool {
-    ["/dev", "/proc", "/sys", "/tmp", "/var/tmp", HOME, crate::model::WORKSPACE].iter().any(|dir| path.starts_with(dir))
+    MOUNT_POINTS.iter().any(|dir| path.starts_with(dir))
+}
+
+pub fn is_mount_point_beneath(path: &Path) -> bool {
+    MOUNT_POINTS.iter().any(|dir| Path::new(dir).starts_with(path))
 }
 
 /// Adds the mount points, the user and name resolution to a root. It follows no link in the image.
 pub fn prepare_root(root: &Path) -> Result<()> {
-    add_mount_points(root).and_then(|()| add_identity(root)).with_context(|| format!("prepare {}", root.display()))
+    let steps = [add_mount_points, add_identity, add_runtime_files];
+    steps.iter().try_for_each(|step| step(root)).with_context(|| format!("prepare {}", root.display()))
+}
+
+/// Adds what servers expect of a booted system. It also serves a root that an earlier version has prepared.
+pub fn add_runtime_files(root: &Path) -> io::Result<()> {
+    for dir in ["run", "run/lock"] {
+        make_directory(&root.join(dir), 0o1777)?;
+    }
+    for (link, target) in [("var/run", "../run"), ("var/lock", "../run/lock")] {
+        // A folder that has content is kept.
+        let _ = fs::remove_dir(root.join(link));
+        if root.join(link).symlink_metadata().is_err() {
+            symlink(target, root.join(link))?;
+        }
+    }
+    let machine_id = root.join("etc/machine-id");
+    if !machine_id.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() >= 32) {
+        remove(&machine_id)?;
+        fs::write(machine_id, format!("{}\n", uuid::Uuid::new_v4().simple()))?;
+    }
+    Ok(())
+}
+
+/// Replaces anything else that is at `path`.
+fn make_directory(path: &Path, mode: u32) -> io::Result<()> {
+    if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        remove(path)?;
+        fs::create_dir(path)?;
+    }
+    fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }
 
 fn add_mount_points(root: &Path) -> io::Result<()> {
     let make = |dir: &str| DirBuilder::new().recursive(true).mode(0o755).create(root.join(dir));
-    for dir in DIRECTORIES {
-        if !root.join(dir).symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            remove(&root.join(dir))?;
-            make(dir)?;
-        }
-        // Init has no special right to traverse these directories, so they must be open to everyone.
-        fs::set_permissions(root.join(dir), fs::Permissions::from_mode(0o755))?;
-    }
+    // Init has no special right to traverse these directories, so they must be open to everyone.
+    DIRECTORIES.into_iter().try_for_each(|dir| make_directory(&root.join(dir), 0o755))?;
     remove(&root.join("dev"))?;
     remove(&root.join("sys"))?;
     ["dev/pts", "dev/shm", "sys/devices/system/cpu"].into_iter().try_for_each(make)?;
@@ -61,7 +91,7 @@ fn add_identity(root: &Path) -> io::Result<()> {
         ("passwd", with_entry(&etc.join("passwd"), users, &format!("sandbox:x:{USER}:{USER}::{HOME}:{shell}"))?),
         ("group", with_entry(&etc.join("group"), "root:x:0:\nnogroup:x:65534:\n", &format!("sandbox:x:{USER}:"))?),
         ("hostname", format!("{HOST_NAME}\n")),
-        ("hosts", format!("127.0.0.1 localhost\n127.0.1.1 {HOST_NAME}\n::1 localhost\n")),
+        ("hosts", format!("127.0.0.1 localhost\n{OWN_ADDRESS} {HOST_NAME}\n::1 localhost\n")),
         ("resolv.conf", format!("nameserver {GATEWAY}\n")),
         ("nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n".into()),
     ];
@@ -73,14 +103,17 @@ fn add_identity(root: &Path) -> io::Result<()> {
     symlink("../proc/self/mounts", etc.join("mtab"))
 }
 
-/// The image's own accounts, or `fallback` if it has none, with `entry` in place of any that has its name or id.
+/// The image's own accounts, or `fallback` if it has none, with `entry` in place of any that has its name. One that
+/// has its id comes after it, so that the id stands for `entry` and the other name still works.
 fn with_entry(path: &Path, fallback: &str, entry: &str) -> io::Result<String> {
     let known = match path.symlink_metadata() {
         Ok(found) if found.is_file() && found.len() < 1 << 20 => String::from_utf8_lossy(&fs::read(path)?).into_owned(),
         _ => fallback.to_owned(),
     };
-    let clashes = |line: &str| [0, 2].into_iter().any(|at| line.split(':').nth(at) == entry.split(':').nth(at));
-    Ok(known.lines().filter(|line| !clashes(line)).chain([entry, ""]).collect::<Vec<_>>().join("\n"))
+    let shares = |line: &str, field| line.split(':').nth(field) == entry.split(':').nth(field);
+    let (aliases, others): (Vec<_>, Vec<_>) =
+        known.lines().filter(|line| !shares(line, 0)).partition(|line| shares(line, 2));
+    Ok([others, vec![entry], aliases, vec![""]].concat().join("\n"))
 }
 
 fn remove(path: &Path) -> io::Result<()> {

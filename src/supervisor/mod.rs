@@ -76,7 +76,7 @@ impl Supervisor {
 
         signals.read_governance().await?;
         this.configuration.put_in_force(this.shared.config(), DAEMON).await?;
-        this.images.trust_authority();
+        this.images.refresh_all();
         if this.cluster.is_member() {
             this.cluster.join().await?;
             tasks.spawn_until_stopped(signals.run());

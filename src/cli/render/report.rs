@@ -44,6 +44,8 @@ impl Sheet {
         self.add("  except", profile.deny.join(", "));
         self.add("  private", profile.allow_private.join(", "));
         self.add("Root", if profile.writable_root { "writable" } else { "" });
+        self.add("Runs as", &profile.user);
+        self.add("Works in", &profile.working_dir);
         for Secret { name, hosts, header } in &profile.secrets {
             self.add("Secret", format!("{name}, in {header} to {}", hosts.join(", ")));
         }

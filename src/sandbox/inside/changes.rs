@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     io::{self, ErrorKind, Read, Seek, Write},
     os::unix::{ffi::OsStringExt, fs::MetadataExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -34,8 +34,8 @@ struct Walk {
     has_gaps: bool,
 }
 
-pub fn snapshot(mut file: File) -> Result<()> {
-    let walk = walk()?;
+pub fn snapshot(mut file: File, working_dir: &Path) -> Result<()> {
+    let walk = walk(working_dir)?;
     let tree = &walk.tree;
     // Wait for the file clock to tick, since a write in the same tick as the last would leave the stamp unchanged.
     for _ in (0..20).take_while(|_| !tree.values().max_by_key(|it| it.changed).is_none_or(|it| it.has_settled())) {
@@ -44,11 +44,11 @@ pub fn snapshot(mut file: File) -> Result<()> {
     Ok(file.write_all(&postcard::to_stdvec(&walk).map_err(|_| Errno::IO)?)?)
 }
 
-pub fn compare(mut snapshot: File) -> Result<Changes> {
+pub fn compare(mut snapshot: File, working_dir: &Path) -> Result<Changes> {
     let mut bytes = Vec::new();
     snapshot.rewind().and_then(|()| snapshot.read_to_end(&mut bytes))?;
     let Walk { tree: before, has_gaps: had_gaps } = postcard::from_bytes(&bytes).map_err(|_| Errno::IO)?;
-    let Walk { tree: after, has_gaps } = walk()?;
+    let Walk { tree: after, has_gaps } = walk(working_dir)?;
     let mut count = 0;
     let mut bytes = 0;
     let mut incomplete = false;
@@ -68,9 +68,11 @@ pub fn compare(mut snapshot: File) -> Result<Changes> {
     Ok(Changes { created, changed, removed, incomplete: incomplete || had_gaps || has_gaps })
 }
 
-fn walk() -> Result<Walk> {
+/// Covers /workspace, and the working directory if that is elsewhere.
+fn walk(working_dir: &Path) -> Result<Walk> {
     let mut files = Vec::new();
     let mut folders = vec![PathBuf::from(WORKSPACE)];
+    folders.extend((!working_dir.starts_with(WORKSPACE)).then(|| working_dir.to_owned()));
     let mut count = 0;
     let mut bytes = 0;
     let has_gaps = Cell::new(false);

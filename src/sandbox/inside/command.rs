@@ -11,21 +11,26 @@ use std::{
 
 use nix::sys::signal::SigSet;
 
-use super::{confine, enter_cgroup, paths};
+use super::{confine, cpus, enter_cgroup, paths};
 use crate::{
     model::Program,
-    sandbox::protocol::{Exec, StartFailure},
+    sandbox::protocol::{Exec, Setup, StartFailure},
 };
 
 /// Returns only if the command could not be started.
-pub fn exec(request: File, stdio: [OwnedFd; 3], cgroup_fds: &[OwnedFd]) -> StartFailure {
-    let Err(failure) = try_exec(request, stdio, cgroup_fds);
+pub fn exec(setup: &Setup, request: File, stdio: [OwnedFd; 3], cgroup_fds: &[OwnedFd]) -> StartFailure {
+    let Err(failure) = try_exec(setup, request, stdio, cgroup_fds);
     failure
 }
 
-fn try_exec(request: File, stdio: [OwnedFd; 3], cgroup_fds: &[OwnedFd]) -> Result<Infallible, StartFailure> {
+fn try_exec(
+    setup: &Setup,
+    request: File,
+    stdio: [OwnedFd; 3],
+    cgroup_fds: &[OwnedFd],
+) -> Result<Infallible, StartFailure> {
     let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
-    let exec = enter(request, cgroup_fds).map_err(errno).map_err(StartFailure::Enter)?;
+    let exec = enter(setup, request, cgroup_fds).map_err(errno).map_err(StartFailure::Enter)?;
     std::env::set_current_dir(&exec.cwd).map_err(errno).map_err(StartFailure::Cwd)?;
     let [mut stdin, stdout, stderr] = stdio;
     if let Some(path) = &exec.stdin_path {
@@ -47,12 +52,13 @@ fn try_exec(request: File, stdio: [OwnedFd; 3], cgroup_fds: &[OwnedFd]) -> Resul
     Err(StartFailure::Exec(errno(command.exec())))
 }
 
-fn enter(mut request: File, cgroup_fds: &[OwnedFd]) -> io::Result<Exec> {
+fn enter(setup: &Setup, mut request: File, cgroup_fds: &[OwnedFd]) -> io::Result<Exec> {
     enter_cgroup(cgroup_fds)?;
+    cpus::keep_to(setup.cpus);
     rustix::process::setsid()?;
     SigSet::empty().thread_set_mask()?;
     let mut bytes = Vec::new();
     request.read_to_end(&mut bytes)?;
     let exec: Exec = postcard::from_bytes(&bytes).map_err(io::Error::other)?;
-    if exec.as_root { confine::check_root_is_allowed() } else { confine::become_user() }.map(|()| exec)
+    if exec.as_root { confine::check_root_is_allowed() } else { confine::become_user(setup.user) }.map(|()| exec)
 }

@@ -8,17 +8,19 @@ use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, LandlockStatus, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr, Scope,
 };
-use nix::unistd::{Gid, Uid, getuid, setgroups, setresgid, setresuid};
+use nix::unistd::{Gid, Uid, getgid, getuid, setgroups, setresgid, setresuid};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
 use super::rootfs::SCRATCH;
-use crate::sandbox::protocol::USER;
+use crate::sandbox::protocol::{Ids, Setup, USER};
 
 /// Linux 5.19. The first ABI could not allow a rename from one directory to another.
 const OLDEST_LANDLOCK: ABI = ABI::V2;
 const NEWEST_LANDLOCK: ABI = ABI::V10;
+
+const ROOT: Ids = Ids { uid: 0, gid: 0 };
 
 /// The capabilities that a package manager needs in a writable root. They cover only the session's own
 /// files and processes.
@@ -45,29 +47,31 @@ fn is_rootless() -> bool {
 pub fn leave_the_daemons_user() -> Result<()> {
     if !is_rootless() {
         setgroups(&[]).context("leave the daemon's groups")?;
-        set_ids(0, 0).context("become the namespace's root")?;
+        set_ids(ROOT, ROOT).context("become the namespace's root")?;
     }
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
 /// Permanently switches to the sandbox's user. Giving up root's ids also drops the last capabilities.
-pub fn become_user() -> io::Result<()> {
-    if has_capabilities_for_root() {
+pub fn become_user(user: Ids) -> io::Result<()> {
+    if user.uid == ROOT.uid {
+        check_root_is_allowed()?;
+    } else if has_capabilities_for_root() {
         caps::clear(None, CapSet::Bounding).map_err(io::Error::other)?;
     }
-    set_ids(USER, USER)
+    set_ids(user, user)
 }
 
 /// Takes the sandbox user's effective ids but keeps the real ones, so that commands cannot signal this process.
-pub fn act_as_user() -> io::Result<()> {
-    set_ids(getuid().as_raw(), USER)?;
+pub fn act_as_user(user: Ids) -> io::Result<()> {
+    set_ids(Ids { uid: getuid().as_raw(), gid: getgid().as_raw() }, user)?;
     // A change of user resets the dumpable flag to the host's `fs.suid_dumpable`, so clear it again.
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-fn set_ids(real: u32, effective: u32) -> io::Result<()> {
-    setresgid(Gid::from_raw(real), Gid::from_raw(effective), Gid::from_raw(real))?;
-    Ok(setresuid(Uid::from_raw(real), Uid::from_raw(effective), Uid::from_raw(real))?)
+fn set_ids(real: Ids, effective: Ids) -> io::Result<()> {
+    setresgid(Gid::from_raw(real.gid), Gid::from_raw(effective.gid), Gid::from_raw(real.gid))?;
+    Ok(setresuid(Uid::from_raw(real.uid), Uid::from_raw(effective.uid), Uid::from_raw(real.uid))?)
 }
 
 /// Limits what this user namespace may take of its owner's quotas. It needs /proc/sys to be writable still.
@@ -114,20 +118,22 @@ pub fn drop_capabilities(writable_root: bool) -> Result<()> {
 
 /// Whatever the mounts allow, confines writing to the scratch directories, and executing to those and the image.
 /// A writable root is all scratch. Also sets `no_new_privs`. Returns the ABI in force.
-pub fn apply_landlock(writable_root: bool) -> Result<u8> {
+pub fn apply_landlock(setup: &Setup) -> Result<u8> {
     let everything = AccessFs::from_all(NEWEST_LANDLOCK);
     let existing_files = AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
     let scratch = everything & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let mut rules: Vec<(PathBuf, _)> = vec![
-        ("/".into(), if writable_root { scratch } else { AccessFs::ReadFile | AccessFs::ReadDir }),
+        ("/".into(), if setup.writable_root { scratch } else { AccessFs::ReadFile | AccessFs::ReadDir }),
         ("/dev".into(), existing_files),
         ("/dev/shm".into(), scratch & !AccessFs::Execute),
         ("/proc".into(), existing_files),
     ];
     rules.extend(SCRATCH.iter().map(|dir| (dir.path.into(), scratch)));
+    rules.extend(setup.mounts_working_dir.then(|| (setup.working_dir.clone(), scratch)));
+    rules.extend((!setup.writable_root).then(|| ("/run".into(), scratch & !AccessFs::Execute)));
     for entry in fs::read_dir("/")? {
         let path = entry?.path();
-        if !path.is_symlink() && !["/dev", "/proc", "/sys"].map(PathBuf::from).contains(&path) {
+        if !path.is_symlink() && !["/dev", "/proc", "/run", "/sys"].map(PathBuf::from).contains(&path) {
             rules.push((path, AccessFs::Execute.into()));
         }
     }

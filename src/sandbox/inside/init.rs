@@ -22,7 +22,7 @@ use nix::{
 };
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{command, confine, enter_cgroup, file_server, network, rootfs, seccomp::Refusals};
+use super::{command, confine, cpus, enter_cgroup, file_server, network, rootfs, seccomp::Refusals};
 use crate::{
     model::{Exit, WORKSPACE},
     sandbox::{
@@ -43,15 +43,17 @@ enum Child {
 pub fn main(single: SingleThreaded, daemon: Channel, refusals: &Refusals) {
     // The daemon sends the setup once it has mapped our ids.
     let Ok((setup, fds)) = daemon.receive::<Setup>() else { return };
-    let answered = match set_up(setup, fds, refusals) {
-        Ok((confinement, sockets)) => daemon.send(&Ready::Ok(confinement), &sockets.each_ref().map(AsFd::as_fd)),
+    let answered = match set_up(&setup, fds, refusals) {
+        Ok((confinement, sockets)) => {
+            daemon.send(&Ready::Ok(confinement), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+        }
         Err(fault) => return drop(daemon.send(&Ready::Err(fault), &[])),
     };
-    let _ = answered.and_then(|()| serve(single, &daemon));
+    let _ = answered.and_then(|()| serve(single, &daemon, &setup));
 }
 
 /// Builds and confines the sandbox. The order matters: each step gives up something that earlier ones need.
-fn set_up(setup: Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(Confinement, [OwnedFd; 2]), Fault> {
+fn set_up(setup: &Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(Confinement, Vec<OwnedFd>), Fault> {
     use Mechanism::*;
     let disk = setup.memory_disk.is_none().then(|| take(&mut fds)).transpose().blame(Disk)?.map(|[disk]| disk);
 
@@ -59,20 +61,22 @@ fn set_up(setup: Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(C
     leave_the_launcher().blame(Namespaces)?;
     root_cgroup_namespace(&fds).blame(Cgroups)?;
     // The state directory is closed to everyone but the daemon's user, which we still are.
-    rootfs::attach_from_host(&setup, disk, overlay).blame(Mounts)?;
+    rootfs::attach_from_host(setup, disk, overlay).blame(Mounts)?;
     confine::leave_the_daemons_user().blame(Namespaces)?;
-    rootfs::mount_scratch(&setup).blame(Mounts)?;
+    let working_dir = rootfs::mount_scratch(setup).blame(Mounts)?;
     rootfs::mount_proc().blame(Proc)?;
     rootfs::pivot().blame(Mounts)?;
-    let sockets = network::set_up(setup.socket_buffer).blame(Network)?;
+    let (sockets, holds_connections) = network::set_up(setup.socket_buffer).blame(Network)?;
     confine::set_kernel_quotas(&setup.kernel_quotas).blame(Namespaces)?;
+    cpus::hide_beyond(setup.cpus).blame(Proc)?;
     rootfs::seal_proc().blame(Proc)?;
+    working_dir.map_or(Ok(()), |folder| rootfs::mount_working_dir(&folder, &setup.working_dir)).blame(Mounts)?;
 
     confine::set_resource_limits().blame(Capabilities)?;
     confine::drop_capabilities(setup.writable_root).blame(Capabilities)?;
-    let landlock_abi = confine::apply_landlock(setup.writable_root).blame(Landlock)?;
+    let landlock_abi = confine::apply_landlock(setup).blame(Landlock)?;
     refusals.install().blame(Seccomp)?;
-    Ok((Confinement { landlock_abi }, sockets))
+    Ok((Confinement { landlock_abi, holds_connections }, sockets))
 }
 
 fn leave_the_launcher() -> anyhow::Result<()> {
@@ -96,7 +100,7 @@ fn root_cgroup_namespace(cgroup_fds: &[OwnedFd]) -> anyhow::Result<()> {
 }
 
 /// Runs the daemon's orders and reaps children, until the daemon closes the channel.
-fn serve(single: SingleThreaded, daemon: &Channel) -> io::Result<()> {
+fn serve(single: SingleThreaded, daemon: &Channel, setup: &Setup) -> io::Result<()> {
     let mask = SigSet::from(Signal::SIGCHLD);
     mask.thread_block()?;
     let children = SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
@@ -114,7 +118,7 @@ fn serve(single: SingleThreaded, daemon: &Channel) -> io::Result<()> {
         }
         if !events[0].revents().is_empty() {
             let (order, fds) = daemon.receive()?;
-            own_children.extend(handle_order(single, order, fds)?);
+            own_children.extend(handle_order(single, setup, order, fds)?);
         }
     }
 }
@@ -132,12 +136,17 @@ fn handle_change(own_children: &mut HashMap<i32, Child>, child: &sys::Reaped) {
 }
 
 /// Carries out one order, and returns the child that it has started.
-fn handle_order(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> io::Result<Option<(i32, Child)>> {
+fn handle_order(
+    single: SingleThreaded,
+    setup: &Setup,
+    order: Order,
+    mut fds: Vec<OwnedFd>,
+) -> io::Result<Option<(i32, Child)>> {
     match order {
         Order::Run => {
             let [request, failure, ended] = take(&mut fds)?;
             let stdio = take(&mut fds)?;
-            let forked = single.fork(|| report(&failure, &command::exec(request.into(), stdio, &fds)));
+            let forked = single.fork(|| report(&failure, &command::exec(setup, request.into(), stdio, &fds)));
             if let Err(error) = &forked {
                 report(&failure, &StartFailure::Enter(error.raw_os_error().unwrap_or(libc::EIO)));
             }
@@ -146,7 +155,7 @@ fn handle_order(single: SingleThreaded, order: Order, mut fds: Vec<OwnedFd>) -> 
         Order::ServeFiles(rights) => {
             let [channel] = take(&mut fds)?;
             // On failure the daemon finds the channel closed.
-            let forked = single.fork(|| drop(file_server::serve(&channel.into(), rights, &fds)));
+            let forked = single.fork(|| drop(file_server::serve(setup, &channel.into(), rights, &fds)));
             Ok(forked.ok().map(|pid| (pid, Child::FileServer)))
         }
     }

@@ -4,6 +4,7 @@
 mod changes;
 mod command;
 mod confine;
+mod cpus;
 mod file_server;
 mod init;
 pub mod launcher;
@@ -12,8 +13,10 @@ mod locate;
 mod move_remove;
 mod netlink;
 mod network;
+mod nftables;
 mod paths;
 mod rootfs;
+mod search;
 mod seccomp;
 mod syscalls;
 

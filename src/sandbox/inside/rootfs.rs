@@ -17,9 +17,10 @@ use rustix::{
     mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags, move_mount, open_tree},
 };
 
+use super::paths::{by_descriptor, make_directories};
 use crate::{
     model::{HOME, WORKSPACE},
-    sandbox::protocol::{DEVICES, DISK_MOUNT, ROOT_MOUNT, Setup, USER},
+    sandbox::protocol::{DEVICES, DISK_MOUNT, Ids, ROOT_MOUNT, Setup},
     sys,
 };
 
@@ -84,18 +85,14 @@ fn attach_writable(overlay: &OwnedFd, image: &Path) -> Result<()> {
     ["home", "var"].into_iter().try_for_each(|dir| bind(root.join(dir), root.join(dir), MountAttrFlags::empty()))
 }
 
-/// Mounts what belongs to this session alone.
-pub fn mount_scratch(setup: &Setup) -> Result<()> {
+/// Mounts what belongs to this session alone. If the working directory has a folder on the disk, that is returned as a
+/// detached mount.
+pub fn mount_scratch(setup: &Setup) -> Result<Option<OwnedFd>> {
     for dir in &SCRATCH {
-        let source = Path::new("../disk").join(dir.name);
-        match fs::create_dir(&source) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            made => made
-                .and_then(|()| fs::set_permissions(&source, Permissions::from_mode(dir.mode)))
-                .and_then(|()| if dir.mode == 0o1777 { Ok(()) } else { chown(&source, Some(USER), Some(USER)) })
-                .with_context(|| format!("make {}", dir.path))?,
-        }
-        bind(&source, in_root(dir.path.as_ref()), MountAttrFlags::empty())?;
+        bind(on_disk(dir.name, dir.mode, setup.user)?, in_root(dir.path.as_ref()), MountAttrFlags::empty())?;
+    }
+    if !setup.writable_root {
+        mount_run(setup.shm_size / 4, setup.user)?;
     }
     for dir in &setup.root.masks {
         mount("tmpfs", in_root(dir), PLAIN | MsFlags::MS_RDONLY, "mode=755")?;
@@ -103,7 +100,48 @@ pub fn mount_scratch(setup: &Setup) -> Result<()> {
     // Landlock forbids executing from /dev/shm, except in a writable root, which therefore needs `noexec`.
     let flags = if setup.writable_root { PLAIN | MsFlags::MS_NOEXEC } else { PLAIN };
     mount("tmpfs", "dev/shm", flags, &format!("size={},nr_inodes=16384,mode=1777", setup.shm_size))?;
-    mount("devpts", "dev/pts", MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, "newinstance,ptmxmode=666,mode=620,max=128")
+    mount("devpts", "dev/pts", MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, "newinstance,ptmxmode=666,mode=620,max=128")?;
+    setup.mounts_working_dir.then(|| copy_of_mount(&on_disk("working-dir", 0o755, setup.user)?)).transpose()
+}
+
+/// A folder of the disk, which is made if it is missing.
+fn on_disk(name: &str, mode: u32, user: Ids) -> Result<PathBuf> {
+    let folder = Path::new("../disk").join(name);
+    match make_folder(&folder, mode, (mode != 0o1777).then_some(user)) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error).context(format!("make the folder {name}")),
+        _ => Ok(folder),
+    }
+}
+
+fn make_folder(path: &Path, mode: u32, owner: Option<Ids>) -> std::io::Result<()> {
+    fs::create_dir(path)?;
+    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    owner.map_or(Ok(()), |owner| chown(path, Some(owner.uid), Some(owner.gid)))
+}
+
+/// Mounts an empty /run with the folders that the image's has, in which servers expect to put their sockets.
+fn mount_run(size: u64, user: Ids) -> Result<()> {
+    let entries = fs::read_dir("run").context("list /run")?.flatten();
+    let folders: Vec<_> = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).take(256).collect();
+    mount("tmpfs", "run", PLAIN, &format!("size={size},nr_inodes=4096,mode=1777"))?;
+    folders.iter().try_for_each(|folder| make_folder(&folder.path(), 0o755, Some(user))).context("fill /run")
+}
+
+/// This comes after the pivot and follows no link, since root in the sandbox may have replaced a folder on the way.
+pub fn mount_working_dir(folder: &OwnedFd, path: &Path) -> Result<()> {
+    let place = make_directories(path).ok().with_context(|| format!("{} is not a folder", path.display()))?;
+    attach(folder, &by_descriptor(&place).join("."))
+}
+
+/// Mounts a file with this content over one of the kernel's, if that exists.
+pub fn replace_file(path: &str, content: &str) -> Result<()> {
+    const TEMPORARY: &str = "/dev/shm/replacement";
+    if Path::new(path).exists() {
+        fs::write(TEMPORARY, content)?;
+        bind(TEMPORARY, path, SEALED)?;
+        fs::remove_file(TEMPORARY)?;
+    }
+    Ok(())
 }
 
 /// Mounts /proc. This must precede the pivot: the kernel allows a new /proc only where a whole one is visible.
@@ -137,10 +175,14 @@ fn mount(kind: &str, target: impl AsRef<Path>, flags: MsFlags, options: &str) ->
 
 fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>, restrictions: MountAttrFlags) -> Result<()> {
     let source = source.as_ref();
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    let tree = open_tree(CWD, source, flags).with_context(|| format!("bind {}", source.display()))?;
+    let tree = copy_of_mount(source)?;
     sys::restrict_mounts(tree.as_fd(), restrictions).with_context(|| format!("restrict {}", source.display()))?;
     attach(&tree, target.as_ref())
+}
+
+fn copy_of_mount(source: &Path) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    open_tree(CWD, source, flags).with_context(|| format!("bind {}", source.display()))
 }
 
 fn attach(tree: &OwnedFd, target: &Path) -> Result<()> {

@@ -123,13 +123,23 @@ stored_struct!(ReadRequest {
     length: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     recursive: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lines: Option<Lines>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    search: Option<Search>,
 });
+
+stored_struct!(Lines { first: u64, last: Option<u64> });
+
+stored_struct!(Search { pattern: String, glob: String });
 
 stored_struct!(ListRequest {
     path: WorkspacePath,
     recursive: bool,
     page_size: usize,
     after: Vec<u8>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    skips_tool_folders: bool,
 });
 
 stored_struct!(MoveRequest { path: WorkspacePath, destination: WorkspacePath, overwrite: bool });
@@ -206,6 +216,8 @@ stored_struct!(FileInfo {
     resolved_path: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     follows_link: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    replaces: Option<Digest>,
 });
 
 stored_enum!(FileKind in "snake_case" { File, Directory, Symlink, Other, Missing });

@@ -53,6 +53,10 @@ stored_struct!(ImageRecord, format 1 {
     size: u64,
     file_count: u64,
     env: BTreeMap<String, String>,
+    #[serde(default)]
+    working_dir: Option<String>,
+    #[serde(default)]
+    user: Option<ImageUser>,
     imported_at: Timestamp,
     approved_at: Option<Timestamp>,
 });

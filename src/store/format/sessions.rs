@@ -12,6 +12,8 @@ stored_struct!(SessionRecord, format 1, without node {
     profile: Name,
     image: String,
     writable_root: bool,
+    #[serde(default = "super::forms::default_of::<Layout>")]
+    layout: Layout,
     scope: Name,
     state: SessionState,
     generation: u32,
@@ -26,6 +28,10 @@ stored_struct!(SessionRecord, format 1, without node {
     transferred_in: Budget,
     transferred_out: Budget,
 });
+
+stored_struct!(Layout { working_dir: Option<String>, is_mounted: bool, user: Option<ImageUser> });
+
+stored_struct!(ImageUser { name: String, uid: u32, gid: u32, home: String });
 
 stored_struct!(SessionKey { org: Name, conversation: ConversationId });
 
@@ -54,6 +60,10 @@ stored_struct!(ProfileSummary {
     allow_private: Vec<String>,
     writable_root: bool,
     secrets: Vec<SecretSummary>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    working_dir: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    user: Option<String>,
 });
 
 stored_struct!(Limits {

@@ -90,6 +90,10 @@ impl ReadOnlyFiles<'_> {
         self.0.open(path)
     }
 
+    pub fn search(&self, path: &str, search: &Search) -> Result<OpenFile> {
+        self.0.search(path, search)
+    }
+
     pub fn list(&self, request: ListRequest) -> Result<Listing> {
         self.0.list(request)
     }

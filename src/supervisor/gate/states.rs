@@ -127,7 +127,7 @@ mod tests {
         let review = Review {
             digest: shown(),
             expires_at: Timestamp::now() + Duration::from_hours(1),
-            profile: Profile::default().summary(&Name::default(), HOST_IMAGE),
+            profile: Profile::default().summary(&Name::default(), HOST_IMAGE, &Layout::default()),
             background: Vec::new(),
             changes: 0,
             voided: 0,

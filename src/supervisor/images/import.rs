@@ -88,12 +88,19 @@ impl Images {
                 Some(known) if known.name != record.name => {
                     return Err(Error::invalid(format_args!("that image is already here, as {:?}", known.name)));
                 }
-                Some(known) if this.has_files_of(&known.digest) => return this.view(&caller, known).await,
+                Some(known) if this.has_files_of(&known.digest) && known.user == record.user => {
+                    return this.view(&caller, known).await;
+                }
+                // An earlier version imported it, and did not keep these two. Sandboxes may be using its files.
+                Some(known) if this.has_files_of(&known.digest) => {
+                    let ImageRecord { working_dir, user, .. } = record;
+                    return this.save(&caller, "image.imported", ImageRecord { working_dir, user, ..known }).await;
+                }
                 _ => {}
             }
             let path = this.library.path(&record.digest);
             blocking(move || remove(&path).and_then(|()| Ok(std::fs::rename(dir.keep(), path)?))).await??;
-            this.library.image(&record).trust(&this.authority.pem()).map_err(Error::provider)?;
+            this.library.image(&record).refresh(&this.authority.pem()).map_err(Error::provider)?;
             let view = this.save(&caller, "image.imported", known.unwrap_or(record)).await?;
             this.cluster.announce().await;
             Ok(view)

@@ -14,6 +14,7 @@ use super::{
     shared::{Hook, Shared},
 };
 use crate::{
+    config::{Profile, Whose},
     egress::Authority,
     images::{Image, Library},
     model::*,
@@ -41,6 +42,8 @@ pub struct ImageView {
     /// How many workspaces use it, of those that the caller may see.
     pub sessions: i64,
     pub packages: Vec<Package>,
+    /// What would not work under a default profile. A listing has none.
+    pub needs: Vec<String>,
 }
 
 impl Images {
@@ -63,11 +66,11 @@ impl Images {
         self.remove_strays(changing).await
     }
 
-    /// Has every image trust the egress's certificate authority, which is new at each start.
-    pub(super) fn trust_authority(&self) {
+    /// Readies every image for this run, in which the egress has a new certificate authority.
+    pub(super) fn refresh_all(&self) {
         for record in self.records.lock().iter() {
             // An image that is damaged says so when a session needs it.
-            let _ = self.library.image(record).trust(&self.authority.pem());
+            let _ = self.library.image(record).refresh(&self.authority.pem());
         }
     }
 
@@ -85,6 +88,7 @@ impl Images {
             sessions: uses.get(&record.digest).copied().unwrap_or(0),
             record,
             packages: Vec::new(),
+            needs: Vec::new(),
         };
         Ok(records.into_iter().map(view).collect())
     }
@@ -186,6 +190,35 @@ impl Images {
         self.has_files_of(digest).then(|| self.library.image(&record)).ok_or_else(absent)
     }
 
+    /// The layout that a session's sandbox would start with now. Its files stay where they are, so only the user
+    /// follows a change to the profile.
+    pub(super) fn layout_for(&self, session: &SessionRecord, profile: &Profile) -> Result<Layout> {
+        let is_new = session.storage.is_none();
+        let takes_working_dir = is_new && profile.working_dir == Whose::Image;
+        let takes_user = profile.user == Whose::Image;
+        let layout = match takes_working_dir || takes_user {
+            true => self.open(&session.image)?.layout(takes_working_dir, takes_user)?,
+            false => Layout::default(),
+        };
+        Ok(if is_new { layout } else { Layout { user: layout.user, ..session.layout.clone() } })
+    }
+
+    /// The layout of a session's running sandbox, or else that of its next.
+    pub(super) fn layout_of(&self, session: &SessionRecord) -> Layout {
+        let next = || self.layout_for(session, &self.shared.profile(session).ok()?).ok();
+        let is_running = session.state == SessionState::Live && session.storage.is_some();
+        if is_running { None } else { next() }.unwrap_or_else(|| session.layout.clone())
+    }
+
+    pub(super) fn folders_of(&self, session: &SessionRecord) -> Folders {
+        let layout = self.layout_of(session);
+        let records = self.records.lock();
+        let own_home =
+            records.iter().find(|image| image.digest == session.image).and_then(|image| image.env.get("HOME"));
+        let home = own_home.map(String::as_str).filter(|home| home.starts_with('/')).unwrap_or(layout.home());
+        Folders { working_dir: layout.working_dir().into(), home: home.into() }
+    }
+
     /// The caller holds `changing`.
     async fn save(&self, caller: &Caller, action: &str, record: ImageRecord) -> Result<ImageView> {
         self.shared.store.save_image(&record, change(&caller.principal(), action, &record)).await?;
@@ -206,7 +239,8 @@ impl Images {
 
     async fn view(&self, caller: &Caller, record: ImageRecord) -> Result<ImageView> {
         let sessions = self.shared.store.image_uses(caller.own_org()).await?.get(&record.digest).copied().unwrap_or(0);
-        Ok(ImageView { record, sessions, packages: Vec::new() })
+        let image = self.library.image(&record);
+        Ok(ImageView { record, sessions, packages: Vec::new(), needs: blocking(move || image.needs()).await? })
     }
 
     fn find(&self, reference: &str, by_name_too: bool) -> Result<ImageRecord> {
@@ -233,12 +267,24 @@ fn change(principal: &str, action: &str, image: &ImageRecord) -> Change {
 /// The built-in image has a stored record only once it has been retired.
 fn with_built_in(mut stored: Vec<ImageRecord>) -> Vec<ImageRecord> {
     if !stored.iter().any(|image| image.digest == HOST_IMAGE) {
-        let (size, file_count, env, imported_at, approved_at) = Default::default();
+        let (size, file_count, env, working_dir, user, imported_at, approved_at) = Default::default();
         let name = HOST_IMAGE.into();
         let digest = HOST_IMAGE.into();
         let source = "the host's /usr".into();
         let state = ImageState::Approved;
-        stored.push(ImageRecord { name, digest, state, source, size, file_count, env, imported_at, approved_at });
+        stored.push(ImageRecord {
+            name,
+            digest,
+            state,
+            source,
+            size,
+            file_count,
+            env,
+            working_dir,
+            user,
+            imported_at,
+            approved_at,
+        });
     }
     stored
 }

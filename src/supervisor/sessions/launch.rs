@@ -8,9 +8,9 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{live::LiveSandbox, session::Session, spares::Spares};
+use super::{live::LiveSandbox, seed, session::Session, spares::Spares};
 use crate::{
-    config::{Profile, RootMode},
+    config::{Profile, RootMode, Whose},
     egress::{self, Authority, Egress},
     model::*,
     resources::{Account, blocking},
@@ -60,12 +60,17 @@ impl SandboxFactory {
             session.edit(|record| record.image = digest);
         }
         let image = self.images.open(&session.record().image)?;
+        let layout = self.images.layout_for(&session.record(), &profile)?;
+        let seeds = if is_new { image.seeds(&layout) } else { Vec::new() };
 
         let began = Instant::now();
         fs::create_dir_all(self.shared.dir.outputs(&session.id)).map_err(Error::provider)?;
-        let spec = spec_for(&profile, image.root);
+        let spec = spec_for(&profile, image.root, layout.clone());
         let disk = self.shared.dir.disk(&session.id);
-        session.edit(|record| record.writable_root = spec.writable_root);
+        session.edit(|record| {
+            record.writable_root = spec.writable_root;
+            record.layout = layout.clone();
+        });
         let launched = match is_new.then(|| self.spares.take(&spec, &disk)).flatten() {
             Some(spare) => Ok(spare),
             None => {
@@ -80,16 +85,28 @@ impl SandboxFactory {
         };
         self.shared.metrics.sandbox_start.observe(began.elapsed().as_secs_f64());
 
-        Ok(Some(Arc::new(LiveSandbox {
+        let live = Arc::new(LiveSandbox {
             disk: sandbox.disk().map(|disk| session.account.attach(disk)).transpose()?,
             sandbox,
             account: session.account.clone(),
             egress: self.serve_egress(record, session.account.clone(), sockets)?,
             limits: profile.limits,
             env: image.env,
+            layout,
             forwarded: Arc::default(),
             stopped: CancellationToken::new(),
-        })))
+        });
+        if let Err(error) = seed::fill(&live, seeds).await {
+            let account = session.account.clone();
+            let disk = self.shared.dir.disk(&session.id);
+            let discard = move || {
+                live.stop();
+                account.remove_disk(&disk)
+            };
+            blocking(discard).await??;
+            return Err(error);
+        }
+        Ok(Some(live))
     }
 
     /// The egress asks for its policy at each connection, so a reload holds at once.
@@ -114,9 +131,10 @@ impl SandboxFactory {
         self.spares.discard().await;
         if let Ok((_, profile)) = self.shared.profile_for(&Name::default(), &Name::default(), None)
             && let Ok(image) = self.images.approved_digest(&profile.image).and_then(|digest| self.images.open(&digest))
+            && let Ok(layout) = image.layout(profile.working_dir == Whose::Image, profile.user == Whose::Image)
         {
             for _ in 0..self.shared.config().lifecycle.spare_sandboxes {
-                self.spares.want(&spec_for(&profile, image.root.clone()));
+                self.spares.want(&spec_for(&profile, image.root.clone(), layout.clone()));
             }
         }
         self.build_spares().await;
@@ -141,6 +159,6 @@ impl SandboxFactory {
     }
 }
 
-fn spec_for(profile: &Profile, root: Root) -> Spec {
-    Spec { root, writable_root: profile.root == RootMode::Writable, limits: profile.limits.clone() }
+fn spec_for(profile: &Profile, root: Root, layout: Layout) -> Spec {
+    Spec { root, writable_root: profile.root == RootMode::Writable, limits: profile.limits.clone(), layout }
 }

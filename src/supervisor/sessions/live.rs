@@ -7,23 +7,14 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     config::Profile,
     egress::Egress,
+    images::add_trust_variables,
     model::*,
     policy::placeholder,
     resources::{Account, Allowance, AttachedDisk, Permit, Work},
-    sandbox::{Exec, Files, Sandbox, TRUST_BUNDLE},
+    sandbox::{Exec, Files, Sandbox},
 };
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin";
-/// Between them these reach OpenSSL, Go, curl, git, Python's requests, pip, Node and cargo.
-const TRUST_VARIABLES: [&str; 7] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "NODE_EXTRA_CA_CERTS",
-    "CARGO_HTTP_CAINFO",
-];
 
 /// A running sandbox. While anything but its session holds it, the session is not idle.
 pub struct LiveSandbox {
@@ -35,6 +26,7 @@ pub struct LiveSandbox {
     /// The limits that the kernel was given.
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
+    pub layout: Layout,
     /// Each connection that is being forwarded holds a clone.
     pub forwarded: Arc<()>,
     pub stopped: CancellationToken,
@@ -84,9 +76,10 @@ impl LiveSandbox {
     /// image, the profile's secrets, the request.
     pub fn exec_for(&self, profile: &Profile, command: &Command) -> Exec {
         let on_terminal = matches!(command.stdin, Stdin::Terminal(_));
-        let (user, home) = if command.as_root { ("root", "/root") } else { ("sandbox", "/home/sandbox") };
-        // `nproc` and numerical libraries would otherwise count every core of the host.
-        let threads = self.limits.cpus.ceil().to_string();
+        let own_name = self.layout.user.as_ref().map_or("sandbox", |user| &user.name);
+        let (user, home) = if command.as_root { ("root", "/root") } else { (own_name, self.layout.home()) };
+        // Some numerical libraries count the host's cores in /proc/cpuinfo.
+        let threads = self.limits.cpu_count().to_string();
         let defaults = [
             ("PATH", DEFAULT_PATH),
             ("HOME", home),
@@ -99,10 +92,10 @@ impl LiveSandbox {
         let mut env: BTreeMap<_, _> =
             defaults.into_iter().chain(on_terminal.then_some(("TERM", "xterm"))).map(owned).collect();
         env.extend(self.env.clone());
-        for name in profile.secrets.keys() {
-            env.extend(TRUST_VARIABLES.map(|variable| owned((variable, TRUST_BUNDLE))));
-            env.insert(name.clone(), placeholder(name));
+        if !profile.secrets.is_empty() {
+            add_trust_variables(&mut env);
         }
+        env.extend(profile.secrets.keys().map(|name| (name.clone(), placeholder(name))));
         env.extend(command.env.clone());
         let stdin_path = command.stdin_path().map(ToString::to_string);
         Exec {

@@ -15,6 +15,7 @@ mod policing;
 mod reconcile;
 mod recovery;
 mod registry;
+mod seed;
 mod session;
 mod spares;
 pub mod workspace;

@@ -118,7 +118,8 @@ impl Sessions {
     }
 
     pub(in crate::supervisor) fn view(&self, record: SessionRecord) -> SessionView {
-        let profile = self.shared.profile(&record).ok().map(|profile| profile.summary(&record.profile, &record.image));
+        let layout = self.images.layout_of(&record);
+        let profile = self.shared.profile(&record).ok().map(|it| it.summary(&record.profile, &record.image, &layout));
         SessionView { record, profile, isolation: self.factory.host().layers().to_vec() }
     }
 }

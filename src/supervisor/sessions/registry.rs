@@ -17,6 +17,11 @@ impl Sessions {
         session.is_within_reach_of(caller).then_some(session).ok_or_else(|| not_found(key))
     }
 
+    /// Where the relative paths of a request to this session start.
+    pub async fn folders(&self, caller: &Caller, key: &SessionKey) -> Result<Folders> {
+        Ok(self.images.folders_of(&self.find_for(caller, key).await?.record()))
+    }
+
     pub(in crate::supervisor) async fn find(&self, key: &SessionKey) -> Result<Arc<Session>> {
         let session = match self.loaded(key) {
             Some(session) => session,

@@ -27,6 +27,8 @@ const CASES: &[(&str, &str)] = &[
     ("mkdir t; echo x >t/f; chmod 751 t/f; tar czf t.tgz t; rm -r t; tar xzf t.tgz; stat -c '%a %U' t/f", "751 sandbox\n"),
     ("head -c 4 /dev/urandom | wc -c; echo x >/dev/null; echo x >/dev/shm/f; echo x >/var/tmp/f; ip -o link | grep -c lo", "4\n1\n"),
     ("printf é | wc -m; umask; getconf _NPROCESSORS_ONLN >/dev/null", "1\n0022\n"),
+    ("mvn -version | grep -c 'Apache Maven'", "1\n"),
+    ("echo 1 >/run/a.pid; mkdir /var/run/server; cat /var/run/a.pid; flock /var/lock/l grep -cE '^[0-9a-f]{32}$' /etc/machine-id", "1\n1\n"),
 ];
 
 #[tokio::test]
@@ -44,4 +46,31 @@ async fn node_sizes_its_heap_to_the_memory_limit() {
     let daemon = Daemon::start(&format!("profiles.default.limits.memory = '512MiB'\n{ENABLED}")).await;
     let heap = daemon.open("c").await.sh("node -p 'v8.getHeapStatistics().heap_size_limit'").await;
     assert!(heap.trim().parse::<u64>().unwrap() <= 512 << 20, "{heap}");
+}
+
+#[tokio::test]
+async fn programs_count_only_the_cpus_of_the_limit() {
+    let daemon = Daemon::start(&format!("profiles.default.limits.cpus = 0.5\n{ENABLED}")).await;
+    let python = "import os, multiprocessing as m; print(os.cpu_count(), m.cpu_count(), len(os.sched_getaffinity(0)))";
+    let node = "os.cpus().length + ' ' + (os.availableParallelism?.() ?? 1)";
+    let line = format!("python3 -c '{python}'; node -p \"{node}\"; env -i nproc; ps -o lstart= $$ | wc -l");
+    assert_eq!(daemon.open("c").await.sh(&line).await, "1 1 1\n1 1\n1\n1\n");
+}
+
+#[tokio::test]
+async fn the_host_image_has_a_package_s_file_in_etc_only_while_it_is_unchanged() {
+    let mut daemon = Daemon::start(ENABLED).await;
+    let look = "test -s /etc/maven/settings.xml && echo present; grep -rl canary-Zq7 /etc; true";
+    let pristine = r"printf ' /etc/maven/settings.xml %s\n' $(md5sum <settings.xml | cut -c-32) >status";
+    let mount =
+        r#"mount --bind settings.xml /etc/maven/settings.xml; mount --bind status /var/lib/dpkg/status; exec "$@""#;
+    let mount = format!("cd {}; {mount}", daemon.dir.path().display());
+    for (change, want) in
+        [(format!("echo a >settings.xml; {pristine}"), "present\n"), ("echo canary-Zq7 >>settings.xml".into(), "")]
+    {
+        host_shell(daemon.dir.path(), &change).await;
+        daemon.stop(nix::sys::signal::SIGTERM).await;
+        daemon.restart_under(&["unshare", "--mount", "sh", "-ec", &mount, "sh"]).await;
+        assert_eq!(daemon.open("c").await.sh(look).await, want);
+    }
 }

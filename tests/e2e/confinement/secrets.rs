@@ -93,6 +93,24 @@ async fn the_value_goes_only_to_its_host_in_its_header_over_verified_tls() {
 }
 
 #[tokio::test]
+async fn java_wget_and_apt_trust_a_host_that_has_a_secret() {
+    let World { workspace, .. } = &World::direct().await;
+    let java = r#"class Get { public static void main(String[] none) throws Exception {
+        var page = new java.net.URL("https://git.test/page").openConnection();
+        page.setRequestProperty("Authorization", "Bearer " + System.getenv("TOKEN"));
+        page.getInputStream().transferTo(System.out);
+    } }"#;
+    workspace.put("Get.java", java).await.unwrap();
+    for line in [
+        "java Get.java",
+        r#"wget -qO- --header "Authorization: Bearer $TOKEN" https://git.test/page"#,
+        "/usr/lib/apt/apt-helper -qq download-file https://x:$TOKEN@git.test/page got >&2 && cat got",
+    ] {
+        assert_eq!(workspace.sh(line).await, "private\n");
+    }
+}
+
+#[tokio::test]
 async fn an_agent_clones_installs_tests_and_serves_a_project() {
     let World { workspace, daemon, .. } = &World::direct().await;
     let publish = r#"

@@ -7,12 +7,12 @@ use tar::EntryType;
 use crate::harness::*;
 
 /// A root with a shell and a few tools, taken from the host.
-const SMALL_ROOT: &str = r#"mkdir -p root/{etc,opt/old,var/lib/dpkg}
+pub const SMALL_ROOT: &str = r#"mkdir -p root/{etc,opt/old,var/lib/dpkg}
     for tool in /bin/{sh,cat,ls,stat}; do cp -L --parents $tool $(ldd $tool | grep -o '/[^ ]*') root; done
     printf 'Package: dash\nStatus: install ok installed\nVersion: 0.5\n' >root/var/lib/dpkg/status
     echo one >root/etc/version; touch root/etc/doomed root/opt/old/file; ln root/etc/version root/etc/linked"#;
 
-async fn import(daemon: &Daemon, words: &str) -> String {
+pub async fn import(daemon: &Daemon, words: &str) -> String {
     daemon.words(&format!("--json images import {words}")).await.ok().json()["digest"].as_str().unwrap().into()
 }
 
@@ -75,7 +75,17 @@ async fn every_source_gives_the_same_root_with_whiteouts_links_and_env_honoured(
             "me",
         ])
     };
-    run_program(pull(), "wrong\n").await.fails_with("authorized");
+    run_program(pull(), "wrong\n").await.fails_with("the password from stdin is wrong");
+    let pull_with_saved = async |login: &str| {
+        let auths = r#"{"auths": {"127.0.0.1:5000": {"auth": "%s"}}}"#;
+        host_shell(dir, &format!("mkdir -p docker; printf '{auths}' $(printf '{login}' | base64) >docker/config.json"))
+            .await;
+        let mut command = daemon.command(&["images", "import", "small", "127.0.0.1:5000/small:v1", "--plain-http"]);
+        command.env("DOCKER_CONFIG", dir.join("docker"));
+        run_program(command, "").await
+    };
+    pull_with_saved("me:stale").await.fails_with("config.json is wrong");
+    pull_with_saved("me:pass word").await.ok();
     let mut digests =
         vec![run_program(pull(), "pass word\r\n").await.ok().json()["digest"].as_str().unwrap().to_owned()];
     daemon.words("images import small layout").await.fails_with("--tag");

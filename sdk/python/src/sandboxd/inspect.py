@@ -159,10 +159,11 @@ class SandboxdEnvironment(SandboxEnvironment):
 
     async def _is_default(self, user: User) -> bool:
         """Whether commands run as `user` anyway. A profile may have them run as its image's own user."""
-        if user is None or _is(user, _SANDBOX, _SANDBOX):
+        profile = self._session.info.profile
+        if user is None:
             return True
-        if _is(user, _ROOT, _ROOT) or self._session.info.profile.writable_root:
-            return False
+        if not profile.user:
+            return _is(user, _SANDBOX, _SANDBOX)
         if self._identity is None:
             ask = ["/bin/sh", "-c", 'for flag in u un g gn; do echo "$(id -$flag)"; done']
             try:
@@ -173,7 +174,7 @@ class SandboxdEnvironment(SandboxEnvironment):
         return _is(user, self._identity[:2], self._identity[2:])
 
     async def _file_command(self, script: str, file: str, user: User, stdin: str | bytes | None = None) -> bytes:
-        """The API's file functions have only the rights of `sandbox`, so other users go through a command."""
+        """The API's file functions have only the rights of the profile's user, so others go through a command."""
         code, stdout, stderr = await self._run(["/bin/sh", "-c", script, "sh", file], user, stdin, "", _SYSTEM_ENV)
         if code == 0:
             return stdout

@@ -16,6 +16,7 @@ use crate::{
         images::{local, registry},
         json,
     },
+    model::escape,
     proto::*,
 };
 
@@ -47,7 +48,7 @@ pub enum Images {
     },
     /// List images, newest first
     List,
-    /// Show an image, with its environment and packages
+    /// Show an image, with what it needs, its environment and its packages
     Show {
         /// A name or a digest
         image: String,
@@ -56,7 +57,7 @@ pub enum Images {
 
 #[derive(Args)]
 pub struct Access {
-    /// The registry's user; the password or token is read from stdin
+    /// The registry's user; the password or token is read from stdin [default: Docker's saved login]
     #[arg(long)]
     username: Option<String>,
     /// Reach the registry without TLS
@@ -85,6 +86,7 @@ impl Images {
     pub async fn execute(self, global: &Global) -> Result<()> {
         let client = global.connect().await?;
         let mut admin = client.admin();
+        let is_import = matches!(self, Self::Build(_) | Self::Import { .. });
         let image = match self {
             Self::Build(build) => build.run().await?.import(&client, build.name()).await?,
             Self::Import { name, source, tag, access } if is_path(&source) => {
@@ -93,7 +95,10 @@ impl Images {
             }
             Self::Import { name, source, tag, access } => {
                 ensure!(tag.is_none(), "--tag is for a layout or an archive; put it in the reference");
-                registry::read(&source, access.plain_http, || access.login()).await?.import(&client, name).await?
+                registry::read(&client, &source, access.plain_http, || access.login())
+                    .await?
+                    .import(&client, name)
+                    .await?
             }
             Self::Approve { digest } => admin.approve_image(ApproveImageRequest { digest }).await?.into_inner(),
             Self::Retire { image } => admin.retire_image(RetireImageRequest { image }).await?.into_inner(),
@@ -107,6 +112,9 @@ impl Images {
         };
         let state = json::word("ImageState", image.state);
         print::outcome(global.json, &image, format_args!("{} {} is {state}", image.name, image.digest))?;
+        if is_import && !global.json {
+            image.needs.iter().for_each(|need| print::note(escape(need)));
+        }
         if image.state() == ImageState::Unapproved && !global.json {
             let digest = short(&image.digest);
             print::note(format_args!(
@@ -148,6 +156,9 @@ fn describe(image: &Image) -> String {
     sheet.add("Imported", print::time(image.import_time));
     sheet.add("Approved", print::time(image.approve_time));
     sheet.add("Sessions", image.session_count.to_string());
+    sheet.add("User", &image.user);
+    sheet.add("WorkingDir", &image.working_dir);
+    image.needs.iter().for_each(|need| sheet.add("Needs", need));
     let env: BTreeMap<_, _> = image.env.iter().collect();
     env.into_iter().for_each(|(name, value)| sheet.add("Variable", format!("{name}={value}")));
     match image.packages.iter().cloned().map(|it| [it.name, it.version]).collect::<Vec<_>>() {

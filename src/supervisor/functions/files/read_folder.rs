@@ -115,8 +115,7 @@ fn check_count(count: usize, limits: &Limits) -> Result<()> {
 
 impl Walk {
     fn of(path: &WorkspacePath) -> Self {
-        let first_page = ListRequest { path: path.clone(), recursive: true, page_size: PAGE_SIZE, after: Vec::new() };
-        Self { next_page: Some(first_page), entries: VecDeque::new() }
+        Self { next_page: Some(ListRequest::everything_in(path, PAGE_SIZE)), entries: VecDeque::new() }
     }
 
     fn is_done(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The function `stage_files`: puts a received upload into the workspace.
 
-use std::{collections::BTreeMap, fs::File, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fs::File, io::Read, sync::Arc, time::Duration};
 
 use futures::Stream;
 
@@ -78,6 +78,7 @@ impl Function for StageRequest {
             let asked = asked.clone();
             let session = call.session().clone();
             move |workspace: &Workspace, server: &Files| {
+                asked.iter().try_for_each(|file| check_what_it_replaces(server, file, &limits))?;
                 let located = locate(server, &asked)?;
                 let paths: Vec<_> = located.files.iter().map(|file| file.path.clone()).collect();
                 workspace.check_room_for(paths.iter().filter(|path| !workspace.files().contains_key(*path)).count())?;
@@ -113,12 +114,28 @@ fn size_on_disk(file: &FileInfo) -> u64 {
     512 + if is_in_its_inode { 0 } else { in_blocks(file.size.max(1)) }
 }
 
+fn check_what_it_replaces(server: &Files, file: &FileInfo, limits: &Limits) -> Result<()> {
+    let Some(expected) = file.replaces else { return Ok(()) };
+    let old = server.open(&file.path)?;
+    limits.check_file_size(&old.stat.info)?;
+    let mut hasher = Hasher::default();
+    std::io::copy(&mut old.file.take(old.stat.info.size), &mut hasher).map_err(Error::provider)?;
+    let changed = || Reason::FileChanged.because(format_args!("{} has changed since it was read", file.path));
+    (hasher.finish() == expected).then_some(()).ok_or_else(changed)
+}
+
 fn locate(server: &Files, asked: &[FileInfo]) -> Result<Located> {
     let places = server.locate(&asked.iter().map(Placement::of).collect::<Vec<_>>())?;
     let mut located = Located { files: Vec::with_capacity(asked.len()), failure: None };
     for (file, place) in asked.iter().zip(places) {
         match place.and_then(|place| guard::check_resolved(&file.path, place)) {
-            Ok(path) => located.files.push(FileInfo { path, resolved_path: None, follows_link: false, ..file.clone() }),
+            Ok(path) => located.files.push(FileInfo {
+                path,
+                resolved_path: None,
+                follows_link: false,
+                replaces: None,
+                ..file.clone()
+            }),
             Err(error) if located.files.is_empty() => return Err(error.with("staged_count", 0)),
             Err(error) => return Ok(Located { failure: Some(error), ..located }),
         }

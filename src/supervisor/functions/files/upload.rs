@@ -157,6 +157,8 @@ impl Upload {
     fn finish(mut self) -> Result<Attachments> {
         if self.files.is_empty() {
             return Err(Error::invalid("an upload needs at least one file"));
+        } else if self.files.len() > 1 && self.files.iter().any(|file| file.replaces.is_some()) {
+            return Err(Error::invalid("replaces_sha256 is for an upload of one file"));
         }
         self.close_file()?;
         self.spool.as_mut().map_or(Ok(()), Write::flush).map_err(Error::provider)?;

@@ -68,7 +68,7 @@ pub fn check_extent<'a>(paths: impl ExactSizeIterator<Item = &'a str>) -> Result
 fn expand(server: &ReadOnlyFiles, paths: Vec<WorkspacePath>) -> Result<Vec<String>> {
     let mut all = Vec::new();
     for path in paths {
-        let mut request = ListRequest { path: path.clone(), recursive: true, page_size: MAX_FILES, after: Vec::new() };
+        let mut request = ListRequest::everything_in(&path, MAX_FILES);
         loop {
             let Ok(listing) = server.list(request.clone()) else {
                 // The path is kept, so that the attempt to copy it reports the error.

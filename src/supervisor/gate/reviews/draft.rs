@@ -84,7 +84,7 @@ impl Reviews {
 
     fn profile_under_review(&self, session: &Session, live: &Option<Arc<LiveSandbox>>) -> Result<ProfileSummary> {
         let record = session.record();
-        let mut profile = self.shared.profile(&record)?.summary(&record.profile, &record.image);
+        let mut profile = self.shared.profile(&record)?.summary(&record.profile, &record.image, &record.layout);
         // After a reload a running sandbox still has the limits that the kernel was given.
         if let Some(Limits { memory, cpus, processes, .. }) = live.as_ref().map(|live| live.limits.clone()) {
             profile.limits = Limits { memory, cpus, processes, ..profile.limits };
@@ -110,7 +110,7 @@ impl Reviews {
             let mut inspector = Inspector::new(live)?;
             let stillness = live.sandbox.stillness();
             inspector.survey(workspace, stillness, last_command_at)?;
-            let mut named = NamedFiles::find(&command, &inspector, workspace)?;
+            let mut named = NamedFiles::find(&command, &live.layout, &inspector, workspace)?;
             let first_position = record.reviewed_workspace().map(|reviewed| reviewed.first_position);
             let (reviewed, count) = workspace.for_review(named.files(), first_position);
             let stdin = named.mark(&mut inspector, workspace, &reviewed, &record, stillness.is_none())?;

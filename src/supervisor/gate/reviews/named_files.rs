@@ -19,9 +19,9 @@ pub struct NamedFiles {
 impl NamedFiles {
     /// Finds the files that `command` names, under their resolved paths. Staged files are described from their entries,
     /// so the caller must have just surveyed the workspace.
-    pub fn find(command: &Command, inspector: &Inspector, workspace: &Workspace) -> Result<Self> {
+    pub fn find(command: &Command, layout: &Layout, inspector: &Inspector, workspace: &Workspace) -> Result<Self> {
         let stdin = command.stdin_path().map(ToString::to_string);
-        let places = inspector.locate(stdin.iter().chain(&candidates(command)))?;
+        let places = inspector.locate(stdin.iter().chain(&candidates(command, layout)))?;
         let stdin = stdin.and(places.first().cloned());
         let places: Vec<_> = places.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
 
@@ -89,15 +89,17 @@ fn compare(file: &mut FileInfo, earlier: &FileInfo, has_processes: bool) {
 }
 
 /// The words of a command that could be paths of scratch files, however the shell goes on to split it.
-fn candidates(command: &Command) -> BTreeSet<String> {
+fn candidates(command: &Command, layout: &Layout) -> BTreeSet<String> {
+    let folders = Folders { working_dir: command.cwd.to_string(), home: layout.home().into() };
+    let scratch = [WORKSPACE, "/home", "/run", "/tmp", "/var/tmp", layout.working_dir(), layout.home()];
     let words = command.program.words();
     let quoted = words.iter().flat_map(|word| shlex::split(word)).flatten();
     let is_separator = |c: char| c.is_whitespace() || "|&;<>()'\"`=,".contains(c);
     let bare = words.iter().flat_map(|word| word.split(is_separator)).map(String::from);
     let paths = words.iter().cloned().chain(quoted).chain(bare).filter_map(|word| {
-        let path = if word.starts_with('/') { word } else { format!("{}/{word}", command.cwd) };
-        let path = path.parse::<WorkspacePath>().ok()?.to_string();
-        ["/workspace/", "/home/", "/tmp/", "/var/tmp/"].iter().any(|dir| path.starts_with(dir)).then_some(path)
+        let path = folders.resolve(&word).ok()?.to_string();
+        let is_in = |dir: &&str| path.strip_prefix(dir).is_some_and(|rest| rest.starts_with('/'));
+        scratch.iter().any(is_in).then_some(path)
     });
     let mut named = BTreeSet::new();
     for path in paths {

@@ -81,7 +81,7 @@ impl Verdicts {
         });
         Ok(Explanation {
             rulings: on_functions.chain(on_host).collect(),
-            profile: profile.summary(&session.profile, &session.image),
+            profile: profile.summary(&session.profile, &session.image, &self.images.layout_of(&session)),
             command_limits: config.claim(Counted::Commands, &session.key.org, &session.user).limits,
         })
     }

@@ -160,10 +160,9 @@ impl Verdicts {
         let is_in_image = |program: &str| {
             !session.writable_root
                 && self.shared.profile(session).is_ok_and(|profile| profile.root == RootMode::ReadOnly)
-                && self
-                    .images
-                    .open(&session.image)
-                    .is_ok_and(|image| image.holds_program(program, search_path(&image.env)))
+                && self.images.open(&session.image).is_ok_and(|image| {
+                    image.holds_program(program, search_path(&image.env), &self.images.layout_of(session))
+                })
         };
         let has_drifted = self.agents.has_drifted(asker.org, asker.agent);
         let question = Question {
