@@ -74,15 +74,16 @@ impl Findings {
         !self.counted.is_empty()
     }
 
-    /// Waives each value that `approved` holds. One that was approved as doubtful has been judged an example, and passes
-    /// anywhere. One that was approved as a real secret is not asked about again, but stays refused if `is_refused`.
-    pub fn weigh(self, session: &Id, approved: &HashSet<Digest>, is_refused: bool) -> Weighed {
+    /// Waives each value that `approved` holds, unless this call refuses values of the certainty that it was approved
+    /// with. So one that was approved as doubtful has been judged an example, also where it now looks real.
+    pub fn weigh(self, session: &Id, approved: &HashSet<Digest>, refuses: impl Fn(Certainty) -> bool) -> Weighed {
         let key = |value, certainty| Digest::of_value(&(session, value, certainty == Certainty::Certain));
         let mut weighed = Weighed { credentials: self.overflow.into_iter().collect(), to_remember: Vec::new() };
         for (mut credential, value) in self.counted {
-            let would_only_ask = !is_refused || credential.certainty == Certainty::Doubtful;
             let was_approved_as = |certainty| approved.contains(&key(value, certainty));
-            match was_approved_as(Certainty::Doubtful) || (was_approved_as(Certainty::Certain) && would_only_ask) {
+            let is_waived = (was_approved_as(Certainty::Doubtful) && !refuses(Certainty::Doubtful))
+                || (was_approved_as(Certainty::Certain) && !refuses(credential.certainty));
+            match is_waived {
                 true => credential.waiver = Some(Waiver::Approved),
                 false => weighed.to_remember.push(key(value, credential.certainty)),
             }
@@ -90,8 +91,17 @@ impl Findings {
         }
         weighed.credentials.extend(self.exempt);
         weighed.credentials.sort_by_key(|credential| (credential.waiver.is_some(), Reverse(credential.certainty)));
-        weighed.credentials.truncate(MAX_REPORTED);
+        cut_to_report(&mut weighed.credentials);
         weighed
+    }
+}
+
+/// If some that an approval would cover do not fit, the last entry says how many.
+fn cut_to_report(credentials: &mut Vec<Credential>) {
+    let unlisted = credentials.iter().skip(MAX_REPORTED).filter(|credential| credential.waiver.is_none()).count();
+    credentials.truncate(MAX_REPORTED);
+    if let (Some(last), 1..) = (credentials.last_mut(), unlisted) {
+        last.place += &format!(", and {unlisted} more different values");
     }
 }
 
@@ -102,5 +112,6 @@ fn is_test_or_manual(path: &str) -> bool {
     ];
     let is_prose = Path::new(path).extension().is_some_and(|extension| extension == "md" || extension == "rst");
     let mut words = path.split(|c: char| !c.is_ascii_alphabetic());
-    is_prose || words.any(|word| WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)))
+    let is_marked = is_prose || words.any(|word| WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)));
+    is_marked && !path.split('/').any(|name| name == "..")
 }

@@ -144,7 +144,7 @@ mod tests {
         for text in [
             in_key(&format!("{slashes}usr/bin/touch {slashes}workspace/x")),
             in_key(&format!("PATH={slashes}tmp\r\n{slashes}usr/bin/python3\r\nreboot")),
-            format!("aws_secret_access_key= {}usr/bin/touch x", "/".repeat(27)),
+            format!("aws_secret_access_key= {}usr/bin/Xorg x", "/".repeat(28)),
             format!("rm x://a:b{0}*{0}@h", "$IFS"),
             format!("env {{DB=pg://app:{}@db}}", ",touch,marker,x"),
             format!("xoxb-1-{}-unlink;", "a".repeat(10)),

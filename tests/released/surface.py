@@ -140,8 +140,8 @@ def _work(tour: Tour) -> None:
 
 
 def _decide(tour: Tour) -> None:
-    for command, arguments in [("calls approve", "--yes"), ("calls reject", "--reason no"), ("calls cancel", "")]:
-        # The credential makes it pause.
+    for command, arguments in [("calls reject", "--reason no"), ("calls cancel", ""), ("calls approve", "--yes")]:
+        # The credential makes it pause, until it has been approved once.
         with tour.start(f"run -c tour -- 'cat data; echo {URL_WITH_PASSWORD}'") as run:
             try:
                 [call] = until("the call is pending", lambda: tour("calls list", "--pending"))

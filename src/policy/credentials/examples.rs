@@ -42,21 +42,24 @@ fn regex(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid")
 }
 
-/// How sure it is that a match is a secret, or `None` if it is not one. Both ranges are of `text`.
-pub fn judge(kind: &str, text: &[u8], whole: Range<usize>, secret: Range<usize>) -> Option<Certainty> {
+/// A secret's kind, and how sure it is to be one.
+type Judgement = (&'static str, Certainty);
+
+/// `None` means that the match is not a secret. Both ranges are of `text`.
+pub fn judge(kind: &'static str, text: &[u8], whole: Range<usize>, secret: Range<usize>) -> Option<Judgement> {
     let value = &text[secret.clone()];
     match kind {
         URL if NO_OTHER_HOST.is_match(&text[secret.end + 1..whole.end]) || PORT_AND_QUERY.is_match(value) => None,
-        URL => judge_password(&text[whole.start + "://".len()..secret.start - 1], value),
+        URL => judge_password(kind, &text[whole.start + "://".len()..secret.start - 1], value),
         DOCKER_LOGIN => {
             let login = String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok()?;
             let (user, password) = login.split_once(':')?;
-            judge_password(user.as_bytes(), password.as_bytes())
+            judge_password(kind, user.as_bytes(), password.as_bytes())
         }
         // These have short prefixes, or none, so base64 data and long names would match now and then.
         CARGO_TOKEN | GOOGLE_OAUTH if is_inside_base64(text, &secret) => None,
         CARGO_TOKEN | AWS_SECRET_KEY if !value.iter().any(u8::is_ascii_uppercase) => None,
-        _ => judge_token(&text[whole.start..secret.start], value, &text[secret.end..whole.end]),
+        _ => Some((kind, judge_token(&text[whole.start..secret.start], value, &text[secret.end..whole.end])?)),
     }
 }
 
@@ -71,20 +74,20 @@ fn judge_token(before: &[u8], token: &[u8], after: &[u8]) -> Option<Certainty> {
     }
 }
 
-fn judge_password(user: &[u8], password: &[u8]) -> Option<Certainty> {
+fn judge_password(kind: &'static str, user: &[u8], password: &[u8]) -> Option<Judgement> {
     if STOCK_PASSWORD.is_match(password) || password.starts_with(PLACEHOLDER_PREFIX.as_bytes()) {
         return None;
     }
-    // A token can serve as a password.
+    // A token can serve as a password, and is then treated as the token that it is.
     if let Some(token) = super::matches(password, 0).next() {
-        return Some(token.certainty);
+        return Some((token.kind, token.certainty));
     }
     if ANY.is_match(password) && !looks_generated(&ANY.replace_all(password, b"")) {
         return None;
     }
     match looks_generated(password) {
-        true => Some(Certainty::Certain),
-        false => (user != password).then_some(Certainty::Doubtful),
+        true => Some((kind, Certainty::Certain)),
+        false => (user != password).then_some((kind, Certainty::Doubtful)),
     }
 }
 

@@ -49,7 +49,8 @@ pub const KINDS: [(&str, &str); 23] = [
     ("Docker token", r"(dckr_[po]at_[\w-]{27,})"),
     (DOCKER_LOGIN, r#""auth\\?": ?\\?"([A-Za-z0-9+/]{12,}={0,2})\\?""#),
     ("Hugging Face token", r"\b(hf_[A-Za-z]{34})\b"),
-    (WEB_TOKEN, r"(eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,})"),
+    // Its header is no secret. To match it too would make the search quadratic, since `eyJ` can recur within one.
+    (WEB_TOKEN, r"\.(eyJ[\w-]{10,}\.[\w-]{20,})"),
     (URL, r#"://[^\s/:@"'`<>]{0,128}:([\w.~%!+=,:^-][\w.~%!+=,:^*$#?-]{0,255})@[\w.\[\]:-]{1,64}"#),
 ];
 

@@ -15,8 +15,6 @@ use crate::model::{Certainty, Digest};
 pub const WINDOW: usize = 8 << 10;
 /// The most different values that one call may hold and still have each of them weighed.
 pub const MAX_VALUES: usize = 1024;
-/// How much of a value identifies it. A longer one may be cut short at the end of a window.
-const IDENTIFYING_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
@@ -58,21 +56,28 @@ pub fn find_all(bytes: &[u8]) -> Vec<Found> {
 }
 
 pub(super) fn matches(bytes: &[u8], mut from: usize) -> impl Iterator<Item = Match> {
-    std::iter::from_fn(move || {
+    let next = move || {
         loop {
             // Finding is much faster than capturing, and mostly ends the search.
             let groups = ANY.captures_at(bytes, ANY.find_at(bytes, from)?.start())?;
             let whole = groups.get_match();
             let (secret, (kind, _)) = groups.iter().skip(1).zip(KINDS).find(|(group, _)| group.is_some())?;
             let secret = secret?.range();
-            if let Some(certainty) = examples::judge(kind, bytes, whole.range(), secret.clone()) {
+            let start = whole.start();
+            if let Some((judged_kind, certainty)) = examples::judge(kind, bytes, whole.range(), secret.clone()) {
                 from = secret.end;
-                return Some(Match { kind, start: whole.start(), secret, certainty });
+                let mut found = Vec::new();
+                // A URL's user may be a token, as in `https://TOKEN:x-oauth-basic@host`.
+                if kind == kinds::URL {
+                    found.extend(matches(&bytes[..secret.start], start + 1).map(|user| Match { start, ..user }));
+                }
+                found.push(Match { kind: judged_kind, start, secret, certainty });
+                return Some(found);
             }
-            // A URL's user may be a token, as in `https://TOKEN:x-oauth-basic@host`.
-            from = if kind == kinds::URL { whole.start() + 1 } else { secret.end };
+            from = if kind == kinds::URL { start + 1 } else { secret.end };
         }
-    })
+    };
+    std::iter::from_fn(next).flatten()
 }
 
 fn lines(bytes: &[u8]) -> u64 {
@@ -109,7 +114,7 @@ impl Scanner {
             self.from = start;
             scanned = scanned.max(secret.end);
             let visible = self.held[secret].iter().copied().filter(|byte| !byte.is_ascii_whitespace());
-            let value = Digest::of(&visible.take(IDENTIFYING_BYTES).collect::<Vec<_>>());
+            let value = Digest::of(&visible.collect::<Vec<_>>());
             if self.seen.insert(value) {
                 self.found.push(Found { kind, line: self.lines_before + 1, certainty, value });
             }

@@ -27,10 +27,11 @@ fn fakes() -> Vec<(&'static str, String)> {
         ("AWS session token", format!("IQoJb3JpS2lu{}", fill(200)).replace("pS", "pZ")),
         ("GitHub token", format!("ghp_{}", fill(36))),
         ("GitHub token", format!("https://ghp_{}:x-oauth-basic@github.com", fill(36))),
+        ("GitHub token", format!("https://x-access-token:ghp_{}@github.com", fill(36))),
         ("GitLab token", format!("glrt-t1_{}", fill(20))),
         ("GitLab token", format!("gldt-{}", fill(20))),
         ("Slack token", format!("xoxb-1234-{}", fill(24))),
-        ("Slack token", format!("xapp-1-A0123-456-{}", fill(64))),
+        ("Slack token", format!("xapp-1-{}-456-{}", "A0123", fill(64))),
         ("Google OAuth token", format!("GOCSPX-{}", fill(28))),
         ("Google OAuth token", format!("ya29.{}", fill(120))),
         ("Google OAuth token", format!("1//0{}", fill(99))),
@@ -38,7 +39,7 @@ fn fakes() -> Vec<(&'static str, String)> {
         ("Docker token", format!("dckr_pat_{}", fill(27))),
         ("Docker login", format!("\"auth\": \"{login}\"")),
         ("Anthropic key", format!("sk-ant-api03-{}", fill(90))),
-        ("JSON web token", format!("eyJ{0}.eyJ{0}.{0}", fill(30))),
+        ("JSON web token", format!("eyJhbGciOiJIUzI1NiJ9.eyJ{0}.{0}", fill(30))),
         (kinds::URL, format!("postgres://app:{}@localhost.example.org/db", fill(9))),
     ]
 }
@@ -131,4 +132,18 @@ fn filler_beside_a_real_token_does_not_hide_it() {
         }
     }
     assert!(certainty(&format!("https://me:password_{}@example.org", fill(12))).is_some());
+}
+
+#[test]
+fn a_token_as_a_url_s_user_is_found_beside_its_password() {
+    let text = format!("https://ghp_{}:{}@github.com", fill(36), "hunter2");
+    let found: Vec<_> = find_all(text.as_bytes()).iter().map(|found| (found.kind, found.certainty)).collect();
+    assert_eq!(found, [("GitHub token", Certainty::Certain), (kinds::URL, Certainty::Doubtful)]);
+    assert_eq!(mask(&text), "https://[masked GitHub token]:[masked password in a URL]@github.com");
+}
+
+#[test]
+fn keys_that_differ_only_far_into_them_are_different_values() {
+    let key = |end: &str| format!("-----BEGIN {}-----\n{}{end}", "PRIVATE KEY", (fill(64) + "\n").repeat(100));
+    assert_ne!(find_all(key("").as_bytes())[0].value, find_all(key(&fill(64)).as_bytes())[0].value);
 }

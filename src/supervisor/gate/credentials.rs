@@ -15,7 +15,7 @@ pub fn findings_for(shared: &Shared, org: &Name) -> Findings {
 
 /// The first credential that is not exempt, for what has no conversation in which one could have been approved.
 pub(super) fn first_unwaived(findings: Findings) -> Option<Credential> {
-    Credential::deciding(&findings.weigh(&Id::generate(), &HashSet::new(), true).credentials).cloned()
+    Credential::deciding(&findings.weigh(&Id::generate(), &HashSet::new(), |_| true).credentials).cloned()
 }
 
 pub async fn weigh_credentials(
@@ -28,6 +28,7 @@ pub async fn weigh_credentials(
         true => shared.store.approved_credentials(&session.id).await?,
         false => HashSet::new(),
     };
-    let response = shared.config().policy().response(&session.key.org, function, Certainty::Certain);
-    Ok(findings.weigh(&session.id, &approved, response.mode == Mode::Disabled))
+    let config = shared.config();
+    let refuses = |certainty| config.policy().response(&session.key.org, function, certainty).mode == Mode::Disabled;
+    Ok(findings.weigh(&session.id, &approved, refuses))
 }
