@@ -24,6 +24,14 @@ pub struct Fetch {
     pub dest: Option<PathBuf>,
 }
 
+type Sent = Result<Response<Streaming<ReadFileResponse>>, Status>;
+
+/// What a read's first message says.
+enum Answer {
+    Ready(Box<Download>),
+    Pending(Box<ToolCall>),
+}
+
 /// A download in progress.
 struct Download {
     file: File,
@@ -50,26 +58,38 @@ impl FromStr for Fetch {
 
 impl Workspace {
     pub async fn fetch(&self, Fetch { path, dest }: &Fetch) -> Result<Vec<File>> {
-        let to_stdout = dest.as_ref().is_some_and(|dest| dest == "-");
-        let read = async |recursive| {
-            let session = self.session.clone();
-            let request_id = new_request_id();
-            let request = ReadFileRequest { session, request_id, path: path.clone(), recursive, ..Default::default() };
-            self.begin(async || self.client.sandbox().read_file(request.clone()).await).await
-        };
-        let download = match read(!to_stdout).await {
-            // An agent that may not list files can still read one.
-            Err(refusal) if Failure::of(&refusal).reason == "FUNCTION_DISABLED" => match read(false).await {
-                Err(error) if Failure::of(&error).reason == "IS_A_DIRECTORY" => return Err(refusal),
-                other => other?,
-            },
-            other => other?,
-        };
+        let download = self.read(path, dest.as_ref().is_none_or(|dest| dest != "-")).await?;
         let local = destination(&download.file.path, dest.as_deref());
         match download.file.kind() {
             FileKind::Directory => download.save_folder(&local).await,
             _ => Ok(vec![download.save(&local).await?]),
         }
+    }
+
+    /// Starts to read a file, or with `recursive` a file or a folder.
+    async fn read(&self, path: &str, recursive: bool) -> Result<Download> {
+        let session = self.session.clone();
+        let request = ReadFileRequest {
+            session,
+            request_id: new_request_id(),
+            path: path.into(),
+            recursive,
+            ..Default::default()
+        };
+        let send = async |request: &ReadFileRequest| self.client.sandbox().read_file(request.clone()).await;
+
+        let first = self.answer(send(&request).await).await;
+        if is_held_up_by_listing(&first) {
+            let plain = ReadFileRequest { request_id: new_request_id(), recursive: false, ..request.clone() };
+            let download = self.begin(async || send(&plain).await).await;
+            if !download.as_ref().is_err_and(|error| Failure::of(error).reason == "IS_A_DIRECTORY") {
+                if let Ok(Answer::Pending(call)) = first {
+                    self.client.calls().cancel_tool_call(CancelToolCallRequest { id: call.id }).await?;
+                }
+                return download;
+            }
+        }
+        self.wait(first?, async || send(&request).await).await
     }
 
     pub async fn fetch_artifact(&self, id: String, dest: Option<&Path>) -> Result<File> {
@@ -99,23 +119,37 @@ impl Workspace {
     }
 
     /// Sends the request. If the call needs approval, waits for it and sends the request again.
-    async fn begin(
-        &self,
-        send: impl AsyncFn() -> Result<Response<Streaming<ReadFileResponse>>, Status>,
-    ) -> Result<Download> {
+    async fn begin(&self, send: impl AsyncFn() -> Sent) -> Result<Download> {
+        self.wait(self.answer(send().await).await?, send).await
+    }
+
+    async fn wait(&self, mut answer: Answer, send_again: impl AsyncFn() -> Sent) -> Result<Download> {
         loop {
-            let mut messages = send().await?.into_inner();
-            match messages.message().await?.and_then(|first| first.call) {
-                Some(mut call) if call.state() == CallState::Finished => {
-                    return Ok(Download {
-                        file: call.files.pop().unwrap_or_default(),
-                        messages,
-                        observer: self.client.observer(),
-                    });
-                }
-                pending => self.client.finished(pending).await?,
+            match answer {
+                Answer::Ready(download) => return Ok(*download),
+                Answer::Pending(call) => self.client.finished(Some(*call)).await?,
             };
+            answer = self.answer(send_again().await).await?;
         }
+    }
+
+    async fn answer(&self, sent: Sent) -> Result<Answer> {
+        let mut messages = sent?.into_inner();
+        let mut call = messages.message().await?.and_then(|first| first.call).context("the answer has no call")?;
+        if call.state() != CallState::Finished {
+            return Ok(Answer::Pending(call.into()));
+        }
+        let file = call.files.pop().unwrap_or_default();
+        Ok(Answer::Ready(Download { file, messages, observer: self.client.observer() }.into()))
+    }
+}
+
+/// A read that may be of a folder obeys the mode of `list_files` too. A plain read of one file does not.
+fn is_held_up_by_listing(answer: &Result<Answer>) -> bool {
+    match answer {
+        Ok(Answer::Pending(call)) => call.rule.ends_with("list_files"),
+        Ok(Answer::Ready(_)) => false,
+        Err(refusal) => Failure::of(refusal).reason == "FUNCTION_DISABLED",
     }
 }
 

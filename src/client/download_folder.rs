@@ -1,6 +1,7 @@
 //! Saves a folder that comes from a workspace, whose content is not trusted.
 
 use std::{
+    collections::HashMap,
     fs,
     os::unix::fs::symlink,
     path::{Component, Path, PathBuf},
@@ -23,7 +24,8 @@ pub struct FolderWriter {
     local_top: PathBuf,
     observer: &'static dyn Observer,
     current: Option<(File, PartialFile)>,
-    folders: Vec<(PathBuf, File)>,
+    /// Those that this download has made or checked, so that none is a link.
+    folders: HashMap<PathBuf, File>,
     saved: Vec<File>,
 }
 
@@ -68,18 +70,20 @@ impl FolderWriter {
         let relative = Path::new(&file.path).strip_prefix(&self.remote_top).unwrap_or(Path::new(".."));
         ensure!(only_descends(relative), "the daemon sent a path outside the folder");
         let local = self.local_top.join(relative);
+        let has_its_folder = local.parent().is_some_and(|it| it == self.local_top || self.folders.contains_key(it));
         let skip = |why| self.observer.note(format_args!("skipped {}: {why}", escape(&file.path)));
         match file.kind() {
             _ if file.lossy_path => skip("its name is not UTF-8"),
             _ if file.link_target.contains(char::REPLACEMENT_CHARACTER) => skip("its target is not UTF-8"),
+            _ if !has_its_folder => skip("its folder was not saved"),
             FileKind::File => self.current = Some((file, PartialFile::new(&local)?)),
             FileKind::Directory => {
                 // A link that is already here would take the folder's content elsewhere.
-                if local.is_symlink() && local != self.local_top {
+                if local.is_symlink() {
                     fs::remove_file(&local).with_context(|| format!("replace {}", local.display()))?;
                 }
                 make_folder(&local)?;
-                self.folders.push((local, file));
+                self.folders.insert(local, file);
             }
             FileKind::Symlink if self.stays_inside(&local, file.link_target.as_ref()) => {
                 let _ = fs::remove_file(&local);
@@ -110,4 +114,25 @@ fn only_descends(path: &Path) -> bool {
 
 fn make_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).with_context(|| format!("make {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{client::observer::Silent, model::Digest};
+
+    /// A job can make that happen by replacing a FIFO with a folder between two pages of the listing.
+    #[test]
+    fn a_file_that_comes_without_its_folder_is_not_written_through_a_local_link() {
+        let dir = tempfile::tempdir().unwrap();
+        ["into", "elsewhere"].iter().for_each(|name| fs::create_dir(dir.path().join(name)).unwrap());
+        symlink("../elsewhere", dir.path().join("into/data")).unwrap();
+        let mut writer = FolderWriter::new("/p", &dir.path().join("into"), &Silent).unwrap();
+        for path in ["/p/data/x", "/p/y"] {
+            let file = Some(File { path: path.into(), kind: FileKind::File.into(), ..Default::default() });
+            writer.write(FolderPart { file, sha256: Digest::of(b"").to_string(), ..Default::default() }).unwrap();
+        }
+        assert_eq!(writer.finish().unwrap().iter().map(|file| &*file.path).collect::<Vec<_>>(), ["/p/y"]);
+        assert!(!dir.path().join("elsewhere/x").exists());
+    }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use ignore::{Walk, WalkBuilder, gitignore::GitignoreBuilder};
+use ignore::{DirEntry, Walk, WalkBuilder, gitignore::GitignoreBuilder};
 
 use super::Observer;
 use crate::{
@@ -42,12 +42,13 @@ impl Filter {
     /// The paths beneath `top` that are kept, each folder before its content.
     fn paths(&self, top: &Path) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
-        for entry in self.walk(top, top, self.gitignore)? {
+        for entry in self.walk(top, top, None)? {
             let entry = entry?;
             paths.push(entry.path().into());
-            // Git's ignore files say nothing about its own folder.
-            if self.gitignore && entry.file_name() == GIT && entry.file_type().is_some_and(|kind| kind.is_dir()) {
-                for entry in self.walk(top, entry.path(), false)?.skip(1) {
+            // Git's ignore files say nothing about its own folder, so that has a walk of its own.
+            let git = entry.path().join(GIT);
+            if self.gitignore && is_folder(&entry) && git.symlink_metadata().is_ok() {
+                for entry in self.walk(top, entry.path(), Some(git))?.skip(1) {
                     paths.push(entry?.into_path());
                 }
             }
@@ -55,7 +56,9 @@ impl Filter {
         Ok(paths)
     }
 
-    fn walk(&self, top: &Path, start: &Path, gitignore: bool) -> Result<Walk> {
+    /// With `only_git`, it keeps to that entry of `start`, and obeys no ignore file.
+    fn walk(&self, top: &Path, start: &Path, only_git: Option<PathBuf>) -> Result<Walk> {
+        let gitignore = self.gitignore && only_git.is_none();
         let mut excluded = GitignoreBuilder::new(top);
         for pattern in &self.exclude {
             let pattern = pattern.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(pattern);
@@ -72,12 +75,18 @@ impl Filter {
             .require_git(is_in_repository)
             .sort_by_file_name(Ord::cmp)
             .filter_entry(move |entry| {
-                let is_in_git = entry.path().parent().is_some_and(|parent| parent.ends_with(GIT));
-                let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-                !(gitignore && is_in_git || excluded.matched(entry.path(), is_folder).is_ignore())
+                let is_for_this_walk = match &only_git {
+                    Some(git) => entry.path().starts_with(git),
+                    None => !(gitignore && entry.file_name() == GIT),
+                };
+                is_for_this_walk && !excluded.matched(entry.path(), is_folder(entry)).is_ignore()
             })
             .build())
     }
+}
+
+fn is_folder(entry: &DirEntry) -> bool {
+    entry.file_type().is_some_and(|kind| kind.is_dir())
 }
 
 /// All that `source` holds, under its paths beneath `dest`. A link is followed only if it is the source itself.

@@ -110,6 +110,11 @@ impl Account {
         AbortOnDropHandle::new(tokio::spawn(in_turn)).await?
     }
 
+    /// Counts what a response keeps in memory between two of its messages.
+    pub fn keep_unsent(&self, bytes: usize) -> Result<Permit> {
+        self.resources.messages.unsent.take(unsent(&self.tenant, UNSENT_BYTES, bytes))
+    }
+
     /// The room is small while the organization has much unsent, so that nobody has to wait.
     fn room_for_chunk(&self, wanted: u64) -> ChunkRoom {
         let size = wanted.min(LARGE_CHUNK as u64) as usize;

@@ -36,7 +36,7 @@ async fn a_project_comes_back_as_it_went_in_with_one_call_each_way() {
 async fn an_upload_leaves_out_sockets_and_what_it_is_told_to() {
     let daemon = Daemon::start(ENABLED).await;
     let make = r#"mkdir -p p/{.git,build,src/gen}; cd p; touch .git/config build/a src/{a.py,a.log,keep.log,gen/b} notes.txt
-        printf '\xef\xbb\xbfbuild/\r\n*.log\r\n!keep.log\r\nconfig\r\n' >.gitignore; echo gen >src/.gitignore
+        printf '\xef\xbb\xbfbuild/\r\n*.log\r\n!keep.log\r\nconfig\r\n.*\r\n' >.gitignore; echo gen >src/.gitignore
         python3 -c 'import socket as s; s.socket(s.AF_UNIX).bind(".git/ipc")'"#;
     host_shell(daemon.dir.path(), make).await;
     let staged = daemon.words("files put -c c p --gitignore --exclude *.txt --exclude .gitignore").await.ok();
@@ -79,6 +79,8 @@ async fn a_folder_takes_one_review_and_obeys_the_mode_of_listing() {
         ReadFileRequest { request_id: call.request_id, path: "p".into(), recursive: true, ..Default::default() };
     assert_eq!(reason(workspace.read_as(again).await), "FILE_CHANGED");
 
+    daemon.reconfigure(&format!("{ENABLED}list_files = 'confirm'")).await.ok();
+    daemon.words("files get -c c p/a").await.ok();
     daemon.reconfigure(&format!("{ENABLED}list_files = 'disabled'")).await.ok();
     daemon.words("files get -c c p").await.fails_with("list_files");
     daemon.words("files get -c c p/c").await.ok();

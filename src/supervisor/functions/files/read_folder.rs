@@ -78,6 +78,7 @@ pub fn stream(reader: WorkspaceReader, path: &WorkspacePath, session: Arc<Sessio
             let fill = move |files: &ReadOnlyFiles, size| Ok((Batch::read(&mut walk, files, size)?, walk));
             let (room, (mut batch, rest)) = reader.read_chunk(fill).await?;
             walk = rest;
+            let _page_room = session.account.keep_unsent(walk.entries.iter().map(size_of_entry).sum())?;
             count += batch.entries.len() + batch.large_file.iter().len();
             check_count(count, &limits)?;
             session.spend_out(batch.data.len() as u64, &limits)?;
@@ -101,6 +102,10 @@ pub fn stream(reader: WorkspaceReader, path: &WorkspacePath, session: Arc<Sessio
             }
         }
     })
+}
+
+fn size_of_entry(entry: &FileInfo) -> usize {
+    ENTRY_BYTES + entry.path.len() + entry.link_target.as_ref().map_or(0, String::len)
 }
 
 fn check_count(count: usize, limits: &Limits) -> Result<()> {
@@ -138,7 +143,7 @@ impl Batch {
         let mut batch = Self::default();
         let mut used = 0;
         while let Some(entry) = walk.next(files)? {
-            let entry_bytes = ENTRY_BYTES + entry.path.len() + entry.link_target.as_ref().map_or(0, String::len);
+            let entry_bytes = size_of_entry(&entry);
             if used > 0 && (used + entry_bytes) as u64 + entry.size > size as u64 {
                 walk.entries.push_front(entry);
                 break;
