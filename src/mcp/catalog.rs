@@ -195,6 +195,10 @@ fn output_schema(fields: &[&str]) -> Arc<JsonObject> {
         let mut field = whole["properties"][name].clone();
         // A field that has no value is left out of a result, so none is null.
         field["type"] = field["type"][0].take();
+        // These are in every tool's schema, and the server's instructions explain them once.
+        if let Some(field) = field.as_object_mut().filter(|_| COMMON_FIELDS.contains(name)) {
+            field.remove("description");
+        }
         (name.to_string(), field)
     };
     let properties: JsonObject = COMMON_FIELDS.iter().chain(fields).map(describe).collect();

@@ -37,9 +37,9 @@ impl Turn<'_> {
             length: Some(MAX_FILE_BYTES),
             ..Default::default()
         };
-        let (mut call, mut content) = self.receive(request.clone(), MAX_FILE_BYTES).await?;
-        if call.state() != CallState::Finished {
-            let (settled, mut report) = self.wait_for(&call.id).await?;
+        let mut read = self.receive(request.clone(), MAX_FILE_BYTES).await?;
+        if read.call.state() != CallState::Finished {
+            let (settled, mut report) = self.wait_for(&read.call.id).await?;
             if settled.outcome() != Outcome::Succeeded {
                 if settled.state() != CallState::Finished {
                     let advice = "The file has not been read yet. Tell the user, then send this edit again with this id as read_id.";
@@ -47,17 +47,16 @@ impl Turn<'_> {
                 }
                 return Ok(report.into());
             }
-            (call, content) = self.receive(request, MAX_FILE_BYTES).await?;
+            read = self.receive(request, MAX_FILE_BYTES).await?;
         }
-        if call.files.first().context("the read has no file")?.size > MAX_FILE_BYTES {
+        if read.call.files.first().context("the read has no file")?.size > MAX_FILE_BYTES {
             return Err(Failure::invalid("the file is over 8 MiB; change it with a command").into());
         }
-        let replaces_sha256 = Digest::of(&content).to_string();
-        self.write(
-            FilePart { path: edit.path.clone(), replaces_sha256, ..Default::default() },
-            &replace(&content, edit)?,
-        )
-        .await
+        let replaces_sha256 = Digest::of(&read.data).to_string();
+        let edited = replace(&read.data, edit)?;
+        drop(read);
+        let _room = self.server.room_for(edited.len()).await?;
+        self.write(FilePart { path: edit.path.clone(), replaces_sha256, ..Default::default() }, &edited).await
     }
 }
 
@@ -84,7 +83,8 @@ fn replace(content: &[u8], EditFile { old_string, new_string, replace_all, .. }:
                 edited.extend_from_slice(new.as_bytes());
                 copied = start + old.len();
             }
-            return Ok([&edited, &content[copied..]].concat());
+            edited.extend_from_slice(&content[copied..]);
+            return Ok(edited);
         }
     };
     Err(Failure::invalid(problem).into())

@@ -14,12 +14,20 @@ use crate::{
     client::{Failure, new_request_id},
     model::{raster_type, whole_length},
     proto::*,
+    resources::Permit,
 };
 
 const MAX_IMAGE_BYTES: u64 = 4 << 20;
 /// One byte more than a page, which tells whether another follows.
 const PAGE_AND_MORE: u64 = BUDGET as u64 + 1;
 const PART_BYTES: usize = 1 << 20;
+
+/// The answer to a read.
+pub(super) struct Received {
+    pub call: ToolCall,
+    pub data: Vec<u8>,
+    _room: Option<Permit>,
+}
 
 impl Turn<'_> {
     pub async fn write_file(
@@ -127,6 +135,12 @@ impl Turn<'_> {
 
     /// Gets the result of a finished read or listing, by repeating the request in its record under the same id.
     pub async fn fetch_again(&self, session: Option<SessionRef>, call: ToolCall) -> Result<CallToolResult> {
+        // The record has a masked pattern, which would not repeat the request.
+        if !call.credentials.is_empty() {
+            let mut report = Report::of(&call);
+            report.advise("Send the search again for its results.");
+            return Ok(report.into());
+        }
         let ToolCall { function, request_id, path, mut arguments, .. } = call;
         let page_size = PAGE as u32;
         let page_token = arguments.remove("page_token").unwrap_or_default();
@@ -172,7 +186,7 @@ impl Turn<'_> {
     }
 
     async fn read(&self, request: ReadFileRequest) -> Result<CallToolResult> {
-        let (call, data) = self.receive(request.clone(), MAX_IMAGE_BYTES).await?;
+        let Received { call, data, _room } = self.receive(request.clone(), MAX_IMAGE_BYTES).await?;
         let (CallState::Finished, Some(file)) = (call.state(), call.files.first()) else {
             return self.settle(Some(call)).await;
         };
@@ -184,16 +198,18 @@ impl Turn<'_> {
     }
 
     /// The call of a read, and about `limit` bytes of its data at most. A call that is pending has none.
-    pub(super) async fn receive(&self, request: ReadFileRequest, limit: u64) -> Result<(ToolCall, Vec<u8>)> {
+    pub(super) async fn receive(&self, request: ReadFileRequest, limit: u64) -> Result<Received> {
+        let most = request.length.unwrap_or(limit).min(limit);
         let mut messages = self.server.client.sandbox().read_file(request).await?.into_inner();
         let call = messages.message().await?.and_then(|first| first.call).context("the daemon's answer has no call")?;
+        let _room = self.server.room_for(call.files.first().map_or(0, |file| file.size.min(most)) as usize).await?;
         let mut data = Vec::new();
         while let Some(message) =
             messages.message().await?.filter(|it| it.parts.is_empty() && (data.len() as u64) < limit)
         {
             data.extend(message.data);
         }
-        Ok((call, data))
+        Ok(Received { call, data, _room })
     }
 
     async fn list(&self, request: ListFilesRequest) -> Result<CallToolResult> {

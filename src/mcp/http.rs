@@ -50,7 +50,7 @@ async fn serve(
     channel: Channel,
     site: &Site,
     generations: Generations,
-    resources: &Resources,
+    resources: &Arc<Resources>,
     request: Request,
 ) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
@@ -66,6 +66,7 @@ async fn serve(
             _ => (if recoverable { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::BAD_REQUEST }, message),
         }
     })?;
+    let server = Server { resources: Some(resources.clone()), ..server };
     let size = body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_MESSAGE_BYTES as u64) as usize;
     let busy = |error: crate::model::Error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error}; try again"));
     let mut room = resources.messages.room_to_arrive(&server.tenant, size).await.map_err(busy)?;

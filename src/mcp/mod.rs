@@ -34,7 +34,7 @@ use self::report::Report;
 use crate::{
     client::{Client, Failure},
     proto::{GetIdentityRequest, OpenSessionRequest, Role, SessionRef},
-    resources::Tenant,
+    resources::{Permit, Resources, Tenant},
 };
 
 /// How long a tool waits for its call by default. Most clients give up after a minute.
@@ -58,6 +58,8 @@ struct Server {
     opening: OpenSessionRequest,
     wait: Duration,
     generations: Generations,
+    /// The daemon's, if the server runs inside it.
+    resources: Option<Arc<Resources>>,
 }
 
 /// The workspace generation that the model last saw, by organization and conversation.
@@ -91,8 +93,8 @@ impl Server {
             opening.agent.clone_from(only);
         }
         let tenant = Tenant::new(&identity.org, &identity.principal);
-        let server =
-            Self { client, role: identity.role(), tenant, opening, wait: wait.unwrap_or(DEFAULT_WAIT), generations };
+        let wait = wait.unwrap_or(DEFAULT_WAIT);
+        let server = Self { client, role: identity.role(), tenant, opening, wait, generations, resources: None };
         ensure!(server.wait <= MAX_WAIT, "the wait is at most an hour");
         let missing = "name the conversation, with -c or the header Sandboxd-Conversation";
         ensure!(!server.is_agent() || !server.opening.conversation.is_empty(), missing);
@@ -102,6 +104,12 @@ impl Server {
     /// Whether the client gets an agent's tools. A caller with no token has every right, but gets only those tools.
     fn is_agent(&self) -> bool {
         matches!(self.role, Role::Runtime | Role::Unspecified)
+    }
+
+    /// Counts a file that a tool holds in the daemon's memory.
+    async fn room_for(&self, bytes: usize) -> Result<Option<Permit>> {
+        let Some(resources) = &self.resources else { return Ok(None) };
+        Ok(resources.messages.room_to_arrive(&self.tenant, bytes).await?)
     }
 
     /// Opens the session, and returns it at its current generation.

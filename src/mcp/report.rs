@@ -171,9 +171,11 @@ impl From<Report> for CallToolResult {
 /// Some clients show only a result's structured content, if it has any. So a result with an image has it as text alone.
 pub fn keep_images_visible(mut result: CallToolResult) -> CallToolResult {
     let has_media = result.content.iter().any(|block| matches!(block, ContentBlock::Image(_) | ContentBlock::Audio(_)));
-    let displaced = result.structured_content.take_if(|_| has_media);
-    if !result.content.iter().any(|block| block.as_text().is_some()) {
-        result.content.extend(displaced.map(|value| ContentBlock::text(value.to_string())));
+    if let Some(displaced) = result.structured_content.take_if(|_| has_media) {
+        let mut texts = result.content.iter().filter_map(ContentBlock::as_text);
+        if !texts.any(|block| serde_json::from_str(&block.text).is_ok_and(|it: serde_json::Value| it == displaced)) {
+            result.content.push(ContentBlock::text(displaced.to_string()));
+        }
     }
     result
 }

@@ -183,10 +183,10 @@ def test_paged_and_changing_lists(set_up, version):
     def listed():
         return {name.removeprefix("other__") for name in model.tools() if "__" in name}
 
-    assert listed() == {"echo", "a", "b.c", "d-e", "f"}
+    assert listed() == {"echo", "a", "b_c_ec7d4ec2", "d-e", "f"}
     del it.other.tools["a"]
     it.other.define("g")
-    assert listed() == {"echo", "b.c", "d-e", "f", "g"}
+    assert listed() == {"echo", "b_c_ec7d4ec2", "d-e", "f", "g"}
     assert model.reason("other.a") == "NOT_FOUND" and it.other.calls == []
 
 
@@ -222,7 +222,7 @@ def test_the_credential_is_sent_and_never_seen_even_if_it_is_echoed(set_up, head
 
 @pytest.mark.parametrize(
     "value",
-    [AWS_KEY, {"nested": [f"The key:\n{AWS_KEY}"]}, {AWS_KEY: 1}, f'aws_secret_access_key = "{"a" * 40}"'],
+    [AWS_KEY, {"nested": [f"The key:\n{AWS_KEY}"]}, {AWS_KEY: 1}, f'aws_secret_access_key = "{"aB" * 20}"'],
     ids=["plain", "after a newline", "as a key", "in quotes"],
 )
 def test_a_credential_in_the_arguments_is_refused_and_masked(set_up, value):
@@ -230,7 +230,7 @@ def test_a_credential_in_the_arguments_is_refused_and_masked(set_up, value):
     assert it.ready().reason("other.echo", value=value) == "CREDENTIAL_DETECTED"
     [record] = it.daemon.json("calls list")
     shown = it.daemon.cli(f"calls show {record['id']}").stdout
-    assert it.other.calls == [] and AWS_KEY not in shown and "a" * 40 not in shown
+    assert it.other.calls == [] and AWS_KEY not in shown and "aB" * 20 not in shown
 
 
 def test_a_confirmed_credential_is_sent_exactly_across_a_restart(set_up):
@@ -245,9 +245,10 @@ def test_a_confirmed_credential_is_sent_exactly_across_a_restart(set_up):
 def test_a_result_keeps_its_images_and_structure_and_fits_the_budget(set_up):
     it = set_up()
     model, image = it.ready(), {"type": "image", "data": "AAAA", "mimeType": "image/png"}
-    it.other.results["echo"] = {"content": [image], "structuredContent": {"n": 1}}
+    it.other.results["echo"] = {"content": [image, *said("A chart")["content"]], "structuredContent": {"n": 1}}
     result = model.result("other.echo")
-    assert result.content[0].data == "AAAA" and result.structured_content == {"n": 1}
+    assert result.content[0].data == "AAAA" and result.structured_content is None
+    assert [block.text for block in result.content[1:]] == ["A chart", '{"n":1}']
 
     it.other.results["echo"] = said(long := "aé" * 30_000)
     cut = text(model.result("other.echo"))
@@ -264,7 +265,7 @@ def test_an_argument_goes_in_a_header_too_where_the_server_asks(set_up):
     schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     it.other.define("echo", inputSchema=schema)
     model = it.ready()
-    assert not model.result("other.echo", region="north").is_error
+    assert not model.result("other__echo", region="north").is_error
     assert it.other.headers[-1]["Mcp-Param-Region"] == "north"
     # The daemon would have to check that header, if it asked its own clients for it.
     assert model.tools()["other__echo"].input_schema["properties"] == {"region": {"type": "string"}}

@@ -151,9 +151,10 @@ def test_tools_have_schemas_and_the_annotations_of_their_effects(join, approver)
         assert not {"conversation", "user", "agent", "org"} & set(tool.input_schema.get("properties", {}))
         it = tool.annotations
         hints.setdefault((it.read_only_hint, it.destructive_hint, it.idempotent_hint), set()).add(name)
-    changes = {"write_file", "move_file", "remove_file", "reset_workspace", "cancel_tool_call"}
+    reads = {"read_file", "search_files", "list_files", "list_artifacts", "read_review_file"}
+    changes = {"write_file", "edit_file", "move_file", "remove_file", "reset_workspace", "cancel_tool_call"}
     assert hints == {
-        (True, False, True): {"read_file", "list_files", "list_artifacts", "read_review_file", *RECORDS},
+        (True, False, True): {*reads, *RECORDS},
         (False, False, False): {"reject_tool_call"},
         (False, True, False): {"run_command", "publish_files", "approve_tool_call", *changes},
     }

@@ -83,9 +83,9 @@ def proxy(start_module_daemon):
                 body = self.rfile.read(int(self.headers["Content-Length"] or 0))
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 for name in FIXTURES:
-                    body = body.replace(f'"{name}"'.encode(), f'"suite.{name}"'.encode())
+                    body = body.replace(f'"{name}"'.encode(), f'"suite__{name}"'.encode())
                 if headers.get("mcp-name") in FIXTURES:
-                    headers["mcp-name"] = f"suite.{headers['mcp-name']}"
+                    headers["mcp-name"] = f"suite__{headers['mcp-name']}"
                 for name in {"host", "origin"} & set(headers):
                     headers[name] = headers[name].replace(f":{self.server.server_port}", f":{port}")
                 headers |= {"authorization": f"Bearer {token}", "sandboxd-conversation": "suite"}
@@ -97,7 +97,7 @@ def proxy(start_module_daemon):
                     if name.lower() not in ("transfer-encoding", "content-length"):
                         self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(response.read().replace(b'"suite.', b'"'))
+                self.wfile.write(response.read().replace(b'"suite__', b'"'))
                 upstream.close()
 
             do_GET = do_POST = do_DELETE = relay
