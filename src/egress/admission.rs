@@ -4,7 +4,10 @@ use std::{
     collections::{HashMap, hash_map::Entry},
     io,
     net::SocketAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -35,8 +38,14 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 struct Connections {
     gateway: Arc<Gateway>,
     tasks: JoinSet<()>,
-    /// Where to send the client of each connection whose handshake is held or under way.
-    awaited: HashMap<Flow, oneshot::Sender<TcpStream>>,
+    /// Each connection whose handshake is held or under way.
+    awaited: HashMap<Flow, Awaited>,
+}
+
+struct Awaited {
+    /// Where to send its client.
+    sender: oneshot::Sender<TcpStream>,
+    is_released: Arc<AtomicBool>,
 }
 
 /// The sandbox's end of a connection. Dropping it refuses or resets the connection.
@@ -49,6 +58,7 @@ struct Held {
     handshakes: Arc<Handshakes>,
     /// It is taken out to be released.
     syn: Option<Syn>,
+    is_released: Arc<AtomicBool>,
     accepted: oneshot::Receiver<TcpStream>,
 }
 
@@ -88,13 +98,13 @@ async fn next_syn(handshakes: Option<&Arc<Handshakes>>) -> Option<(Arc<Handshake
 
 impl Connections {
     fn hold(&mut self, handshakes: Arc<Handshakes>, syn: Syn) {
-        self.awaited.retain(|_, sender| !sender.is_closed());
+        self.awaited.retain(|_, awaited| !awaited.sender.is_closed());
         let flow = syn.flow;
         // A client repeats its SYN while the server is slow to answer.
         if let Entry::Vacant(place) = self.awaited.entry(flow) {
             let (sender, accepted) = oneshot::channel();
-            place.insert(sender);
-            self.admit(flow, Client::Held(Held { handshakes, syn: Some(syn), accepted }));
+            let is_released = place.insert(Awaited { sender, is_released: Arc::default() }).is_released.clone();
+            self.admit(flow, Client::Held(Held { handshakes, syn: Some(syn), is_released, accepted }));
         }
     }
 
@@ -104,11 +114,23 @@ impl Connections {
         set_reset_on_close(&stream, true)?;
         let SocketAddr::V4(client) = address else { return Err(io::ErrorKind::Unsupported.into()) };
         let flow = Flow { client, destination: rustix::net::sockopt::ip_original_dst(&stream)? };
-        let unclaimed = match self.awaited.remove(&flow) {
+        let unclaimed = match self.claim(flow) {
             Some(sender) => sender.send(stream).err(),
             None => Some(stream),
         };
         Ok(unclaimed.map(|stream| self.admit(flow, Client::Accepted(stream))).is_some())
+    }
+
+    /// The redirect changes a client's port if that is in use toward another destination. Such a client takes the place
+    /// of any that has been released toward its own.
+    fn claim(&mut self, flow: Flow) -> Option<oneshot::Sender<TcpStream>> {
+        let is_alike = |(other, awaited): &(&Flow, &Awaited)| {
+            other.destination == flow.destination
+                && awaited.is_released.load(Ordering::Acquire)
+                && !awaited.sender.is_closed()
+        };
+        let flow = if self.awaited.contains_key(&flow) { flow } else { *self.awaited.iter().find(is_alike)?.0 };
+        self.awaited.remove(&flow).map(|awaited| awaited.sender)
     }
 
     fn admit(&mut self, Flow { destination, .. }: Flow, mut client: Client) {
@@ -158,7 +180,8 @@ impl Client {
         loop {
             match self {
                 Self::Accepted(stream) => return Ok(stream),
-                Self::Held(Held { handshakes, syn, accepted }) => {
+                Self::Held(Held { handshakes, syn, is_released, accepted }) => {
+                    is_released.store(true, Ordering::Release);
                     syn.take().inspect(|syn| handshakes.release(syn));
                     *self = Self::Accepted(timeout(HANDSHAKE_TIMEOUT, accepted).await?.map_err(io::Error::other)?);
                 }

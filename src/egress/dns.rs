@@ -26,7 +26,7 @@ use super::{
 use crate::{
     model::DenialReason,
     policy::{Host, HostName, masking::mask},
-    resources::Pace,
+    resources::{Pace, Work},
     sandbox::{HOST_NAME, OWN_ADDRESS},
 };
 
@@ -142,20 +142,21 @@ async fn answer(gateway: &Gateway, query: &Query) -> Result<Vec<RData>, Response
     }
     let asked = query.name.to_ascii().trim_end_matches('.').to_ascii_lowercase();
     let (service, host) = split_service(&asked, query.query_type);
-    if let Some(own) = own_records(host, query.query_type) {
-        return Ok(own);
-    }
     let policy = (gateway.policy)();
     let name = host.parse::<HostName>().map_err(|_| DenialReason::NotAllowed);
+    let is_fixed = name.as_ref().is_ok_and(|name| policy.network.hosts.contains_key(name));
+    if let Some(own) = own_records(host, query.query_type).filter(|_| !is_fixed) {
+        return Ok(own);
+    }
     let name = name.and_then(|name| policy.allowlist.check_name(&name).map(|()| name)).map_err(|reason| {
         gateway.denials.record(Refused { host: host.into(), port: 0, reason });
         ResponseCode::NXDomain
     })?;
     Ok(match (query.query_type, service) {
         (RecordType::A, None) => vec![RData::A(gateway.names.lock().address_of(name).into())],
-        (RecordType::TXT, None) => look_up(gateway, &policy, name, &asked, RecordType::TXT).await,
+        (RecordType::TXT, None) => look_up(gateway, &policy, name, &asked, RecordType::TXT).await?,
         (RecordType::SRV, Some(service)) if SERVICES.contains(&service) => {
-            look_up(gateway, &policy, name, &asked, RecordType::SRV).await
+            look_up(gateway, &policy, name, &asked, RecordType::SRV).await?
         }
         _ => Vec::new(),
     })
@@ -183,12 +184,18 @@ fn own_records(name: &str, kind: RecordType) -> Option<Vec<RData>> {
 
 /// Asks the host's resolver, unless the name has a fixed address or is left to a proxy. A service's targets that are not
 /// allowed are left out, so that a client such as apt goes straight to the name itself.
-async fn look_up(gateway: &Gateway, policy: &Policy, name: HostName, asked: &str, kind: RecordType) -> Vec<RData> {
+async fn look_up(
+    gateway: &Gateway,
+    policy: &Policy,
+    name: HostName,
+    asked: &str,
+    kind: RecordType,
+) -> Result<Vec<RData>, ResponseCode> {
     let is_fixed = policy.network.hosts.contains_key(&name);
     let host = Host::Name(name);
     let is_proxied = policy.network.proxy.as_ref().is_some_and(|it| !it.bypass.iter().any(|rule| rule.covers(&host)));
     if is_fixed || is_proxied {
-        return Vec::new();
+        return Ok(Vec::new());
     }
     if gateway.denials.may_log() {
         tracing::info!(host = &*mask(asked), %kind, "lookup allowed");
@@ -197,5 +204,7 @@ async fn look_up(gateway: &Gateway, policy: &Policy, name: HostName, asked: &str
         RData::SRV(it) => it.target.to_ascii().parse().is_ok_and(|host| policy.allowlist.check(&host, it.port).is_ok()),
         _ => true,
     };
-    resolver::ask(asked, kind).await.unwrap_or_default().into_iter().filter(is_usable).collect()
+    let _turn = gateway.account.turn(Work::Lookup).await.map_err(|_| ResponseCode::ServFail)?;
+    let records = resolver::ask(asked, kind).await.map_err(|_| ResponseCode::ServFail)?;
+    Ok(records.into_iter().filter(is_usable).collect())
 }

@@ -20,6 +20,7 @@ class Web(h.BaseHTTPRequestHandler):
     def log_message(self, *_): pass
 class Echo(s.BaseRequestHandler):
     def handle(self):
+        print(file=open("echoes", "a"), flush=True)
         self.request.sendall(b"greeting\n")
         while data := self.request.recv(65536): self.request.sendall(data)
 s.ThreadingTCPServer.handle_error = lambda *_: None
@@ -159,6 +160,21 @@ async fn connections_are_limited() {
         network.run("head -n1 </dev/tcp/api.test/$ECHO").await.stdout == "greeting\n"
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_client_whose_port_is_in_use_toward_another_server_is_connected_once() {
+    let network = Network::start("").await;
+    let program = r#"
+import os, socket
+def connect(port):
+    client = socket.socket(); client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1); client.bind(("", 40000))
+    client.connect(("api.test", int(os.environ[port])))
+    return client
+first, second = connect("HTTP"), connect("ECHO")
+print(second.recv(8).decode())"#;
+    assert_eq!(network.run(&format!("python3 -c '{program}'")).await.stdout, "greeting\n");
+    assert_eq!(std::fs::read_to_string(network.dir.path().join("echoes")).unwrap(), "\n");
 }
 
 #[tokio::test]
