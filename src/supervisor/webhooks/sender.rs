@@ -19,6 +19,8 @@ use crate::{
 /// The most requests in flight to one webhook.
 const AT_ONCE: usize = 16;
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
+/// The pause for an overloaded receiver that names none, at most. One notice that keeps failing holds up the others.
+const LONGEST_GUESSED_PAUSE: Duration = Duration::from_mins(1);
 /// Slack takes about one message a second.
 const SLACK_INTERVAL: Duration = Duration::from_secs(1);
 const OVERLOADED: [StatusCode; 3] =
@@ -55,8 +57,8 @@ pub async fn deliver_due(shared: &Arc<Shared>, name: &Name) -> Result<()> {
                 failed.as_ref().map_or_else(|error| format!("{error:#}"), |it| format!("it answered {}", it.status));
             tracing::warn!(webhook = %name, "a webhook failed, and will be tried again: {why}");
         }
-        let asked = answers.iter().zip(&retries).filter(|(answer, _)| answer.as_ref().is_ok_and(asks_to_slow_down));
-        let asked = asked.filter_map(|(_, wait)| *wait).max();
+        let asked =
+            answers.iter().zip(&retries).filter_map(|(it, wait)| asked_pause(it.as_ref().ok()?, (*wait)?)).max();
         at_once = if asked.is_some() { 1 } else { AT_ONCE.min(at_once + 1) };
 
         let pause = asked.unwrap_or_else(|| usual_pause(receiver, &retries));
@@ -65,8 +67,12 @@ pub async fn deliver_due(shared: &Arc<Shared>, name: &Name) -> Result<()> {
     }
 }
 
-fn asks_to_slow_down(answer: &Answer) -> bool {
-    OVERLOADED.contains(&answer.status) || answer.retry_after.is_some()
+/// How long the whole webhook pauses, if a failed notice's answer asks it to slow down.
+fn asked_pause(answer: &Answer, wait_before_retry: Duration) -> Option<Duration> {
+    match answer.retry_after {
+        Some(_) => Some(wait_before_retry),
+        None => OVERLOADED.contains(&answer.status).then(|| wait_before_retry.min(LONGEST_GUESSED_PAUSE)),
+    }
 }
 
 /// `None` means that the notice has been delivered.
