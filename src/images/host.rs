@@ -56,7 +56,10 @@ fn copy_etc(root: &Path) -> io::Result<()> {
     let leads_to_packaged: HashSet<_> = packaged.paths().flat_map(Path::ancestors).collect();
     let wanted: Vec<_> = ETC.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     // Only what every user of the host may read.
-    let is_public = |entry: &walkdir::DirEntry| fs::symlink_metadata(entry.path()).is_ok_and(|m| m.mode() & 0o4 != 0);
+    let is_public = |entry: &walkdir::DirEntry| {
+        let needed = if entry.file_type().is_dir() { 0o5 } else { 0o4 };
+        fs::symlink_metadata(entry.path()).is_ok_and(|found| found.mode() & needed == needed)
+    };
     let leads_to_wanted = |entry: &walkdir::DirEntry| {
         let path = entry.path().strip_prefix("/etc").unwrap_or(entry.path());
         wanted.iter().any(|line| match line.strip_suffix('*') {
@@ -74,7 +77,7 @@ fn copy_etc(root: &Path) -> io::Result<()> {
             kind if kind.is_symlink() && leads_to_wanted(&entry) => symlink(fs::read_link(path)?, copy)?,
             kind if kind.is_file() && leads_to_wanted(&entry) => drop(fs::copy(path, copy)?),
             kind if kind.is_file() => {
-                let Some(content) = packaged.read_unchanged(path) else { continue };
+                let Some(content) = packaged.read_public(path) else { continue };
                 fs::write(&copy, content)?;
                 fs::set_permissions(copy, fs::Permissions::from_mode(fs::metadata(path)?.mode() & 0o755))?;
             }

@@ -134,7 +134,7 @@ impl Image {
         needs
     }
 
-    fn has_folder(&self, path: &str) -> bool {
+    pub fn has_folder(&self, path: &str) -> bool {
         self.real_path(path).is_some_and(|path| self.on_host(&path).is_dir())
     }
 

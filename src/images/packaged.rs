@@ -8,6 +8,8 @@ use std::{
 
 use md5::{Digest, Md5};
 
+use crate::policy::credentials::first_kind;
+
 pub const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 
 /// The files in /etc that dpkg has installed, each with the digest that it had in its package.
@@ -29,10 +31,13 @@ impl PackagedFiles {
         self.0.keys().map(PathBuf::as_path)
     }
 
-    /// A file's content, if it is still exactly what anyone can download in its package. It then holds nothing private.
-    pub fn read_unchanged(&self, path: &Path) -> Option<Vec<u8>> {
+    /// A file's content, if it is still exactly as its package has it. A private package may ship a credential, so a file
+    /// with one is left out too.
+    pub fn read_public(&self, path: &Path) -> Option<Vec<u8>> {
         let digest = self.0.get(path)?;
-        fs::read(path).ok().filter(|content| hex::encode(Md5::digest(content)) == *digest)
+        fs::read(path)
+            .ok()
+            .filter(|content| hex::encode(Md5::digest(content)) == *digest && first_kind(content).is_none())
     }
 }
 
@@ -48,4 +53,23 @@ pub fn runtime_folders() -> BTreeSet<String> {
         (is_plain && !name.is_empty() && name != "systemd").then(|| name.to_owned())
     };
     rules.iter().flat_map(|file| file.lines()).filter_map(folder_of).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_public_only_if_it_is_unchanged_and_holds_no_credential() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let is_public = |packaged: &str, now: &str| {
+            fs::write(&file, now).unwrap();
+            let files = PackagedFiles([(file.path().into(), hex::encode(Md5::digest(packaged)))].into());
+            files.read_public(file.path()).is_some()
+        };
+        let with_login = format!("index-url = https://build:{}@packages.example.org", "hunter2");
+        assert!(is_public("timeout = 5", "timeout = 5"));
+        assert!(!is_public("timeout = 5", "timeout = 6"));
+        assert!(!is_public(&with_login, &with_login));
+    }
 }

@@ -48,6 +48,9 @@ pub fn add_trust_variables(env: &mut BTreeMap<String, String>) {
     let settings = [("SYSTEM_WGETRC", WGET_SETTINGS), ("APT_CONFIG", APT_SETTINGS)];
     env.extend(files.into_iter().chain(settings).map(|(name, path)| (name.into(), path.into())));
     let java = env.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    if java.contains("-Djavax.net.ssl.trustStore") {
+        *java += " -Djavax.net.ssl.trustStoreType=JKS -Djavax.net.ssl.trustStorePassword=changeit";
+    }
     *java = format!("{java} -Djavax.net.ssl.trustStore={JAVA_STORE}").trim_start().into();
 }
 

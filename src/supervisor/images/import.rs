@@ -94,6 +94,7 @@ impl Images {
                 // An earlier version imported it, and did not keep these two. Sandboxes may be using its files.
                 Some(known) if this.has_files_of(&known.digest) => {
                     let ImageRecord { working_dir, user, .. } = record;
+                    let working_dir = working_dir.filter(|dir| this.library.image(&known).has_folder(dir));
                     return this.save(&caller, "image.imported", ImageRecord { working_dir, user, ..known }).await;
                 }
                 _ => {}

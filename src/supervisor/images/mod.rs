@@ -2,7 +2,7 @@
 
 mod import;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use import::{ImageHeader, LayerPart};
 use parking_lot::Mutex;
@@ -33,8 +33,16 @@ pub struct Images {
     records: Mutex<Vec<ImageRecord>>,
     /// Locked for writing to change an image, and for reading by [`Images::hold`].
     changing: RwLock<()>,
+    /// The digests that a [`Hold`] has been narrowed to.
+    pins: Mutex<Vec<Weak<str>>>,
     /// Runs when an image's files are about to go, while no sandbox can start.
     on_removal: Hook,
+}
+
+/// Keeps images in place for a session that is starting.
+pub enum Hold<'a> {
+    All { _changes: RwLockReadGuard<'a, ()> },
+    One { _digest: Arc<str> },
 }
 
 pub struct ImageView {
@@ -54,8 +62,8 @@ impl Images {
         authority: Arc<Authority>,
         on_removal: Hook,
     ) -> Arc<Self> {
-        let (records, changing) = Default::default();
-        Arc::new(Self { shared, cluster, library, authority, records, changing, on_removal })
+        let (records, changing, pins) = Default::default();
+        Arc::new(Self { shared, cluster, library, authority, records, changing, pins, on_removal })
     }
 
     /// Brings the copy in line with the store, and removes the files of images that are no longer there.
@@ -75,8 +83,18 @@ impl Images {
     }
 
     /// Keeps every image in place. A session holds this from choosing its image until its record says that it uses it.
-    pub(super) async fn hold(&self) -> RwLockReadGuard<'_, ()> {
-        self.changing.read().await
+    pub(super) async fn hold(&self) -> Hold<'_> {
+        Hold::All { _changes: self.changing.read().await }
+    }
+
+    /// Lets go of every other image. This comes before a slow step, since a change that waits for a hold stops all
+    /// sandboxes from starting.
+    pub(super) fn narrow(&self, hold: &mut Hold, digest: &str) {
+        let digest = Arc::from(digest);
+        let mut pins = self.pins.lock();
+        pins.retain(|pin| pin.strong_count() > 0);
+        pins.push(Arc::downgrade(&digest));
+        *hold = Hold::One { _digest: digest };
     }
 
     /// Every image, newest first.
@@ -143,7 +161,10 @@ impl Images {
             return Ok(());
         }
         let changing = self.changing.write().await;
-        let uses = self.shared.store.image_uses(None).await?;
+        // A pin is dropped only once its use is stored, so the pins are read first.
+        let pinned: Vec<_> = self.pins.lock().iter().filter_map(Weak::upgrade).map(|it| (it.to_string(), 1)).collect();
+        let mut uses = self.shared.store.image_uses(None).await?;
+        uses.extend(pinned);
         let records = self.records.lock().clone();
         for image in records.iter().filter(|image| is_retired(image) && !uses.contains_key(&image.digest)) {
             self.shared.store.delete_image(&image.digest, change(DAEMON, "image.removed", image)).await?;
@@ -190,24 +211,23 @@ impl Images {
         self.has_files_of(digest).then(|| self.library.image(&record)).ok_or_else(absent)
     }
 
-    /// The layout that a session's sandbox would start with now. Its files stay where they are, so only the user
-    /// follows a change to the profile.
+    /// The layout that a session's sandbox would start with now. A workspace keeps the one that it was made with.
     pub(super) fn layout_for(&self, session: &SessionRecord, profile: &Profile) -> Result<Layout> {
-        let is_new = session.storage.is_none();
-        let takes_working_dir = is_new && profile.working_dir == Whose::Image;
+        let takes_working_dir = profile.working_dir == Whose::Image;
         let takes_user = profile.user == Whose::Image;
-        let layout = match takes_working_dir || takes_user {
-            true => self.open(&session.image)?.layout(takes_working_dir, takes_user)?,
-            false => Layout::default(),
-        };
-        Ok(if is_new { layout } else { Layout { user: layout.user, ..session.layout.clone() } })
+        match session.storage {
+            None if takes_working_dir || takes_user => self.open(&session.image)?.layout(takes_working_dir, takes_user),
+            None => Ok(Layout::default()),
+            Some(_) if session.layout.user.is_some() && !takes_user => Err(Reason::ImageNotApproved
+                .because("the workspace belongs to its image's user, which the profile no longer takes; reset it")),
+            Some(_) => Ok(session.layout.clone()),
+        }
     }
 
-    /// The layout of a session's running sandbox, or else that of its next.
+    /// The layout of a session's workspace, or else that of its next.
     pub(super) fn layout_of(&self, session: &SessionRecord) -> Layout {
         let next = || self.layout_for(session, &self.shared.profile(session).ok()?).ok();
-        let is_running = session.state == SessionState::Live && session.storage.is_some();
-        if is_running { None } else { next() }.unwrap_or_else(|| session.layout.clone())
+        session.storage.is_none().then(next).flatten().unwrap_or_else(|| session.layout.clone())
     }
 
     pub(super) fn folders_of(&self, session: &SessionRecord) -> Folders {

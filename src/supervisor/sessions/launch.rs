@@ -15,7 +15,10 @@ use crate::{
     model::*,
     resources::{Account, blocking},
     sandbox::{Host, LaunchError, NetworkSockets, Root, Spec},
-    supervisor::{images::Images, shared::Shared},
+    supervisor::{
+        images::{Hold, Images},
+        shared::Shared,
+    },
 };
 
 /// The wait before a spare is replaced, so that building it does not slow the new session's first command.
@@ -47,8 +50,8 @@ impl SandboxFactory {
         &self.host
     }
 
-    /// `None` means that the session's disk is damaged. The caller holds the images in place.
-    pub(super) async fn launch(&self, session: &Session) -> Result<Option<Arc<LiveSandbox>>> {
+    /// `None` means that the session's disk is damaged.
+    pub(super) async fn launch(&self, session: &Session, images: &mut Hold<'_>) -> Result<Option<Arc<LiveSandbox>>> {
         let record = session.record();
         let profile = self.shared.profile(&record)?;
         let is_new = record.storage.is_none();
@@ -96,6 +99,9 @@ impl SandboxFactory {
             forwarded: Arc::default(),
             stopped: CancellationToken::new(),
         });
+        if !seeds.is_empty() {
+            self.images.narrow(images, &session.record().image);
+        }
         if let Err(error) = seed::fill(&live, seeds).await {
             let account = session.account.clone();
             let disk = self.shared.dir.disk(&session.id);

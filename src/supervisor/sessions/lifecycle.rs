@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::*,
     resources::{Permit, blocking},
-    supervisor::shared::stopping,
+    supervisor::{images::Hold, shared::stopping},
 };
 
 impl Sessions {
@@ -38,9 +38,9 @@ impl Sessions {
     /// Starts the sandbox of a session that has no record, and that [`Self::end_throwaway`] must end.
     pub(in crate::supervisor) async fn start_throwaway(&self, session: &Session) -> Result<Option<Arc<LiveSandbox>>> {
         let mut life = session.life.lock().await;
-        let _image_kept = self.images.hold().await;
+        let mut images = self.images.hold().await;
         life.permit = Some(self.permit_to_live(session)?);
-        life.live = self.factory.launch(session).await?;
+        life.live = self.factory.launch(session, &mut images).await?;
         Ok(life.live.clone())
     }
 
@@ -62,8 +62,8 @@ impl Sessions {
         let (live, _image_kept) = match life.live.clone() {
             Some(live) => (live, None),
             None => {
-                let kept = self.images.hold().await;
-                (self.start_sandbox(session, &mut life).await?, Some(kept))
+                let mut kept = self.images.hold().await;
+                (self.start_sandbox(session, &mut life, &mut kept).await?, Some(kept))
             }
         };
         life.live = Some(live.clone());
@@ -87,7 +87,12 @@ impl Sessions {
     }
 
     /// Resets a workspace that has been lost or damaged, so that the session gets a sandbox either way.
-    async fn start_sandbox(&self, session: &Arc<Session>, life: &mut Life) -> Result<Arc<LiveSandbox>> {
+    async fn start_sandbox(
+        &self,
+        session: &Arc<Session>,
+        life: &mut Life,
+        images: &mut Hold<'_>,
+    ) -> Result<Arc<LiveSandbox>> {
         match session.record().storage {
             Some(WorkspaceStorage::Memory) => self.erase(session, life, ResetCause::Restarted).await?,
             Some(stored) if stored != self.factory.host().storage() => {
@@ -95,11 +100,11 @@ impl Sessions {
             }
             _ => {}
         }
-        if let Some(live) = self.factory.launch(session).await? {
+        if let Some(live) = self.factory.launch(session, images).await? {
             return Ok(live);
         }
         self.erase(session, life, ResetCause::Damaged).await?;
-        self.factory.launch(session).await?.ok_or_else(|| Error::provider("a new disk could not be mounted"))
+        self.factory.launch(session, images).await?.ok_or_else(|| Error::provider("a new disk could not be mounted"))
     }
 
     /// Moves a session with no calls to `state`, keeping its files and as little else as it can.

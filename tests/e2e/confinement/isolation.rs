@@ -69,7 +69,7 @@ async fn the_image_and_the_cgroups_are_mounted_read_only() {
     let writable = "awk '$6 ~ /^rw/ { print $5 }' /proc/self/mountinfo | grep -v '^/proc/' | sort | xargs";
     assert_eq!(
         daemon.open("c").await.sh(writable).await,
-        "/dev/pts /dev/shm /home/sandbox /proc /tmp /var/tmp /workspace\n"
+        "/dev/pts /dev/shm /home/sandbox /proc /run /tmp /var/tmp /workspace\n"
     );
 }
 

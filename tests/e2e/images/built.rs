@@ -107,7 +107,7 @@ async fn a_package_lasts_and_changes_nothing_else(daemon: &mut Daemon) {
     let image = async |daemon: &Daemon| {
         host_shell(
             &daemon.path("state/images"),
-            "find . -path ./host -prune -o ! -name trust.pem -printf '%p %C@\n' | grep -v '^. ' | sha256sum",
+            "find . -path ./host -prune -o ! -name 'trust.*' -printf '%p %C@\n' | grep -v '^. ' | sha256sum",
         )
         .await
     };

@@ -80,13 +80,18 @@ async fn commands_and_file_calls_agree_on_the_image_s_folder_and_user() {
     }
     daemon.words("sessions reset copy").await.ok();
     assert_eq!(open(&daemon, "copy").await.sh("cat code; stat -c %Y code").await, "old\n1000000000\n");
+
+    daemon.reconfigure(&format!("{}{ENABLED}", PROFILES.replace(r#"user = "image", "#, ""))).await.ok();
+    assert_eq!(reason(open(&daemon, "app").await.read("code").await), "IMAGE_NOT_APPROVED");
+    daemon.words("sessions reset app").await.ok();
+    assert_eq!(open(&daemon, "app").await.sh("echo >code; stat -c %u code").await, "1000\n");
 }
 
 #[tokio::test]
 async fn what_an_agent_can_edit_of_an_image_never_runs_without_approval() {
     let rules = "[commands]\nallow = ['ls']\n[connections.tool]\ncommand = ['/testbed/bin/ls']\n";
     let daemon = start(&format!("{rules}[orgs.default]\nconnections = ['sandbox', 'tool']")).await;
-    assert_eq!(open(&daemon, "default").await.fate(shell("ls")).await, CallState::Finished);
+    assert_eq!(open(&daemon, "default").await.fate(shell("ls")).await, CallState::Running);
     for profile in ["copy", "root"] {
         let workspace = open(&daemon, profile).await;
         let call = workspace.ask("ls code").await.call;

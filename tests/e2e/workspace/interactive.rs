@@ -126,7 +126,7 @@ async fn the_shell_under_tmux_has_job_control_and_an_editor_and_can_be_left_and_
     };
     // The pane ends by itself if the test fails.
     tmux("new-session -d -x 120 -y 50 'PS1=host: TMOUT=300 bash --norc' >/dev/null 2>&1").await;
-    expect(&format!("'{BINARY} shell -c c' Enter"), "bash-").await;
+    expect(&format!("'{BINARY} shell -c c' Enter"), "$ ").await;
     expect("'PS1=\"$((6 * 7))> \"; stty size' Enter", "50 120").await;
     expect("'sh -c \"echo first $((1)); exec sleep 600\"' Enter", "first 1").await;
     expect("C-z", "Stopped").await;

@@ -97,10 +97,10 @@ async def test_a_user_may_be_a_number(sandbox_env):
 
 
 @pytest.mark.parametrize("is_known", [True, False], ids=["sandbox", "asked of the sandbox"])
-async def test_a_read_only_root_has_only_the_user_that_commands_run_as(sandbox_env, monkeypatch, is_known):
+async def test_a_read_only_root_has_only_the_user_that_commands_run_as(sandbox_env, is_known):
     if not is_known:
         # As if it were an image's own user, which the provider has never heard of.
-        monkeypatch.setattr("sandboxd.inspect._SANDBOX", ())
+        sandbox_env._session.info.profile.user = "app"
     for user in (1000, "1000", "1000:1000", "sandbox"):
         await sandbox_env.write_file("file", str(user), user=user)
         assert await sandbox_env.read_file("file", user=user) == str(user)

@@ -110,7 +110,7 @@ impl Reviews {
             let mut inspector = Inspector::new(live)?;
             let stillness = live.sandbox.stillness();
             inspector.survey(workspace, stillness, last_command_at)?;
-            let mut named = NamedFiles::find(&command, &live.layout, &inspector, workspace)?;
+            let mut named = NamedFiles::find(&command, live, &inspector, workspace)?;
             let first_position = record.reviewed_workspace().map(|reviewed| reviewed.first_position);
             let (reviewed, count) = workspace.for_review(named.files(), first_position);
             let stdin = named.mark(&mut inspector, workspace, &reviewed, &record, stillness.is_none())?;

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::{
     model::*,
-    supervisor::sessions::workspace::{Inspector, Workspace},
+    supervisor::sessions::{
+        LiveSandbox,
+        workspace::{Inspector, Workspace},
+    },
 };
 
 /// The most words of a command that are tried as paths.
@@ -19,9 +22,9 @@ pub struct NamedFiles {
 impl NamedFiles {
     /// Finds the files that `command` names, under their resolved paths. Staged files are described from their entries,
     /// so the caller must have just surveyed the workspace.
-    pub fn find(command: &Command, layout: &Layout, inspector: &Inspector, workspace: &Workspace) -> Result<Self> {
+    pub fn find(command: &Command, live: &LiveSandbox, inspector: &Inspector, workspace: &Workspace) -> Result<Self> {
         let stdin = command.stdin_path().map(ToString::to_string);
-        let places = inspector.locate(stdin.iter().chain(&candidates(command, layout)))?;
+        let places = inspector.locate(stdin.iter().chain(&candidates(command, live)))?;
         let stdin = stdin.and(places.first().cloned());
         let places: Vec<_> = places.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
 
@@ -89,8 +92,9 @@ fn compare(file: &mut FileInfo, earlier: &FileInfo, has_processes: bool) {
 }
 
 /// The words of a command that could be paths of scratch files, however the shell goes on to split it.
-fn candidates(command: &Command, layout: &Layout) -> BTreeSet<String> {
-    let folders = Folders { working_dir: command.cwd.to_string(), home: layout.home().into() };
+fn candidates(command: &Command, LiveSandbox { layout, env, .. }: &LiveSandbox) -> BTreeSet<String> {
+    let home = command.env.get("HOME").or(env.get("HOME")).map_or(layout.home(), String::as_str);
+    let folders = Folders { working_dir: command.cwd.to_string(), home: home.into() };
     let scratch = [WORKSPACE, "/home", "/run", "/tmp", "/var/tmp", layout.working_dir(), layout.home()];
     let words = command.program.words();
     let quoted = words.iter().flat_map(|word| shlex::split(word)).flatten();
