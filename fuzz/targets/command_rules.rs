@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|line: &str| {
         command: Some(&command),
         script: Some(&Script::of(&command)),
         is_unaccepted: false,
-        has_credential: false,
+        credential: None,
         has_drifted: false,
         is_edit_while_running: false,
         is_in_image: &|_| true,
