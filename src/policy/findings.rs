@@ -106,9 +106,24 @@ fn cut_to_report(credentials: &mut Vec<Credential>) {
 }
 
 fn is_test_or_manual(path: &str) -> bool {
-    const WORDS: [&str; 14] = [
-        "test", "tests", "testing", "testdata", "spec", "fixture", "fixtures", "mock", "mocks", "example", "examples",
-        "doc", "docs", "readme",
+    const WORDS: [&str; 17] = [
+        "test",
+        "tests",
+        "testing",
+        "testdata",
+        "unit",
+        "spec",
+        "fixture",
+        "fixtures",
+        "mock",
+        "mocks",
+        "dummy",
+        "dummyserver",
+        "example",
+        "examples",
+        "doc",
+        "docs",
+        "readme",
     ];
     let is_prose = Path::new(path).extension().is_some_and(|extension| extension == "md" || extension == "rst");
     let mut words = path.split(|c: char| !c.is_ascii_alphabetic());

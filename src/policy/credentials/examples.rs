@@ -15,10 +15,10 @@ static FILLER: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// Parts of the tokens that manuals print: those of jwt.io, GitHub and Standard Webhooks.
+/// Parts of the tokens that manuals print: those of jwt.io, GitHub, Standard Webhooks and S3.
 static PUBLISHED: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"SflKxwRJSMeKKF2QT4fwpMeJf36POk6yJV_adQssw5c|KMUFsIDTnFmyG3nMiGM6H9FNFUROf3wh7SmqJp-QV30|16C7e42F292c6912E7710c838347Ae178B4a|MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw",
+        r"SflKxwRJSMeKKF2QT4fwpMeJf36POk6yJV_adQssw5c|KMUFsIDTnFmyG3nMiGM6H9FNFUROf3wh7SmqJp-QV30|16C7e42F292c6912E7710c838347Ae178B4a|MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw|uV3F3YluFJax1cknvbcGwgjvx4QpvB",
     )
 });
 
