@@ -62,11 +62,12 @@ pub fn add_runtime_files(root: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Replaces anything else that is at `path`.
+/// Replaces anything else that is at `path`, and leaves a folder that is already right untouched.
 fn make_directory(path: &Path, mode: u32) -> io::Result<()> {
-    if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        remove(path)?;
-        fs::create_dir(path)?;
+    match path.symlink_metadata().ok().filter(|found| found.is_dir()) {
+        Some(folder) if folder.permissions().mode() & 0o7777 == mode => return Ok(()),
+        Some(_) => {}
+        None => remove(path).and_then(|()| fs::create_dir(path))?,
     }
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }
