@@ -35,7 +35,8 @@ async fn stdin_arrives_once_and_in_order_and_a_command_that_does_not_read_holds_
     let daemon = Daemon::start(INTERACTIVE).await;
     let workspace = daemon.open("c").await;
     let api = &daemon.api;
-    let running = start(&workspace, piped("head -c 5; until [ -e go ]; do sleep 0.02; done; wc -c")).await;
+    let line = "after() { until [ -e $1 ]; do sleep 0.02; done; }; head -c 5; after go; wc -c; after end";
+    let running = start(&workspace, piped(line)).await;
     let id = running.call.id.clone();
     assert_eq!(write(api, &id, Some(0), "abc", false).await.unwrap(), 3);
     assert_eq!(write(api, &id, Some(1), "bcde", false).await.unwrap(), 5);
@@ -52,6 +53,7 @@ async fn stdin_arrives_once_and_in_order_and_a_command_that_does_not_read_holds_
     drop(large);
     workspace.put("go", "").await.unwrap();
     write(api, &id, Some(5), vec![b'x'; 2 << 20], true).await.unwrap();
+    workspace.put("end", "").await.unwrap();
     assert_eq!(running.end().await.stdout, format!("abcde{}\n", 2 << 20));
     assert_eq!(reason(write(api, &id, None, "late", false).await), "COMMAND_ENDED");
     let plain = workspace.occupy().await;
