@@ -81,8 +81,11 @@ async fn fill(daemon: &Daemon, sessions: usize, calls: usize) -> Result<()> {
 async fn sign_in(daemon: &Daemon) -> Result<(reqwest::Client, String, String)> {
     #[expect(deprecated, reason = "reqwest wants a provider even for plain HTTP")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let link =
-        AdminClient::new(daemon.channel()).create_sign_in_link(CreateSignInLinkRequest {}).await?.into_inner().url;
+    let link = AdminClient::new(daemon.channel())
+        .create_sign_in_link(CreateSignInLinkRequest::default())
+        .await?
+        .into_inner()
+        .url;
     let (console, form) = link.split_once("/sign-in?").context("the link has no code")?;
     let browser = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
     let entering = browser.post(format!("{console}/sign-in")).header("origin", console).body(form.to_owned());

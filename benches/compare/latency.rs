@@ -118,7 +118,8 @@ fn database_size(daemon: &Daemon) -> Result<i64> {
 async fn ask(daemon: &Daemon, conversation: &str) -> Result<(Streaming<CallEvent>, ApproveToolCallRequest)> {
     let mut events = daemon.send(conversation, argv(&["/bin/echo"])).await?;
     let Event::Call(call) = next(&mut events).await? else { bail!("it did not pause") };
-    Ok((events, ApproveToolCallRequest { digest: call.review.context("it did not pause")?.digest, id: call.id }))
+    let digest = call.review.context("it did not pause")?.digest;
+    Ok((events, ApproveToolCallRequest { digest, id: call.id, ..Default::default() }))
 }
 
 async fn approve(daemon: &Daemon, approval: ApproveToolCallRequest, events: &mut Streaming<CallEvent>) -> Result<()> {

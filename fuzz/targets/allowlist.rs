@@ -11,6 +11,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     assert_eq!(normal.parse::<Host>().unwrap().to_string(), normal, "a normal form is its own");
     assert!(Allowlist::default().check(&host, 443).is_err());
     let Ok(rule) = rule else { return };
-    let both = Allowlist { allow: vec![rule.clone()], deny: vec![rule], allow_private: Vec::new() };
+    let mut both = Allowlist::default();
+    both.allow.push(rule.clone());
+    both.deny.push(rule);
     assert!([22, 80, 443].into_iter().all(|port| both.check(&host, port).is_err()), "deny beats allow");
 });

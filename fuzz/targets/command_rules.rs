@@ -12,18 +12,13 @@ libfuzzer_sys::fuzz_target!(|line: &str| {
     let (functions, orgs, credentials) = (&BTreeMap::new(), &BTreeMap::new(), &Responses::default());
     let (name, command) = (&Name::default(), Command::new(Program::Shell(line.into())));
     let question = Question {
-        asker: Asker { org: name, user: name, agent: name, profile: name },
-        function: &FunctionName::RunCommand,
-        effect: Effect::Execute,
         command: Some(&command),
         script: Some(&Script::of(&command)),
-        is_unaccepted: false,
-        credential: None,
-        has_drifted: false,
-        is_edit_while_running: false,
         is_in_image: &|_| true,
+        ..Question::about(Asker { org: name, user: name, agent: name, profile: name }, &FunctionName::RunCommand)
     };
-    let policy = Policy { functions, commands, credentials, edits_while_running: Mode::Confirm, orgs };
+    let max_grant = Default::default();
+    let policy = Policy { functions, commands, credentials, edits_while_running: Mode::Confirm, max_grant, orgs };
     // With no quoting and no comment, each of these does more than run `ls`.
     let is_plain = !line.contains(['\'', '"', '\\', '#']);
     let does_more = ["`", "(", "${", "$_", " *", " ?"].iter().any(|sign| line.contains(sign));

@@ -64,6 +64,8 @@ impl admin_server::Admin for Api {
             role: decode::variant::<_, Role>(request.role)?.ok_or_else(|| Error::invalid("a token needs a role"))?,
             org: decode::optional(&request.org)?,
             agents: request.agents.iter().map(|agent| agent.parse()).collect::<Result<_, _>>()?,
+            user: decode::optional(&request.user)?,
+            conversation: decode::optional(&request.conversation)?,
             ttl: decode::span(request.ttl)?,
         };
         let (token, secret) = self.supervisor.tokens.create(&caller, asked).await?;
@@ -114,6 +116,7 @@ impl admin_server::Admin for Api {
             user: decode::name(&request.user)?,
             agent: decode::name(&request.agent)?,
             profile: decode::optional(&request.profile)?,
+            conversation: decode::optional(&request.conversation)?,
             function: decode::optional(&request.function)?,
             command,
             host: (!request.host.is_empty()).then(|| decode::host(&request.host)).transpose()?,
@@ -149,6 +152,8 @@ impl admin_server::Admin for Api {
             role: caller.role().map_or(0, Into::into),
             org: encode::text(caller.own_org()),
             agents: caller.agents().iter().map(ToString::to_string).collect(),
+            user: encode::text(caller.user()),
+            conversation: encode::text(caller.conversation()),
             principal: caller.principal(),
         })
     }
@@ -200,7 +205,9 @@ impl admin_server::Admin for Api {
     }
 
     async fn create_sign_in_link(&self, request: Request<CreateSignInLinkRequest>) -> Reply<SignInLink> {
-        let (url, ends_at) = self.supervisor.sign_ins.create_link(&enter(request)?.0).await?;
+        let (caller, request) = enter(request)?;
+        let guest = guest_of(&caller, request)?;
+        let (url, ends_at) = self.supervisor.sign_ins.create_link(&caller, guest).await?;
         reply(SignInLink { url, expire_time: encode::time(ends_at) })
     }
 
@@ -224,4 +231,22 @@ impl admin_server::Admin for Api {
 /// Decoded before the other fields, so that a request about another's organization is refused whatever else it holds.
 fn org_within_reach(caller: &Caller, org: &str) -> model::Result<Option<model::Name>> {
     caller.org_filter(decode::optional(org)?)
+}
+
+/// The token behind a link that is for a user. `None` means that the link is for the caller.
+fn guest_of(caller: &Caller, request: CreateSignInLinkRequest) -> model::Result<Option<NewToken>> {
+    let org = org_within_reach(caller, &request.org)?;
+    let Some(user) = decode::optional::<model::Name>(&request.user)? else {
+        let is_empty = request == CreateSignInLinkRequest::default();
+        return if is_empty { Ok(None) } else { Err(Error::invalid("a link for someone else needs a user")) };
+    };
+    Ok(Some(NewToken {
+        principal: decode::optional(&request.principal)?.unwrap_or_else(|| user.clone()),
+        role: model::Role::Approver,
+        org,
+        agents: Vec::new(),
+        user: Some(user),
+        conversation: decode::optional(&request.conversation)?,
+        ttl: Some(NewToken::LONGEST_FOR_USER),
+    }))
 }

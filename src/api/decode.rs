@@ -4,7 +4,7 @@ use std::{str::FromStr, time::Duration};
 
 use crate::{
     model::*,
-    policy::Host,
+    policy::{Host, Rule, guard},
     proto,
     supervisor::{Authorized, Caller, Target, functions::Part},
 };
@@ -58,6 +58,12 @@ pub fn host(text: &str) -> Result<(Host, u16)> {
     text.parse().map(|host| (host, 443)).or_else(|problem| with_port.ok_or_else(|| Error::invalid(problem)))
 }
 
+/// A host that an agent asks for, in its normal form. A credential is looked for first, since that form is lower-case.
+pub fn requested_host(text: &str) -> Result<String> {
+    guard::check_names("a host", [text])?;
+    Rule::requested(text).map(|rule| rule.text).map_err(Error::invalid)
+}
+
 fn bad_token() -> Error {
     Error::invalid("the page token is not one that an earlier page gave")
 }
@@ -97,6 +103,7 @@ pub fn command(command: Option<proto::Command>, has_stdin: bool, folders: &Folde
         reason: command.reason,
         as_root: command.as_root,
         list_changes: command.list_changes,
+        hosts: command.hosts.iter().map(|host| requested_host(host)).collect::<Result<_>>()?,
     })
 }
 

@@ -44,7 +44,7 @@ same_variants! {
         UntrustedServer;
     FileKind => FileKind: File Directory Symlink Other Missing;
     FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview Credential Removed BeingWritten;
-    Role => Role: Runtime Approver Operator Admin;
+    Role => Role: Runtime Approver Operator Admin Delegator;
     ImageState => ImageState: Unapproved Approved Retired;
     Mode => Mode: Enabled Confirm Disabled;
     Stream => OutputStream: Stdout Stderr;
@@ -54,7 +54,7 @@ pub fn time(time: Timestamp) -> Option<prost_types::Timestamp> {
     Some(SystemTime::from(time).into())
 }
 
-fn span(span: Duration) -> Option<prost_types::Duration> {
+pub fn span(span: Duration) -> Option<prost_types::Duration> {
     span.try_into().ok()
 }
 
@@ -116,6 +116,7 @@ impl From<&ProfileSummary> for proto::Profile {
                 connections: limits.connections,
             }),
             allow: profile.allow.clone(),
+            ask: profile.ask.clone(),
             deny: profile.deny.clone(),
             allow_private: profile.allow_private.clone(),
             writable_root: profile.writable_root,
@@ -163,13 +164,12 @@ pub fn call_from(call: &ToolCall, first: usize, files: &[FileInfo]) -> proto::To
             changes: review.changes,
             revision: text(review.workspace.as_ref().map(|reviewed| reviewed.revision)),
             leading_file_count: call.leading_file_count() as u32,
+            proposed_grants: all(&review.proposed_grants),
+            host_notice: text(call.host_notice()),
+            open_hosts: review.open_hosts.clone(),
         }),
-        decision: call.decision.clone().map(|Decision { approved, principal, reason, at }| proto::Decision {
-            approved,
-            principal,
-            reason,
-            decide_time: time(at),
-        }),
+        decision: call.decision.as_ref().map(Into::into),
+        grants: all(&call.grants),
         result: call.result.as_ref().map(Into::into),
         files,
         file_count: call.file_count as u32,
@@ -194,6 +194,41 @@ impl From<&ToolCall> for proto::ToolCall {
     }
 }
 
+impl From<&Decision> for proto::Decision {
+    fn from(decision: &Decision) -> Self {
+        Self {
+            approved: decision.approved,
+            principal: decision.principal.clone(),
+            user: text(decision.user.as_ref()),
+            reason: decision.reason.clone(),
+            grants: all(&decision.grants),
+            decide_time: time(decision.at),
+        }
+    }
+}
+
+impl From<&Scope> for proto::ProposedGrant {
+    fn from(scope: &Scope) -> Self {
+        Self { scope: scope.to_string(), meaning: scope.meaning().into() }
+    }
+}
+
+impl From<&Grant> for proto::Grant {
+    fn from(grant: &Grant) -> Self {
+        Self {
+            id: grant.id.to_string(),
+            scope: grant.scope.to_string(),
+            org: grant.holder.key.org.to_string(),
+            conversation: grant.holder.key.conversation.to_string(),
+            call_id: grant.call_id.to_string(),
+            giver: grant.giver.clone(),
+            giver_user: text(grant.giver_user.as_ref()),
+            create_time: time(grant.created_at),
+            expire_time: time(grant.expires_at),
+        }
+    }
+}
+
 impl From<&Command> for proto::Command {
     fn from(command: &Command) -> Self {
         let mut message = Self {
@@ -204,6 +239,7 @@ impl From<&Command> for proto::Command {
             reason: command.reason.clone(),
             as_root: command.as_root,
             list_changes: command.list_changes,
+            hosts: command.hosts.clone(),
             ..Self::default()
         };
         match command.program.clone() {
@@ -229,11 +265,13 @@ impl From<&CommandResult> for proto::CommandResult {
             Some(Exit::Signal(signal)) => (None, Some(signal)),
             None => (None, None),
         };
-        let denial = |Denial { host, port, reason, count }| proto::Denial {
+        let denial = |Denial { host, port, reason, count, ask, is_uncertain }| proto::Denial {
             host,
             port: port.into(),
             reason: reason.into(),
             count,
+            ask: text(ask),
+            uncertain: is_uncertain,
         };
         Self {
             exit_code,

@@ -1,6 +1,6 @@
 //! Converts records to the Admin service's messages.
 
-use super::encode::{text, time};
+use super::encode::{span, text, time};
 use crate::{
     model::*,
     proto,
@@ -36,6 +36,8 @@ impl From<&Token> for proto::Token {
             role: token.role.into(),
             org: text(token.org.as_ref()),
             agents: token.agents.iter().map(ToString::to_string).collect(),
+            user: text(token.user.as_ref()),
+            conversation: text(token.conversation.as_ref()),
             create_time: time(token.created_at),
             expire_time: time(token.expires_at),
             revoke_time: token.revoked_at.and_then(time),
@@ -62,13 +64,15 @@ impl From<&Agent> for proto::Agent {
 }
 
 impl From<Explanation> for proto::Explanation {
-    fn from(Explanation { rulings, profile, command_limits }: Explanation) -> Self {
+    fn from(Explanation { rulings, profile, command_limits, max_grant, self_approval }: Explanation) -> Self {
         let [commands_per_user, commands_per_org, _] = command_limits.map(|limit| limit.try_into().unwrap_or(u32::MAX));
         Self {
             rulings: rulings.into_iter().map(Into::into).collect(),
             profile: Some((&profile).into()),
             commands_per_user,
             commands_per_org,
+            max_grant: span(max_grant),
+            self_approval: self_approval.iter().map(ToString::to_string).collect(),
         }
     }
 }

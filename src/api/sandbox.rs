@@ -210,6 +210,14 @@ impl sandbox_server::Sandbox for Api {
         stream(iter([Ok(first)]).chain(iter(answers).flatten().map_ok(|data| ForwardPortResponse { call: None, data })))
     }
 
+    async fn request_host(&self, request: Request<RequestHostRequest>) -> Reply<RequestHostResponse> {
+        let (caller, RequestHostRequest { session, request_id, host, reason }) = enter(request)?;
+        let target = decode::target(caller, session, &request_id)?;
+        let asked = model::HostRequest { host: decode::requested_host(&host)?, reason };
+        let call = functions::request_host(&self.supervisor.gate, target, asked).await?;
+        reply(RequestHostResponse { call: Some((&*call).into()) })
+    }
+
     async fn publish_files(&self, request: Request<PublishFilesRequest>) -> Reply<PublishFilesResponse> {
         let (caller, request) = enter(request)?;
         let (target, folders) = self.target(caller, request.session, &request.request_id).await?;

@@ -9,8 +9,9 @@ use super::{
     handler::{Api, Items, Reply, reply, stream},
 };
 use crate::{
-    model::{self, CallFilter},
+    model::{self, CallFilter, GrantFilter},
     proto::*,
+    supervisor::Giving,
 };
 
 /// How many files a page after the first holds.
@@ -76,7 +77,8 @@ impl tool_calls_server::ToolCalls for Api {
     async fn watch_pending(&self, request: Request<WatchPendingRequest>) -> Reply<Self::WatchPendingStream> {
         let (caller, request) = enter(request)?;
         let org = caller.org_filter(decode::optional(&request.org)?)?;
-        stream(self.supervisor.gate.calls().watch_pending(caller, org).map_ok(|call| (&*call).into()))
+        let conversation = decode::optional(&request.conversation)?;
+        stream(self.supervisor.gate.calls().watch_pending(caller, org, conversation).map_ok(|call| (&*call).into()))
     }
 
     async fn read_review_file(&self, request: Request<ReadReviewFileRequest>) -> Reply<Self::ReadReviewFileStream> {
@@ -92,7 +94,12 @@ impl tool_calls_server::ToolCalls for Api {
 
     async fn approve_tool_call(&self, request: Request<ApproveToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
-        reply(&*self.supervisor.gate.approvals().approve(&caller, &request.id.parse()?, request.digest.parse()?).await?)
+        let giving = Giving {
+            scopes: request.grants.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?,
+            duration: decode::span(request.grant_duration)?,
+        };
+        let approvals = self.supervisor.gate.approvals();
+        reply(&*approvals.approve(&caller, &request.id.parse()?, request.digest.parse()?, giving).await?)
     }
 
     async fn reject_tool_call(&self, request: Request<RejectToolCallRequest>) -> Reply<ToolCall> {
@@ -103,5 +110,22 @@ impl tool_calls_server::ToolCalls for Api {
     async fn cancel_tool_call(&self, request: Request<CancelToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
         reply(&*self.supervisor.gate.calls().cancel(&caller, &request.id.parse()?).await?)
+    }
+
+    async fn list_grants(&self, request: Request<ListGrantsRequest>) -> Reply<ListGrantsResponse> {
+        let (caller, request) = enter(request)?;
+        let filter = GrantFilter {
+            org: decode::optional(&request.org)?,
+            conversation: decode::optional(&request.conversation)?,
+            ..GrantFilter::default()
+        };
+        let page = decode::page(request.page_size, &request.page_token)?;
+        let (grants, next) = self.supervisor.gate.grants().list(&caller, filter, &page).await?;
+        reply(ListGrantsResponse { grants: encode::all(&grants), next_page_token: encode::text(next) })
+    }
+
+    async fn revoke_grant(&self, request: Request<RevokeGrantRequest>) -> Reply<Grant> {
+        let (caller, request) = enter(request)?;
+        reply(&self.supervisor.gate.grants().revoke(caller, request.id.parse()?).await?)
     }
 }

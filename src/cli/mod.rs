@@ -50,6 +50,12 @@ enum Command {
     Calls(calls::Calls),
     /// Decide pending calls one by one, as they arrive
     Review(review::Review),
+    /// List and revoke what approvers have granted
+    #[command(subcommand)]
+    Grants(grants::Grants),
+    /// Ask for a host that the profile does not allow
+    #[command(subcommand)]
+    Hosts(hosts::Hosts),
     /// Print a link that signs in to the web console, once
     Console(console::Console),
     /// List, reset, delete and reconcile sessions
@@ -142,6 +148,8 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
             Command::Serve(serve) => serve.execute(&global).await,
             Command::Files(files) => files.execute(&global).await,
             Command::Calls(calls) => calls.execute(&global).await,
+            Command::Grants(grants) => grants.execute(&global).await,
+            Command::Hosts(hosts) => hosts.execute(&global).await,
             Command::Console(console) => console.execute(&global).await,
             Command::Connections(connections) => connections.execute(&global).await,
             Command::Mcp(mcp) => mcp.execute(&global).await,

@@ -91,6 +91,17 @@ impl Org {
     }
 }
 
+/// The limits of an approver who is a user.
+#[derive(Args)]
+pub struct OwnCalls {
+    /// Limit an approver to this user's calls, and to the functions in the organization's self_approval
+    #[arg(long)]
+    pub user: Option<String>,
+    /// Limit them further, to this conversation
+    #[arg(short, long, value_name = "ID", requires = "user")]
+    pub conversation: Option<String>,
+}
+
 /// Whose policy.
 #[derive(Args)]
 pub struct Asker {
@@ -149,6 +160,9 @@ pub struct How {
     /// Run as the sandbox's root, in a profile whose root is writable
     #[arg(long)]
     root: bool,
+    /// Ask for a host from the profile's network.ask, while the command runs; may be repeated
+    #[arg(long, value_name = "HOST[:PORT]")]
+    host: Vec<String>,
 }
 
 impl How {
@@ -166,6 +180,7 @@ impl How {
             timeout: self.timeout.map(TryInto::try_into).transpose()?,
             reason: self.reason.clone().unwrap_or_default(),
             as_root: self.root,
+            hosts: self.host.clone(),
             ..Default::default()
         })
     }

@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tonic::Streaming;
 
 use super::render::{print, report};
 use crate::{
-    client::{Client, Failure},
+    client::{Client, Failure, Giving},
     model::escape,
     proto::*,
 };
@@ -23,7 +23,8 @@ const SCREEN_LINES: usize = 22;
 pub struct NoAnswer;
 
 pub async fn watch(client: &Client, org: Option<String>) -> Result<Streaming<ToolCall>> {
-    Ok(client.calls().watch_pending(WatchPendingRequest { org: org.unwrap_or_default() }).await?.into_inner())
+    let request = WatchPendingRequest { org: org.unwrap_or_default(), ..Default::default() };
+    Ok(client.calls().watch_pending(request).await?.into_inner())
 }
 
 /// The next call that is still pending. It skips updates that went stale while the person was deciding.
@@ -42,20 +43,32 @@ pub async fn next_pending(client: &Client, pending: &mut Streaming<ToolCall>) ->
     Ok(None)
 }
 
-/// Shows the review, and carries the answer out. `None` means that the call was skipped.
-pub async fn ask(client: &Client, call: &ToolCall, may_skip: bool) -> Result<Option<ToolCall>> {
+/// Shows the review, and carries the answer out. An approval comes with `giving`. `None` means that the call was skipped.
+pub async fn ask(client: &Client, call: &ToolCall, giving: Giving, may_skip: bool) -> Result<Option<ToolCall>> {
     let review = describe(client, call).await?;
     writeln!(io::stderr(), "{review}")?;
     if review.lines().count() > SCREEN_LINES {
         writeln!(io::stderr(), "{:<12}{}", "Again", escape(&report::gist(call)))?;
     }
+    if !giving.grants.is_empty() {
+        writeln!(io::stderr(), "{:<12}{}", "Granting", escape(&giving.grants.join(", ")))?;
+    }
+    let proposed = call.review.as_ref().map_or(&[][..], |review| &review.proposed_grants);
     loop {
         let files = if report::leaves_files_out(call) { ", [f]iles" } else { "" };
         let skip = if may_skip { ", [s]kip" } else { "" };
-        let answer = prompt(format!("Approve? [y]es, [n]o REASON, [v]iew PATH{files}{skip}: ")).await?;
+        let grant = if proposed.is_empty() { "" } else { ", [g]rant NUMBER... [for 1h]" };
+        let answer = prompt(format!("Approve? [y]es, [n]o REASON, [v]iew PATH{files}{grant}{skip}: ")).await?;
         let (choice, rest) = answer.trim().split_once(' ').unwrap_or((answer.trim(), ""));
         match choice.to_lowercase().as_str() {
-            "y" | "yes" => return approve(client, call).await.map(Some),
+            "y" | "yes" if !rest.starts_with("for ") => return approve_with(client, call, giving).await.map(Some),
+            "y" | "yes" | "g" | "grant" => {
+                let approved = async { approve_with(client, call, with_typed(giving.clone(), rest, proposed)?).await };
+                match approved.await {
+                    Err(error) if Failure::of(&error).reason == "INVALID_ARGUMENT" => Failure::of(&error).print(),
+                    other => return other.map(Some),
+                }
+            }
             "n" | "no" => {
                 let request = RejectToolCallRequest { id: call.id.clone(), reason: rest.trim().into() };
                 return Ok(Some(client.calls().reject_tool_call(request).await?.into_inner()));
@@ -69,6 +82,22 @@ pub async fn ask(client: &Client, call: &ToolCall, may_skip: bool) -> Result<Opt
             _ => {}
         }
     }
+}
+
+/// Adds what was typed: proposals by their numbers or grants in full, and then perhaps `for DURATION`.
+fn with_typed(mut giving: Giving, typed: &str, proposed: &[ProposedGrant]) -> Result<Giving> {
+    let help = || Failure::invalid("name the grants, as in: g 1 3, or: g 'prefix:git status' for 2h");
+    let words = shlex::split(typed).filter(|words| !words.is_empty()).ok_or_else(help)?;
+    let (grants, duration) = words.split_at(words.iter().position(|word| word == "for").unwrap_or(words.len()));
+    if let [_, duration @ ..] = duration {
+        giving.duration = Some(humantime::parse_duration(&duration.join(" ")).map_err(Failure::invalid)?);
+    }
+    for word in grants {
+        let number = word.parse::<usize>().ok();
+        ensure!(number.is_none_or(|number| (1..=proposed.len()).contains(&number)), help());
+        giving.grants.push(number.map_or(word, |number| &proposed[number - 1].scope).clone());
+    }
+    Ok(giving)
 }
 
 pub async fn show(client: &Client, call: &ToolCall) -> Result<()> {
@@ -89,12 +118,12 @@ pub async fn all_files(client: &Client, call: &ToolCall) -> Result<String> {
 }
 
 pub async fn approve(client: &Client, call: &ToolCall) -> Result<ToolCall> {
-    let digest = call.review.as_ref().context("this call has needed no approval")?.digest.clone();
-    Ok(client.calls().approve_tool_call(ApproveToolCallRequest { id: call.id.clone(), digest }).await?.into_inner())
+    approve_with(client, call, Giving::default()).await
 }
 
-pub fn verb(call: &ToolCall) -> &'static str {
-    if call.decision.as_ref().is_some_and(|decision| decision.approved) { "approved" } else { "rejected" }
+pub async fn approve_with(client: &Client, call: &ToolCall, giving: Giving) -> Result<ToolCall> {
+    let digest = call.review.as_ref().context("this call has needed no approval")?.digest.clone();
+    client.approve(call.id.clone(), digest, giving).await
 }
 
 /// A file of the review or, without a path, the call's stdin.

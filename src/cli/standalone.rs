@@ -16,6 +16,8 @@ pub async fn privately<T>(mut config: Config, work: impl AsyncFnOnce(&Client) ->
     start_logging(false, "warn,sqlx=error");
     (config.server, config.database, config.storage.artifacts, config.webhooks) = Default::default();
     config.lifecycle.spare_sandboxes = 0;
+    // No call comes after the one command, so a grant would be of no use.
+    config.approvals.max_grant = Default::default();
     let dir = tempfile::Builder::new().prefix("sandboxd-").permissions(Permissions::from_mode(0o700)).tempdir();
     let dir = dir.context("make a temporary directory")?;
     let socket = dir.path().join("socket");

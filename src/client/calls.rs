@@ -1,5 +1,7 @@
 //! Reads a call with all its files, and waits for a call to finish.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 
 use super::{Client, Failure};
@@ -51,4 +53,14 @@ impl Client {
 pub fn describe_end(job: &EndedJob) -> String {
     let names: Vec<_> = job.processes.iter().take(4).map(|process| process.command.as_str()).collect();
     format!("the background job of the call {} has ended, since {}: {}", job.call_id, job.cause, names.join(", "))
+}
+
+/// What a denial was for: a name that was looked up, or a host and a port.
+pub fn destination(Denial { host, port, .. }: &Denial) -> String {
+    if *port == 0 { host.clone() } else { format!("{host}:{port}") }
+}
+
+/// What an approver could open of all that a command was denied.
+pub fn hosts_to_ask_for(result: &CommandResult) -> BTreeSet<&str> {
+    result.denials.iter().map(|denial| denial.ask.as_str()).filter(|host| !host.is_empty()).collect()
 }

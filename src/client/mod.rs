@@ -5,6 +5,7 @@ mod connect;
 mod download;
 mod download_folder;
 mod failure;
+mod grants;
 pub mod images;
 pub mod json;
 mod local_tree;
@@ -13,9 +14,10 @@ mod upload;
 mod workspace;
 
 use anyhow::{Context, Result};
-pub use calls::describe_end;
+pub use calls::{describe_end, destination, hosts_to_ask_for};
 pub use download::Fetch;
 pub use failure::Failure;
+pub use grants::{Giving, describe_grant};
 pub use observer::Observer;
 use tonic::{
     Request, Status,

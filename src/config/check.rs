@@ -58,6 +58,7 @@ impl Config {
         require(is_usable(self.storage.size_per_org), &["storage", "size_per_org"], TOO_SMALL)?;
         require(self.lifecycle.spare_sandboxes <= 64, &["lifecycle", "spare_sandboxes"], "must be at most 64")?;
         require(c.queue_timeout <= YEAR, &["concurrency", "queue_timeout"], "must be at most a year")?;
+        require(a.max_grant <= YEAR, &["approvals", "max_grant"], "must be at most a year")?;
         require(is_span(a.expire_after), &["approvals", "expire_after"], "must be above zero and at most a year")
     }
 

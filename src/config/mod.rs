@@ -84,6 +84,7 @@ impl Config {
             commands: &self.commands,
             credentials: &self.credentials,
             edits_while_running: self.approvals.edits_while_running,
+            max_grant: self.approvals.max_grant,
             orgs: &self.orgs,
         }
     }
@@ -127,6 +128,7 @@ impl Config {
         for (name, org) in &self.orgs {
             tables.push((key(&["orgs", name, "overrides"]), org.overrides.functions.keys().collect()));
             tables.push((key(&["orgs", name, "restrict", "functions"]), org.restrict.functions.keys().collect()));
+            tables.push((key(&["orgs", name, "self_approval"]), org.self_approval.iter().collect()));
             for (agent, assignment) in &org.agents {
                 let functions = assignment.functions.iter().flat_map(BTreeMap::keys).collect();
                 tables.push((key(&["orgs", name, "agents", agent, "functions"]), functions));

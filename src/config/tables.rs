@@ -96,6 +96,9 @@ pub struct Approvals {
     pub pending_per_host: usize,
     /// The mode of a write while a process of an approved command is still running.
     pub edits_while_running: Mode,
+    /// The longest that a grant may last. Zero turns grants off.
+    #[serde(with = "humantime_serde")]
+    pub max_grant: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -141,6 +144,7 @@ impl Profile {
             image_digest: image_digest.into(),
             limits: self.limits.clone(),
             allow: texts(&self.network.allow),
+            ask: texts(&self.network.ask),
             deny: texts(&self.network.deny),
             allow_private: self.network.allow_private.iter().map(ToString::to_string).collect(),
             writable_root: self.root == RootMode::Writable,
@@ -189,6 +193,7 @@ impl Default for Approvals {
             pending_per_org: 1000,
             pending_per_host: 4000,
             edits_while_running: Mode::Confirm,
+            max_grant: Duration::from_hours(8),
         }
     }
 }

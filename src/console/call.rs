@@ -82,7 +82,7 @@ pub async fn approve(
     Path(id): Path<Id>,
     Posted(Verdict { digest, .. }): Posted<Verdict>,
 ) -> Answer {
-    let outcome = supervisor.gate.approvals().approve(&viewer.authorize()?, &id, digest).await;
+    let outcome = supervisor.gate.approvals().approve(&viewer.authorize()?, &id, digest, Default::default()).await;
     conclude(&supervisor, &viewer, &id, outcome).await
 }
 

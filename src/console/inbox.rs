@@ -50,7 +50,7 @@ pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing) -> Answ
 
 /// Sends an event whenever the pending list changes, and one at once, since it may have changed after rendering.
 pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
-    let changes = supervisor.gate.calls().watch_pending(viewer.authorize()?, None).ready_chunks(SHOWN).map(drop);
+    let changes = supervisor.gate.calls().watch_pending(viewer.authorize()?, None, None).ready_chunks(SHOWN).map(drop);
     let events = iter([()]).chain(changes).map(|()| Ok::<_, Infallible>(Event::default().data("changed")));
     Ok(Sse::new(viewer.while_signed_in(&supervisor, events)).keep_alive(KeepAlive::default()).into_response())
 }

@@ -22,14 +22,15 @@ use tracing::Instrument;
 use super::{
     connection::carry,
     dial::dial,
-    failure::{Failure, Refused},
-    gateway::{Gateway, Policy},
+    failure::Failure,
+    gateway::{Gateway, Passage, Policy},
     handshake::{Flow, Handshakes, Syn},
 };
 use crate::{
     model::DenialReason,
     policy::{Host, masking::mask},
     resources::Pace,
+    sandbox::Socket,
 };
 
 /// How long a released handshake has to complete. It does so at once, unless its client has given up.
@@ -67,25 +68,26 @@ pub async fn serve(gateway: &Arc<Gateway>, listener: TcpListener, handshakes: Op
     let mut connections = Connections { gateway: gateway.clone(), tasks: JoinSet::new(), awaited: HashMap::new() };
     let pace = Pace::new_connections();
     loop {
-        let is_new = tokio::select! {
+        let new = tokio::select! {
             biased;
-            Some(_) = connections.tasks.join_next() => false,
+            Some(_) = connections.tasks.join_next() => continue,
             accepted = listener.accept() => match accepted {
-                Ok((client, address)) => connections.accept(client, address).unwrap_or(true),
+                Ok((client, address)) => match connections.accept(client, address) {
+                    Ok(None) => continue,
+                    other => other.ok().flatten(),
+                },
                 // Out of descriptors, most likely.
                 Err(_) => {
                     sleep(Duration::from_millis(100)).await;
-                    false
+                    continue;
                 }
             },
-            logged = next_syn(handshakes.as_ref()) => {
-                logged.into_iter().for_each(|(handshakes, syn)| connections.hold(handshakes, syn));
-                true
-            }
+            logged = next_syn(handshakes.as_ref()) => logged.and_then(|(handshakes, syn)| connections.hold(handshakes, syn)),
         };
-        if is_new {
-            pace.take(1).await;
+        if let Some((flow, client)) = new {
+            connections.admit(flow, client).await;
         }
+        pace.take(1).await;
     }
 }
 
@@ -97,19 +99,17 @@ async fn next_syn(handshakes: Option<&Arc<Handshakes>>) -> Option<(Arc<Handshake
 }
 
 impl Connections {
-    fn hold(&mut self, handshakes: Arc<Handshakes>, syn: Syn) {
+    /// Returns the connection if it is new. A client repeats its SYN while the server is slow to answer.
+    fn hold(&mut self, handshakes: Arc<Handshakes>, syn: Syn) -> Option<(Flow, Client)> {
         self.awaited.retain(|_, awaited| !awaited.sender.is_closed());
-        let flow = syn.flow;
-        // A client repeats its SYN while the server is slow to answer.
-        if let Entry::Vacant(place) = self.awaited.entry(flow) {
-            let (sender, accepted) = oneshot::channel();
-            let is_released = place.insert(Awaited { sender, is_released: Arc::default() }).is_released.clone();
-            self.admit(flow, Client::Held(Held { handshakes, syn: Some(syn), is_released, accepted }));
-        }
+        let Entry::Vacant(place) = self.awaited.entry(syn.flow) else { return None };
+        let (sender, accepted) = oneshot::channel();
+        let is_released = place.insert(Awaited { sender, is_released: Arc::default() }).is_released.clone();
+        Some((syn.flow, Client::Held(Held { handshakes, syn: Some(syn), is_released, accepted })))
     }
 
-    /// Returns whether the connection is new, and not one that was held.
-    fn accept(&mut self, stream: TcpStream, address: SocketAddr) -> io::Result<bool> {
+    /// Returns the connection if it is new, and not one that was held.
+    fn accept(&mut self, stream: TcpStream, address: SocketAddr) -> io::Result<Option<(Flow, Client)>> {
         // Close with a reset unless the relay ends cleanly, so that no client mistakes a failure for an empty reply.
         set_reset_on_close(&stream, true)?;
         let SocketAddr::V4(client) = address else { return Err(io::ErrorKind::Unsupported.into()) };
@@ -118,7 +118,7 @@ impl Connections {
             Some(sender) => sender.send(stream).err(),
             None => Some(stream),
         };
-        Ok(unclaimed.map(|stream| self.admit(flow, Client::Accepted(stream))).is_some())
+        Ok(unclaimed.map(|stream| (flow, Client::Accepted(stream))))
     }
 
     /// The redirect changes a client's port if that is in use toward another destination. Such a client takes the place
@@ -133,43 +133,43 @@ impl Connections {
         self.awaited.remove(&flow).map(|awaited| awaited.sender)
     }
 
-    fn admit(&mut self, Flow { destination, .. }: Flow, mut client: Client) {
+    async fn admit(&mut self, flow: Flow, mut client: Client) {
         let gateway = self.gateway.clone();
-        let address = *destination.ip();
-        let port = destination.port();
+        let address = *flow.destination.ip();
+        let port = flow.destination.port();
         let host = gateway.names.lock().name_of(address).map_or(Host::Address(address.into()), Host::Name);
+        let socket = Socket::Tcp { port: flow.client.port(), remote_port: port };
+        let passage = Passage { gateway: gateway.clone(), host, port, client: socket };
 
         let policy = (gateway.policy)();
+        while self.tasks.try_join_next().is_some() {}
         let has_room =
             (self.tasks.len() < policy.max_connections).then_some(()).ok_or(DenialReason::TooManyConnections);
-        if let Err(reason) = policy.allowlist.check(&host, port).and(has_room) {
-            return gateway.denials.record(Refused::new(&host, port, reason));
+        if let Err(reason) = policy.allowlist.check(&passage.host, port).and(has_room) {
+            return passage.deny(passage.refused(reason)).await;
         }
-        let watcher = gateway.clone();
         // A denial is recorded before the client is dropped, and so before its command can end.
         let relayed = async move {
-            match relay(&gateway, &policy, &mut client, &host, port).await {
-                Err(Failure::Refused(refused)) => gateway.denials.record(refused),
-                Err(Failure::Io(error)) if gateway.denials.may_log() => {
-                    tracing::info!(host = &*mask(&host.to_string()), port, %error, "connection failed")
+            let outcome = tokio::select! {
+                outcome = relay(&passage, &policy, &mut client) => outcome,
+                () = passage.until_closed(&policy.allowlist) => Err(io::Error::other("its host was closed again").into()),
+            };
+            match outcome {
+                Err(Failure::Refused(refused)) => passage.deny(refused).await,
+                Err(Failure::Io(error)) if passage.gateway.denials.may_log() => {
+                    tracing::info!(host = &*mask(&passage.host.to_string()), port, %error, "connection failed")
                 }
                 Ok(()) | Err(Failure::Io(_)) => {}
             }
         };
-        self.tasks.spawn(async move { watcher.denials.in_whole_steps(relayed).await }.in_current_span());
+        self.tasks.spawn(async move { gateway.denials.in_whole_steps(relayed).await }.in_current_span());
     }
 }
 
-async fn relay(
-    gateway: &Arc<Gateway>,
-    policy: &Policy,
-    client: &mut Client,
-    host: &Host,
-    port: u16,
-) -> Result<(), Failure> {
-    let server = dial(&gateway.account, policy, host, port).await?;
+async fn relay(passage: &Passage, policy: &Policy, client: &mut Client) -> Result<(), Failure> {
+    let server = dial(&passage.gateway.account, policy, &passage.host, passage.port).await?;
     let stream = client.stream().await?;
-    carry(gateway, stream, server, host, port).await?;
+    carry(passage, stream, server).await?;
     let _ = set_reset_on_close(stream, false);
     Ok(())
 }

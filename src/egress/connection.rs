@@ -1,6 +1,6 @@
 //! Relays one outbound TCP connection, and checks the names that its client gives inside it.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, time::Duration};
 
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -10,15 +10,12 @@ use tokio::{
 
 use super::{
     authority,
-    failure::{Failure, Refused},
-    gateway::Gateway,
+    failure::Failure,
+    gateway::Passage,
     http::{self, RELAY_BUFFER, Rewrite},
     sniff::{Opening, classify},
 };
-use crate::{
-    model::DenialReason,
-    policy::{Host, masking::mask},
-};
+use crate::{model::DenialReason, policy::masking::mask};
 
 /// The longest TLS hello or first line that is held to be inspected.
 const MAX_OPENING: usize = 64 << 10;
@@ -26,43 +23,41 @@ const MAX_OPENING: usize = 64 << 10;
 const SNIFF_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub async fn carry(
-    gateway: &Arc<Gateway>,
+    passage: &Passage,
     client: &mut TcpStream,
     (mut server, for_proxy): (TcpStream, Option<Rewrite>),
-    host: &Host,
-    port: u16,
 ) -> Result<(), Failure> {
+    let &Passage { ref gateway, ref host, port, .. } = passage;
     if gateway.denials.may_log() {
         tracing::info!(host = &*mask(&host.to_string()), port, address = %server.peer_addr()?.ip(), "network allowed");
     }
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let malformed = || Refused::new(host, port, DenialReason::Malformed);
     // Always parse this as HTTP: the proxy would treat any unchecked request as the daemon's own.
     if for_proxy.is_some() {
-        return http::carry(gateway, rewound(client, Vec::new())?, server, malformed(), for_proxy).await;
+        return http::carry(passage, rewound(client, Vec::new())?, server, for_proxy).await;
     }
     let (opening, held) = read_opening(client, &mut server).await?;
     let policy = (gateway.policy)();
     let gets_secrets = || policy.secrets.values().any(|secret| secret.is_for(host, port));
     match opening {
-        Opening::Http => return http::carry(gateway, rewound(client, held)?, server, malformed(), None).await,
+        Opening::Http => return http::carry(passage, rewound(client, held)?, server, None).await,
         Opening::Tls(Some(name)) if name.parse().as_ref() == Ok(host) && gets_secrets() => {
             let name = host.to_string();
             let server = authority::verify(server, &name, &policy.network).await.map_err(|error| {
                 match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                    Some(rustls::Error::InvalidCertificate(_)) => {
-                        Refused::new(host, port, DenialReason::UntrustedServer).into()
-                    }
+                    Some(rustls::Error::InvalidCertificate(_)) => passage.refused(DenialReason::UntrustedServer).into(),
                     _ => Failure::Io(error),
                 }
             })?;
             let client = gateway.authority.acceptor(&name)?.accept(rewound(client, held)?).await?;
-            return http::carry(gateway, client, server, malformed(), Some(Rewrite::Secrets(host.clone()))).await;
+            return http::carry(passage, client, server, Some(Rewrite::Secrets(host.clone()))).await;
         }
-        Opening::Tls(Some(name)) => gateway.check_claim(&name, port, DenialReason::SniMismatch)?,
+        Opening::Tls(Some(name)) => passage.check_claim(&name, DenialReason::SniMismatch)?,
         Opening::Tls(None) | Opening::Opaque => {}
-        Opening::PartialTls | Opening::BrokenTls | Opening::Unsure => return Err(malformed().into()),
+        Opening::PartialTls | Opening::BrokenTls | Opening::Unsure => {
+            return Err(passage.refused(DenialReason::Malformed).into());
+        }
     }
     server.write_all(&held).await?;
     tokio::io::copy_bidirectional_with_sizes(client, &mut server, RELAY_BUFFER, RELAY_BUFFER).await?;

@@ -1,4 +1,4 @@
-//! Reports each decision to the log, and each denial to the commands that are running.
+//! Reports each decision to the log, and each denial to the command that it belongs to.
 
 use std::{
     future::poll_fn,
@@ -8,11 +8,12 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
 
-use super::failure::Refused;
+use super::owners::Owner;
 use crate::{
-    model::{Denial, DenialReason, shorten},
-    policy::masking::mask,
+    model::{Denial, DenialReason},
+    sandbox::GroupId,
 };
 
 /// Distinct destinations kept for one command.
@@ -22,28 +23,44 @@ const LINES_PER_MINUTE: u32 = 120;
 
 #[derive(Default)]
 pub struct Denials {
-    subscribers: Mutex<Vec<Weak<Mutex<Vec<Denial>>>>>,
+    subscribers: Mutex<Vec<Weak<Subscriber>>>,
     /// When the current minute began, and how many lines were attempted in it.
     logged: Mutex<Option<(Instant, u32)>>,
     /// Read-locked while a connection is being polled. See `in_whole_steps`.
     stepping: Arc<RwLock<()>>,
 }
 
+/// What has been refused to one command, and to all that it started.
 pub struct DenialLog {
-    denials: Arc<Mutex<Vec<Denial>>>,
+    subscriber: Arc<Subscriber>,
     stepping: Arc<RwLock<()>>,
 }
 
+struct Subscriber {
+    group: GroupId,
+    /// Each destination, with its attempts of each [`Attempt`] kind.
+    denials: Mutex<Vec<(Denial, [u32; 3])>>,
+    changed: Notify,
+}
+
+/// One lookup of a name sends a query of each kind. So they are counted apart, and the highest count stands for all.
+#[derive(Clone, Copy)]
+pub enum Attempt {
+    ConnectionOrIpv4Lookup,
+    Ipv6Lookup,
+    OtherQuery,
+}
+
 impl Denials {
-    pub fn subscribe(&self) -> DenialLog {
-        let log = Arc::default();
+    pub fn subscribe(&self, group: GroupId) -> DenialLog {
+        let subscriber = Arc::new(Subscriber { group, denials: Mutex::default(), changed: Notify::new() });
         let mut subscribers = self.subscribers.lock();
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
-        subscribers.push(Arc::downgrade(&log));
-        DenialLog { denials: log, stepping: self.stepping.clone() }
+        subscribers.push(Arc::downgrade(&subscriber));
+        DenialLog { subscriber, stepping: self.stepping.clone() }
     }
 
-    /// Runs `work`, keeping `DenialLog::take` out during each poll. hyper answers a malformed request before it reports
+    /// Runs `work`, keeping `DenialLog::so_far` out during each poll. hyper answers a malformed request before it reports
     /// the error, and a command that ended in between would miss the denial.
     pub(super) async fn in_whole_steps(&self, work: impl Future<Output = ()>) {
         let mut work = pin!(work);
@@ -54,23 +71,14 @@ impl Denials {
         .await;
     }
 
-    pub(super) fn record(&self, Refused { host, port, reason }: Refused) {
-        let host = shorten(&mask(&host), 255).to_lowercase();
+    /// With no owner, every command that is running gets it.
+    pub(super) fn record(&self, denial: &Denial, owner: Owner, attempt: Attempt) {
         if self.may_log() {
-            tracing::info!(host = &*host, port, %reason, "network denied");
+            tracing::info!(host = &*denial.host, port = denial.port, reason = %denial.reason, "network denied");
         }
-        for log in self.subscribers.lock().iter().filter_map(Weak::upgrade) {
-            let mut log = log.lock();
-            let first = || Denial { host: host.clone(), port, reason, count: 1 };
-            let is_news = reason == DenialReason::TooManyConnections && log.iter().all(|known| known.reason != reason);
-            match log.iter().position(|known| known.host == host && (known.port, known.reason) == (port, reason)) {
-                Some(at) => log[at].count = log[at].count.saturating_add(1),
-                None if log.len() < MAX_DENIALS => log.push(first()),
-                // A limit is reported however many other denials came before.
-                None if is_news => log[MAX_DENIALS - 1] = first(),
-                None => {}
-            }
-        }
+        let subscribers = self.subscribers.lock();
+        let running = subscribers.iter().filter_map(Weak::upgrade);
+        running.filter(|it| owner.is_none_or(|owner| owner == it.group)).for_each(|it| it.add(denial, attempt));
     }
 
     pub fn may_log(&self) -> bool {
@@ -85,9 +93,37 @@ impl Denials {
     }
 }
 
+impl Subscriber {
+    fn add(&self, denial: &Denial, attempt: Attempt) {
+        let mut log = self.denials.lock();
+        if !log.iter().any(|(known, _)| known == denial) {
+            // A limit is reported however many other denials came before.
+            let is_limit = |denial: &Denial| denial.reason == DenialReason::TooManyConnections;
+            if is_limit(denial) && !log.iter().any(|(known, _)| is_limit(known)) {
+                log.truncate(MAX_DENIALS - 1);
+            }
+            let has_room = log.len() < MAX_DENIALS;
+            log.extend(has_room.then(|| (denial.clone(), [0; 3])));
+        }
+        if let Some((_, counts)) = log.iter_mut().find(|(known, _)| known == denial) {
+            counts[attempt as usize] = counts[attempt as usize].saturating_add(1);
+            self.changed.notify_one();
+        }
+    }
+}
+
 impl DenialLog {
-    pub fn take(self) -> Vec<Denial> {
+    pub fn so_far(&self) -> Vec<Denial> {
         let _between_steps = self.stepping.write();
-        std::mem::take(&mut self.denials.lock())
+        let counted = |(denial, counts): &(Denial, [u32; 3])| Denial {
+            count: counts.iter().copied().fold(0, u32::max),
+            ..denial.clone()
+        };
+        self.subscriber.denials.lock().iter().map(counted).collect()
+    }
+
+    /// Resolves once there has been a denial since it last did.
+    pub async fn changed(&self) {
+        self.subscriber.changed.notified().await;
     }
 }

@@ -19,6 +19,7 @@ use tokio::{
 };
 
 use super::{
+    denials::Attempt,
     failure::Refused,
     gateway::{Gateway, Policy},
     resolver,
@@ -27,7 +28,7 @@ use crate::{
     model::DenialReason,
     policy::{Host, HostName, masking::mask},
     resources::{Pace, Work},
-    sandbox::{HOST_NAME, OWN_ADDRESS},
+    sandbox::{HOST_NAME, OWN_ADDRESS, Socket},
 };
 
 const TTL_SECONDS: u32 = 60;
@@ -70,7 +71,7 @@ async fn serve_udp(gateway: &Gateway, socket: &UdpSocket, pace: &Pace) {
                 let Ok((length, client)) = received else { continue };
                 let packet = buffer[..length].to_vec();
                 replies.push(async move {
-                    if let Some(reply) = reply(gateway, &packet, true).await {
+                    if let Some(reply) = reply(gateway, &packet, Socket::Udp { port: client.port() }).await {
                         let _ = socket.try_send_to(&reply, client);
                     }
                     take_turn(pace).await;
@@ -101,19 +102,20 @@ async fn take_turn(pace: &Pace) {
 
 /// Answers queries over TCP, where each message has its length before it.
 async fn converse(gateway: &Gateway, mut client: TcpStream, pace: &Pace) -> io::Result<()> {
+    let socket = Socket::Tcp { port: client.peer_addr()?.port(), remote_port: client.local_addr()?.port() };
     let mut buffer = [0; MAX_QUERY];
     loop {
         let length = timeout(IDLE_TIMEOUT, client.read_u16()).await??;
         let packet = buffer.get_mut(..length.into()).ok_or(io::ErrorKind::InvalidData)?;
         timeout(IDLE_TIMEOUT, client.read_exact(packet)).await??;
-        let reply = reply(gateway, packet, false).await.ok_or(io::ErrorKind::InvalidData)?;
+        let reply = reply(gateway, packet, socket).await.ok_or(io::ErrorKind::InvalidData)?;
         let framed = [&(reply.len() as u16).to_be_bytes(), &reply[..]].concat();
         timeout(IDLE_TIMEOUT, client.write_all(&framed)).await??;
         take_turn(pace).await;
     }
 }
 
-async fn reply(gateway: &Gateway, packet: &[u8], is_datagram: bool) -> Option<Vec<u8>> {
+async fn reply(gateway: &Gateway, packet: &[u8], client: Socket) -> Option<Vec<u8>> {
     let request = Message::from_vec(packet).ok().filter(|it| it.metadata.message_type == MessageType::Query)?;
     let mut response = Message::response(request.metadata.id, request.metadata.op_code);
     response.metadata = Metadata::response_from_request(&request.metadata);
@@ -122,7 +124,7 @@ async fn reply(gateway: &Gateway, packet: &[u8], is_datagram: bool) -> Option<Ve
         ([query], OpCode::Query) => {
             response.queries.push(query.clone());
             let record = |data| Record::from_rdata(query.name.clone(), TTL_SECONDS, data);
-            match answer(gateway, query).await {
+            match answer(gateway, query, client).await {
                 Ok(data) => response.answers.extend(data.into_iter().map(record)),
                 Err(code) => response.metadata.response_code = code,
             }
@@ -130,12 +132,12 @@ async fn reply(gateway: &Gateway, packet: &[u8], is_datagram: bool) -> Option<Ve
         _ => response.metadata.response_code = ResponseCode::NotImp,
     }
     let whole = response.to_vec().ok()?;
-    let is_too_long = is_datagram && whole.len() > request.max_payload().into();
+    let is_too_long = matches!(client, Socket::Udp { .. }) && whole.len() > request.max_payload().into();
     if is_too_long { response.truncate().to_vec().ok() } else { Some(whole) }
 }
 
 /// An allowed name has an A record and no AAAA, so that clients which ask for both fall back at once.
-async fn answer(gateway: &Gateway, query: &Query) -> Result<Vec<RData>, ResponseCode> {
+async fn answer(gateway: &Gateway, query: &Query, client: Socket) -> Result<Vec<RData>, ResponseCode> {
     // Servers do reverse lookups of their own clients. That is not an attempt at egress, so no denial is recorded.
     if query.query_type == RecordType::PTR {
         return Err(ResponseCode::NXDomain);
@@ -148,10 +150,13 @@ async fn answer(gateway: &Gateway, query: &Query) -> Result<Vec<RData>, Response
     if let Some(own) = own_records(host, query.query_type).filter(|_| !is_fixed) {
         return Ok(own);
     }
-    let name = name.and_then(|name| policy.allowlist.check_name(&name).map(|()| name)).map_err(|reason| {
-        gateway.denials.record(Refused { host: host.into(), port: 0, reason });
-        ResponseCode::NXDomain
-    })?;
+    let name = match name.and_then(|name| policy.allowlist.check_name(&name).map(|()| name)) {
+        Ok(name) => name,
+        Err(reason) => {
+            gateway.deny(Refused { host: host.into(), port: 0, reason }, client, attempt_of(query.query_type)).await;
+            return Err(ResponseCode::NXDomain);
+        }
+    };
     Ok(match (query.query_type, service) {
         (RecordType::A, None) => vec![RData::A(gateway.names.lock().address_of(name).into())],
         (RecordType::TXT, None) => look_up(gateway, &policy, name, &asked, RecordType::TXT).await?,
@@ -160,6 +165,14 @@ async fn answer(gateway: &Gateway, query: &Query) -> Result<Vec<RData>, Response
         }
         _ => Vec::new(),
     })
+}
+
+fn attempt_of(kind: RecordType) -> Attempt {
+    match kind {
+        RecordType::A => Attempt::ConnectionOrIpv4Lookup,
+        RecordType::AAAA => Attempt::Ipv6Lookup,
+        _ => Attempt::OtherQuery,
+    }
 }
 
 /// Splits `_service._tcp.host` into the service and the host, unless an address is asked for.

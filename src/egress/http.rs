@@ -1,6 +1,6 @@
 //! Relays HTTP one request at a time, so that the Host of each is checked, not only the first.
 
-use std::{io, pin::pin, sync::Arc};
+use std::{io, pin::pin};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, uri::Authority};
@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     failure::{Failure, Refused},
-    gateway::Gateway,
+    gateway::Passage,
 };
 use crate::{model::DenialReason, policy::Host};
 
@@ -33,27 +33,24 @@ pub enum Rewrite {
 
 /// The state of one relayed HTTP connection.
 struct Relay {
-    gateway: Arc<Gateway>,
-    port: u16,
+    passage: Passage,
     rewrite: Option<Rewrite>,
     server: Mutex<SendRequest<Incoming>>,
     /// Both sides of an upgrade that the server has agreed to, as for a WebSocket.
     upgrade: Mutex<Option<(OnUpgrade, OnUpgrade)>>,
 }
 
-/// Relays HTTP between `client` and `server`. `malformed` is the denial to report if a request does not parse.
+/// Relays HTTP between `client` and `server`.
 pub async fn carry(
-    gateway: &Arc<Gateway>,
+    passage: &Passage,
     client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     server: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    malformed: Refused,
     rewrite: Option<Rewrite>,
 ) -> Result<(), Failure> {
     let mut to_server = hyper::client::conn::http1::Builder::new();
     let handshake = to_server.preserve_header_case(true).max_buf_size(RELAY_BUFFER).handshake(TokioIo::new(server));
     let (sender, to_server) = handshake.await.map_err(io::Error::other)?;
-    let relay =
-        Relay { gateway: gateway.clone(), port: malformed.port, rewrite, server: sender.into(), upgrade: None.into() };
+    let relay = Relay { passage: passage.clone(), rewrite, server: sender.into(), upgrade: None.into() };
 
     let client = TokioIo::new(client);
     let mut from_client = hyper::server::conn::http1::Builder::new();
@@ -73,7 +70,7 @@ pub async fn carry(
         }
     };
     match served {
-        Err(error) if error.is_parse() => return Err(malformed.into()),
+        Err(error) if error.is_parse() => return Err(passage.refused(DenialReason::Malformed).into()),
         other => other.map_err(io::Error::other)?,
     }
     if let Some((client, server)) = relay.upgrade.lock().await.take() {
@@ -88,7 +85,7 @@ impl Relay {
     async fn forward(&self, mut request: Request<Incoming>) -> hyper::Result<Response<Body>> {
         if let Err(refused) = self.check(&request).and_then(|()| self.rewrite(&mut request)) {
             let text = format!("sandboxd: {:?} is not on this sandbox's network allowlist\n", refused.host);
-            self.gateway.denials.record(refused);
+            self.passage.deny(refused).await;
             let mut response = Response::new(Either::Right(text.into()));
             *response.status_mut() = StatusCode::FORBIDDEN;
             return Ok(response);
@@ -119,9 +116,9 @@ impl Relay {
             let host = parsed.map_or_else(|| claim.escape_ascii().to_string(), |authority| authority.host().into());
             // Where many sites share a server, the Host decides which of them gets the secret.
             if matches!(&self.rewrite, Some(Rewrite::Secrets(own)) if host.parse().as_ref() != Ok(own)) {
-                return Err(Refused { host, port: self.port, reason: DenialReason::HostMismatch });
+                return Err(Refused { host, port: self.passage.port, reason: DenialReason::HostMismatch });
             }
-            self.gateway.check_claim(&host, self.port, DenialReason::HostMismatch)
+            self.passage.check_claim(&host, DenialReason::HostMismatch)
         })
     }
 
@@ -132,8 +129,8 @@ impl Relay {
             Some(Rewrite::Secrets(host))
                 if request.method() != Method::TRACE && request.headers().contains_key(header::HOST) =>
             {
-                let secrets = (self.gateway.policy)().secrets;
-                for (name, secret) in secrets.iter().filter(|(_, secret)| secret.is_for(host, self.port)) {
+                let secrets = (self.passage.gateway.policy)().secrets;
+                for (name, secret) in secrets.iter().filter(|(_, secret)| secret.is_for(host, self.passage.port)) {
                     let Some(value) = request.headers_mut().get_mut(&secret.header) else { continue };
                     if let Some(swapped) = value.to_str().ok().and_then(|text| secret.swap(name, text)?.try_into().ok())
                     {
@@ -146,8 +143,11 @@ impl Relay {
                 let uri = path
                     .filter(|_| request.method() != Method::CONNECT)
                     .and_then(|path| format!("http://{target}{path}").parse().ok());
-                *request.uri_mut() =
-                    uri.ok_or(Refused { host: target.clone(), port: self.port, reason: DenialReason::Malformed })?;
+                *request.uri_mut() = uri.ok_or(Refused {
+                    host: target.clone(),
+                    port: self.passage.port,
+                    reason: DenialReason::Malformed,
+                })?;
                 match authorization.as_deref().and_then(|value| HeaderValue::try_from(value).ok()) {
                     Some(value) => request.headers_mut().insert(header::PROXY_AUTHORIZATION, value),
                     None => request.headers_mut().remove(header::PROXY_AUTHORIZATION),

@@ -12,6 +12,7 @@ mod handshake;
 mod http;
 mod names;
 mod outbound;
+mod owners;
 mod proxy;
 mod resolver;
 mod sniff;
@@ -24,11 +25,16 @@ use gateway::Gateway;
 pub use gateway::Policy;
 use handshake::Handshakes;
 pub use outbound::Outbound;
+use owners::Owners;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::{resources::Account, sandbox::NetworkSockets};
+use crate::{
+    resources::Account,
+    sandbox::{GroupId, NetworkSockets, SocketOwners},
+};
 
 /// Serves one sandbox until it is stopped or dropped.
 pub struct Egress {
@@ -37,12 +43,15 @@ pub struct Egress {
 }
 
 impl Egress {
-    /// Starts the DNS server and the TCP relay. `policy` is called again for each decision.
+    /// Starts the DNS server and the TCP relay. `policy` is called again for each decision, and for open connections when
+    /// `changes` changes.
     pub fn serve(
         sockets: NetworkSockets,
+        owners: SocketOwners,
         authority: Arc<Authority>,
         account: Account,
         policy: impl Fn() -> Policy + Send + Sync + 'static,
+        changes: watch::Receiver<()>,
     ) -> io::Result<Self> {
         sockets.dns.set_nonblocking(true)?;
         sockets.dns_listener.set_nonblocking(true)?;
@@ -53,10 +62,12 @@ impl Egress {
         let handshakes = sockets.hold.map(Handshakes::new).transpose()?.map(Arc::new);
         let gateway = Arc::new(Gateway {
             policy: Box::new(policy),
+            changes,
             authority,
             account,
             names: Mutex::default(),
             denials: Default::default(),
+            owners: Owners::new(owners),
         });
         let shared = gateway.clone();
         let serving = async move {
@@ -65,9 +76,9 @@ impl Egress {
         Ok(Self { gateway, task: AbortOnDropHandle::new(tokio::spawn(serving.in_current_span())) })
     }
 
-    /// Collects what is refused from now until the log is dropped.
-    pub fn log_denials(&self) -> DenialLog {
-        self.gateway.denials.subscribe()
+    /// Collects what is refused to one command, until the log is dropped.
+    pub fn log_denials(&self, group: GroupId) -> DenialLog {
+        self.gateway.denials.subscribe(group)
     }
 
     pub fn stop(&self) {

@@ -32,6 +32,16 @@ arguments! {
         /// For installing system packages, where the workspace allows that.
         #[serde(default)]
         pub as_root: bool,
+        /// Hosts to ask an approver for, while it runs. A result's `next` says which can be asked for.
+        #[serde(default)]
+        pub hosts: Vec<String>,
+    }
+
+    pub struct RequestHost {
+        /// HOST, HOST:PORT or a preset such as @pypi.
+        pub host: String,
+        /// Why you need it, in a sentence. An approver reads this.
+        pub reason: String,
     }
 
     pub struct WriteFile {
@@ -163,6 +173,15 @@ arguments! {
         pub id: String,
         /// review.digest, from get_tool_call.
         pub digest: String,
+        /// Each is prefix:WORDS, commands or edits. review.review.proposed_grants says what each means.
+        #[serde(default)]
+        pub grants: Vec<String>,
+        /// How long they last, or a requested host stays open. The default is an hour.
+        pub grant_seconds: Option<u32>,
+    }
+
+    pub struct RevokeGrant {
+        pub id: String,
     }
 
     pub struct RejectToolCall {

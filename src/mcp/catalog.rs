@@ -95,6 +95,8 @@ tools! {
         "Remove a file or folder from the workspace.";
     publish_files(PublishFiles) -> Some(&["files"]), Basis::Functions(&[FunctionName::PublishFiles]),
         "Hand finished files to the user. Copies of them, as they are now, become artifacts that outlast the workspace.";
+    request_host(RequestHost) -> Some(&[]), Basis::Functions(&[FunctionName::RequestHost]),
+        "Ask an approver to open a host to this conversation for a while. For one command, use run_command's hosts.";
     list_artifacts(Listing) -> Some(LISTING_FIELDS), Basis::Functions(&[FunctionName::ListArtifacts]),
         "List what this conversation has published.";
     reset_workspace(Nothing) -> Some(&[]), Basis::Functions(&[FunctionName::ResetWorkspace]),
@@ -112,6 +114,10 @@ tools! {
         "Let a pending call run. Read its review with get_tool_call first; if that has changed since, nothing runs.";
     reject_tool_call(RejectToolCall) -> Some(&[]), Basis::Roles(APPROVERS, Effect::Create),
         "Refuse a pending call, with a reason that the agent gets.";
+    list_grants(Listing) -> Some(&["grants", "next_page_token"]), Basis::Roles(APPROVERS, Effect::Read),
+        "List the grants that are in force, newest first.";
+    revoke_grant(RevokeGrant) -> Some(&["grants"]), Basis::Roles(APPROVERS, Effect::Update),
+        "End a grant, so that what it covered needs approval again.";
 }
 
 impl Server {

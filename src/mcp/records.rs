@@ -1,4 +1,6 @@
-//! The tools that read and decide calls.
+//! The tools that read and decide calls, and those for grants.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use rmcp::model::CallToolResult;
@@ -6,13 +8,16 @@ use serde_json::Value;
 
 use super::{
     Turn,
-    arguments::{ApproveToolCall, CancelToolCall, GetToolCall, ListToolCalls, ReadReviewFile, RejectToolCall},
+    arguments::{
+        ApproveToolCall, CancelToolCall, GetToolCall, ListToolCalls, Listing, ReadReviewFile, RejectToolCall,
+        RevokeGrant,
+    },
     files::page_of_file,
     report::{PAGE, Report},
     window::BUDGET,
 };
 use crate::{
-    client::{Failure, json},
+    client::{Failure, Giving, json},
     model::{self, Reason},
     proto::*,
 };
@@ -84,8 +89,22 @@ impl Turn<'_> {
         Ok(page_of_file(Report::default(), "", offset, data, seen))
     }
 
-    pub async fn approve_tool_call(&self, ApproveToolCall { id, digest }: ApproveToolCall) -> Result<CallToolResult> {
-        Ok(done(self.server.client.calls().approve_tool_call(ApproveToolCallRequest { id, digest }).await?.get_ref()))
+    pub async fn approve_tool_call(&self, asked: ApproveToolCall) -> Result<CallToolResult> {
+        let duration = asked.grant_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        Ok(done(&self.server.client.approve(asked.id, asked.digest, Giving { grants: asked.grants, duration }).await?))
+    }
+
+    pub async fn list_grants(&self, Listing { page_token }: Listing) -> Result<CallToolResult> {
+        let OpenSessionRequest { org, conversation, .. } = self.server.opening.clone();
+        let request = ListGrantsRequest { org, conversation, page_size: PAGE as u32, page_token };
+        let page = self.server.client.calls().list_grants(request).await?.into_inner();
+        let grants = Some(page.grants.iter().map(Into::into).collect());
+        Ok(Report { grants, ..Report::default() }.paged(page.next_page_token).into())
+    }
+
+    pub async fn revoke_grant(&self, RevokeGrant { id }: RevokeGrant) -> Result<CallToolResult> {
+        let grant = self.server.client.calls().revoke_grant(RevokeGrantRequest { id }).await?.into_inner();
+        Ok(Report { grants: Some(vec![(&grant).into()]), ..Report::default() }.into())
     }
 
     pub async fn reject_tool_call(&self, RejectToolCall { id, reason }: RejectToolCall) -> Result<CallToolResult> {

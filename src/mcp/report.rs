@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    client::{Failure, describe_end, is_write_beside_process, json},
-    model::{Timestamp, shorten},
+    client::{Failure, describe_end, destination, hosts_to_ask_for, is_write_beside_process, json},
+    model::{Timestamp, describe_approver, shorten},
     proto::{self, CallState, Outcome, ToolCall},
 };
 
@@ -45,6 +45,8 @@ pub struct Report {
     pub next_offset: Option<u64>,
     pub files: Option<Vec<File>>,
     pub calls: Option<Vec<Summary>>,
+    /// Those that were listed or given, or that let the call run.
+    pub grants: Option<Vec<Grant>>,
     pub next_page_token: Option<String>,
     /// For an approver: who asks, the whole request, the profile, the files and the digest.
     pub review: Option<Map<String, Value>>,
@@ -72,6 +74,15 @@ pub struct Summary {
     agent: String,
     /// The start of what was asked.
     request: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Grant {
+    id: String,
+    scope: String,
+    conversation: String,
+    giver: String,
+    until: String,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -103,7 +114,9 @@ impl Report {
         let result = call.result.clone().unwrap_or_default();
         let some = |items: Vec<String>| (!items.is_empty()).then_some(items);
         let denial =
-            |it: &proto::Denial| if it.port == 0 { it.host.clone() } else { format!("{}:{}", it.host, it.port) };
+            |it: &proto::Denial| destination(it) + if it.uncertain { " (perhaps another command's)" } else { "" };
+        let given = call.decision.iter().flat_map(|decision| &decision.grants);
+        let grants: Vec<_> = call.grants.iter().chain(given).map(Grant::from).collect();
         let artifacts: Vec<_> = call.published.iter().flat_map(|it| &it.artifact).take(PAGE).map(File::from).collect();
         let deadline = result.left_running.first().and_then(|process| process.deadline);
         let failure = call.error.clone().map(|error| Self::failed(error.into())).unwrap_or_default();
@@ -120,7 +133,8 @@ impl Report {
             left_running_until: deadline.map(|at| Timestamp::from_parts(at.seconds, 0).to_string()),
             ended_jobs: some(result.background.iter().chain(&result.ended_jobs).map(describe_end).collect()),
             files: (!artifacts.is_empty()).then_some(artifacts),
-            next: failure.next.or_else(|| advice(call).map(String::from)),
+            grants: (!grants.is_empty()).then_some(grants),
+            next: failure.next.or_else(|| advice(call).map(String::from)).or_else(|| advice_on_denials(&result)),
             error: failure.error,
             ..Self::default()
         }
@@ -151,10 +165,20 @@ fn advice(call: &ToolCall) -> Option<&'static str> {
         }
         (_, Outcome::TimedOut) => "It was killed at its timeout. Do less at once, or raise timeout_seconds.",
         (_, Outcome::OutOfMemory) => "It was killed at the memory limit. Work on less at once.",
-        _ if call.result.as_ref().is_some_and(|result| !result.denials.is_empty()) => {
-            "The hosts in `denials` are not allowed. Do without them, or ask the user to have them allowed."
-        }
         _ => return None,
+    })
+}
+
+fn advice_on_denials(result: &proto::CommandResult) -> Option<String> {
+    result.denials.first()?;
+    let hosts = hosts_to_ask_for(result);
+    Some(match hosts.is_empty() {
+        true => "The hosts in `denials` are not allowed. Do without them, or ask the user to have them allowed.".into(),
+        false => format!(
+            "An approver can open what you need. Send the command again with hosts: {}, or use request_host to keep a \
+             host open for later commands.",
+            serde_json::json!(hosts)
+        ),
     })
 }
 
@@ -192,12 +216,22 @@ impl From<&proto::Artifact> for File {
     }
 }
 
+impl From<&proto::Grant> for Grant {
+    fn from(grant: &proto::Grant) -> Self {
+        let proto::Grant { id, scope, conversation, giver, giver_user, expire_time, .. } = grant.clone();
+        let giver = describe_approver(&giver, Some(&giver_user));
+        let until = Timestamp::from_parts(expire_time.unwrap_or_default().seconds, 0).to_string();
+        Self { id, scope, conversation, giver, until }
+    }
+}
+
 impl From<ToolCall> for Summary {
     fn from(call: ToolCall) -> Self {
         let status =
             if call.outcome == 0 { json::word("CallState", call.state) } else { json::word("Outcome", call.outcome) };
         let command = call.command.unwrap_or_default();
-        let request = [command.shell, command.argv.join(" "), call.path, call.arguments_json].concat();
+        let host = call.arguments.get("host").cloned().unwrap_or_default();
+        let request = [command.shell, command.argv.join(" "), call.path, call.arguments_json, host].concat();
         Self { id: call.id, function: call.function, status, agent: call.agent, request: shorten(&request, 200).into() }
     }
 }

@@ -6,7 +6,7 @@ use tonic::Streaming;
 
 use super::{
     Turn,
-    arguments::{GetToolCall, Nothing, RunCommand},
+    arguments::{GetToolCall, Nothing, RequestHost, RunCommand},
     report::{Report, keep_images_visible},
     window::{BUDGET, Window},
 };
@@ -25,6 +25,7 @@ impl Turn<'_> {
             timeout: asked.timeout_seconds.map(|seconds| prost_types::Duration { seconds: seconds.into(), nanos: 0 }),
             reason: asked.reason,
             as_root: asked.as_root,
+            hosts: asked.hosts,
             ..Command::default()
         };
         let request = RunCommandRequest {
@@ -36,6 +37,12 @@ impl Turn<'_> {
         };
         let events = self.server.client.sandbox().run_command(request).await?.into_inner();
         Ok(self.follow(events, [None; 2]).await?.1.into())
+    }
+
+    pub async fn request_host(&self, RequestHost { host, reason }: RequestHost) -> Result<CallToolResult> {
+        let session = self.server.workspace().await?;
+        let request = RequestHostRequest { session, request_id: new_request_id(), host, reason };
+        self.settle(self.server.client.sandbox().request_host(request).await?.into_inner().call).await
     }
 
     pub async fn reset_workspace(&self, _: Nothing) -> Result<CallToolResult> {

@@ -34,6 +34,8 @@ pub struct ToolCall {
     pub error: Option<Error>,
     pub review: Option<Review>,
     pub decision: Option<Decision>,
+    /// The grants that let it run with no decision of its own.
+    pub grants: Vec<Grant>,
     pub result: Option<CommandResult>,
     pub published: Vec<Publication>,
     pub tool: Option<ToolPin>,
@@ -87,13 +89,21 @@ pub struct Review {
     pub voided: u32,
     /// Present for a command, except in records of format 1, which keep all of the review's files in the call.
     pub workspace: Option<ReviewedWorkspace>,
+    /// The grants that would spare the approver more calls like this one.
+    pub proposed_grants: Vec<Scope>,
+    /// The hosts that earlier approvals have opened to the session.
+    pub open_hosts: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub approved: bool,
     pub principal: String,
+    /// The user that the approver's token is limited to, if it is.
+    pub user: Option<Name>,
     pub reason: String,
+    /// The grants that came with an approval.
+    pub grants: Vec<Grant>,
     pub at: Timestamp,
 }
 
@@ -128,6 +138,7 @@ impl ToolCall {
             error: None,
             review: None,
             decision: None,
+            grants: Vec::new(),
             result: None,
             published: Vec::new(),
             tool: None,
@@ -176,6 +187,13 @@ impl ToolCall {
         let user = self.user.clone();
         let agent = self.agent.clone();
         Provenance { session_id: self.session_id.clone(), key: self.key.clone(), user, agent }
+    }
+
+    /// What approving it does to the network, for an approver.
+    pub fn host_notice(&self) -> Option<String> {
+        let hosts = Some(self.request.hosts()).filter(|hosts| !hosts.is_empty())?.join(", ");
+        let span = if self.request.command().is_some() { "this command's processes live" } else { "the grant lasts" };
+        Some(format!("While {span}, the whole session can reach {hosts} and send out whatever the workspace holds."))
     }
 
     pub fn reviewed_workspace(&self) -> Option<&ReviewedWorkspace> {
@@ -260,8 +278,12 @@ impl Review {
 }
 
 impl Decision {
+    pub fn made_by(&self) -> String {
+        describe_approver(&self.principal, self.user.as_deref())
+    }
+
     pub fn new(approved: bool, principal: &str, reason: String) -> Self {
-        Self { approved, principal: principal.to_owned(), reason, at: Timestamp::now() }
+        Self { approved, principal: principal.to_owned(), user: None, reason, grants: Vec::new(), at: Timestamp::now() }
     }
 }
 
@@ -276,6 +298,8 @@ pub struct CallFilter {
     pub agents: Vec<Name>,
     pub principal: Option<String>,
     pub function: Option<FunctionName>,
+    /// If not empty, the call's function must also be one of these.
+    pub functions: Vec<String>,
     pub state: Option<CallState>,
     pub outcome: Option<Outcome>,
     pub since: Option<Timestamp>,

@@ -11,6 +11,7 @@ const MAX_COMMAND_BYTES: usize = 1536 << 10;
 /// The size limit of one argument or variable: Linux's `MAX_ARG_STRLEN`, less the NUL.
 pub const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const MAX_REASON_BYTES: usize = 4096;
+const MAX_HOSTS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
@@ -23,6 +24,8 @@ pub struct Command {
     pub reason: String,
     pub as_root: bool,
     pub list_changes: bool,
+    /// The hosts to open while its processes live, each a rule in its normal form.
+    pub hosts: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,8 +128,18 @@ pub struct ProcessInfo {
 impl Command {
     /// A command that runs in /workspace, with every option at its default.
     pub fn new(program: Program) -> Self {
-        let (cwd, env, reason) = Default::default();
-        Self { program, cwd, env, timeout: None, stdin: Stdin::Null, reason, as_root: false, list_changes: false }
+        let (cwd, env, reason, hosts) = Default::default();
+        Self {
+            program,
+            cwd,
+            env,
+            timeout: None,
+            stdin: Stdin::Null,
+            reason,
+            as_root: false,
+            list_changes: false,
+            hosts,
+        }
     }
 
     pub fn is_interactive(&self) -> bool {
@@ -164,10 +177,18 @@ impl Command {
         if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
             return Err(Error::invalid("a timeout must be positive; leave it out for the default"));
         }
-        if self.reason.len() > MAX_REASON_BYTES {
-            return Err(Error::invalid(format_args!("a reason is at most {MAX_REASON_BYTES} bytes")));
+        if self.hosts.len() > MAX_HOSTS {
+            return Err(Error::invalid(format_args!("a command names at most {MAX_HOSTS} hosts")));
         }
-        Ok(())
+        check_reason(&self.reason)
+    }
+}
+
+/// Checks the reason that an agent gives for a request.
+pub fn check_reason(reason: &str) -> Result<()> {
+    match reason.len() > MAX_REASON_BYTES {
+        true => Err(Error::invalid(format_args!("a reason is at most {MAX_REASON_BYTES} bytes"))),
+        false => Ok(()),
     }
 }
 

@@ -29,6 +29,7 @@ macro_rules! with_built_in_functions {
             RunCommand(Command) or RunInteractive: Execute, is_write = false;
             ForwardPort(ForwardRequest): Execute, is_write = false;
             PublishFiles(PublishRequest): Send, is_write = false;
+            RequestHost(HostRequest): Send, is_write = false;
         }
     };
 }
@@ -49,6 +50,7 @@ macro_rules! declare_functions {
 
         /// A function with its arguments.
         #[derive(Clone, Debug, PartialEq)]
+        #[allow(clippy::enum_variant_names, reason = "each variant has its function's name")]
         pub enum Request {
             $($name($arguments),)+
             CallTool(ToolRequest),
@@ -101,6 +103,14 @@ impl From<ToolRequest> for Request {
 impl Request {
     pub fn command(&self) -> Option<&Command> {
         if let Self::RunCommand(command) = self { Some(command) } else { None }
+    }
+
+    /// The hosts that approving it would open.
+    pub fn hosts(&self) -> &[String] {
+        match self {
+            Self::RequestHost(request) => std::slice::from_ref(&request.host),
+            other => other.command().map_or(&[], |command| &command.hosts),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Network denials, secrets' placeholders, and port forwarding.
+//! Network denials, requests for hosts, secrets' placeholders, and port forwarding.
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Denial {
@@ -7,6 +7,17 @@ pub struct Denial {
     pub port: u16,
     pub reason: DenialReason,
     pub count: u32,
+    /// The host to ask for, if an approver could open this destination.
+    pub ask: Option<String>,
+    /// Whether it may be another command's, since the socket's owner could not be told.
+    pub is_uncertain: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostRequest {
+    /// A rule for one host or a preset, in its normal form.
+    pub host: String,
+    pub reason: String,
 }
 
 /// The denials of one destination, over many calls.

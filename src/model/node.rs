@@ -39,7 +39,7 @@ pub enum NodeState {
 /// A notification that something which other nodes cache has changed in the database.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Signal {
-    /// A token, sign-in, agent, image or accepted tool.
+    /// A token, sign-in, grant, agent, image or accepted tool.
     Governance,
     Nodes,
     /// A call that is or was pending.

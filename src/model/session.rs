@@ -88,6 +88,7 @@ pub struct ProfileSummary {
     pub image_digest: String,
     pub limits: Limits,
     pub allow: Vec<String>,
+    pub ask: Vec<String>,
     pub deny: Vec<String>,
     pub allow_private: Vec<String>,
     pub writable_root: bool,

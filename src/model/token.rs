@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Name, Timestamp};
+use super::{ConversationId, Id, Name, Timestamp};
 
 /// The prefix of every token, by which the credential guard and other scanners recognize one.
 pub const TOKEN_PREFIX: &str = "sbxd_";
@@ -14,6 +14,7 @@ pub enum Role {
     Approver,
     Operator,
     Admin,
+    Delegator,
 }
 
 /// Everything about a token but its secret.
@@ -26,6 +27,11 @@ pub struct Token {
     pub org: Option<Name>,
     /// The agents that the token is limited to. Empty means all.
     pub agents: Vec<Name>,
+    /// The user, and the conversation, that an approver's token is limited to.
+    pub user: Option<Name>,
+    pub conversation: Option<ConversationId>,
+    /// The delegator's token that made it. Revoking that revokes this one.
+    pub made_by: Option<Id>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     pub revoked_at: Option<Timestamp>,

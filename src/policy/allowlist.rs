@@ -1,6 +1,10 @@
-//! Which hosts a sandbox may reach. Deny beats allow, and what is not allowed is denied.
+//! Which hosts a sandbox may reach. Deny beats allow, and what is neither allowed nor opened on request is denied.
 
-use std::{net::IpAddr, str::FromStr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error as _};
@@ -25,14 +29,21 @@ const PRESETS: [(&str, &str); 5] = [
     ("@debian", "deb.debian.org security.debian.org"),
 ];
 const WEB_PORTS: [u16; 2] = [80, 443];
+const MAX_REQUEST_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Allowlist {
     #[serde(deserialize_with = "allow_rules")]
     pub allow: Vec<Rule>,
+    /// What an approver may open.
+    #[serde(deserialize_with = "ask_rules")]
+    pub ask: Vec<Rule>,
     pub deny: Vec<Rule>,
     pub allow_private: Vec<IpNet>,
+    /// What approvers have opened to one session. It counts only as far as `ask` covers it.
+    #[serde(skip)]
+    opened: Vec<Rule>,
 }
 
 /// `host`, `*.host`, an address or a CIDR, each with an optional `:port`; or a preset.
@@ -50,16 +61,58 @@ enum Pattern {
     Name(HostName),
     Beneath(HostName),
     Range(IpNet),
+    /// `*`, which only `ask` takes. A name of one label is not public, and is left out.
+    AnyName,
 }
 
 impl Allowlist {
+    /// The list of a session to which these requests have been opened.
+    pub fn with_opened(self: &Arc<Self>, requests: &[String]) -> Arc<Self> {
+        let opened = requests.iter().flat_map(|text| Rule::requested(text)).collect();
+        if requests.is_empty() { self.clone() } else { Arc::new(Self { opened, ..Self::clone(self) }) }
+    }
+
     pub fn check(&self, host: &Host, port: u16) -> Result<(), DenialReason> {
         self.check_denied(host, port)?;
         self.allowing(host, port).map(drop).ok_or(DenialReason::NotAllowed)
     }
 
     pub fn allowing(&self, host: &Host, port: u16) -> Option<&Rule> {
-        self.allow.iter().find(|rule| rule.opens(host, port))
+        let opened = self.opened.iter().filter(|_| self.asking(host, port).is_some());
+        self.allow.iter().chain(opened).find(|rule| rule.opens(host, port))
+    }
+
+    pub fn asking(&self, host: &Host, port: u16) -> Option<&Rule> {
+        self.ask.iter().find(|rule| rule.opens(host, port))
+    }
+
+    /// Whether the profile itself allows it, with no approver's help.
+    pub fn always_allows(&self, host: &Host, port: u16) -> bool {
+        self.allow.iter().any(|rule| rule.opens(host, port))
+    }
+
+    /// Whether an agent may ask for this: each of its hosts must be allowed or covered by `ask`, on some port of its own.
+    pub fn check_request(&self, request: &str) -> Result<(), DenialReason> {
+        let rule = Rule::requested(request).map_err(|_| DenialReason::NotAllowed)?;
+        let check = |host: &Host, port| {
+            self.check_denied(host, port)?;
+            let is_covered = self.always_allows(host, port) || self.asking(host, port).is_some();
+            is_covered.then_some(()).ok_or(DenialReason::NotAllowed)
+        };
+        rule.hosts().try_for_each(|host| {
+            let [first, second] = rule.ports().map(|port| check(&host, port));
+            first.or(second)
+        })
+    }
+
+    /// What to ask for, in order to reach a destination that is not allowed. A port of zero stands for any.
+    pub fn request_for(&self, host: &Host, port: u16) -> Option<String> {
+        let rules = self.ask.iter().filter(|rule| rule.covers(host));
+        let mut ways = rules.flat_map(|rule| rule.ports().map(|own| (rule, own)));
+        let (rule, port) = ways.find(|(_, own)| [0, *own].contains(&port) && self.denying(host, *own).is_none())?;
+        // A preset's hosts are needed together.
+        let preset = Some(rule.text.clone()).filter(|text| text.starts_with('@') && self.check_request(text).is_ok());
+        preset.or(Some(spelling(host, rule.port.map(|_| port))))
     }
 
     pub fn denying(&self, host: &Host, port: u16) -> Option<&Rule> {
@@ -69,9 +122,8 @@ impl Allowlist {
     /// Whether a name may be looked up: it must be allowed on some port.
     pub fn check_name(&self, name: &HostName) -> Result<(), DenialReason> {
         let host = Host::Name(name.clone());
-        let rules = self.allow.iter().filter(|rule| rule.covers(&host));
-        let ports = rules.flat_map(|rule| rule.port.map_or(WEB_PORTS, |port| [port; 2]));
-        let verdicts = ports.map(|port| self.check_denied(&host, port));
+        let rules = self.allow.iter().chain(&self.opened).filter(|rule| rule.covers(&host));
+        let verdicts = rules.flat_map(Rule::ports).map(|port| self.check(&host, port));
         verdicts.reduce(Result::or).unwrap_or(Err(DenialReason::NotAllowed))
     }
 
@@ -93,6 +145,37 @@ impl Allowlist {
 }
 
 impl Rule {
+    /// A rule that an agent asks for: one name, one address with its port, or a preset. Its text is in normal form, so
+    /// that an approver reads the name that would be dialled.
+    pub fn requested(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_REQUEST_BYTES || text.contains(['*', '/']) && !text.contains("://") {
+            return Err("ask for one host, as HOST or HOST:PORT, or for a preset".into());
+        }
+        let rule = Self::try_from(text.to_owned())?.with_port_if_address()?;
+        let host = rule.hosts().next().filter(|_| !text.starts_with('@'));
+        Ok(Self { text: host.map_or_else(|| text.into(), |host| spelling(&host, rule.port)), ..rule })
+    }
+
+    /// The hosts that it names one by one.
+    pub fn hosts(&self) -> impl Iterator<Item = Host> {
+        self.patterns.iter().filter_map(|pattern| match pattern {
+            Pattern::Name(name) => Some(Host::Name(name.clone())),
+            Pattern::Range(range) => Some(Host::Address(range.addr())),
+            Pattern::Beneath(_) | Pattern::AnyName => None,
+        })
+    }
+
+    fn ports(&self) -> [u16; 2] {
+        self.port.map_or(WEB_PORTS, |port| [port; 2])
+    }
+
+    fn with_port_if_address(self) -> Result<Self, String> {
+        match self.port.is_none() && self.is_about_addresses() {
+            true => Err(format!("an address needs a port, as in \"{}:443\"", self.text)),
+            false => Ok(self),
+        }
+    }
+
     /// Whether the rule matches as an allow rule: without a port, it covers only 80 and 443.
     pub fn opens(&self, host: &Host, port: u16) -> bool {
         self.port.map_or(WEB_PORTS.contains(&port), |own| own == port) && self.covers(host)
@@ -113,6 +196,7 @@ impl Rule {
             (Pattern::Name(own), Host::Name(name)) => own == name,
             (Pattern::Beneath(parent), Host::Name(name)) => name.is_beneath(parent),
             (Pattern::Range(range), Host::Address(address)) => range.contains(address),
+            (Pattern::AnyName, Host::Name(name)) => name.as_str().contains('.'),
             _ => false,
         })
     }
@@ -160,10 +244,23 @@ fn preset(name: &str) -> Result<&'static str, String> {
 }
 
 fn allow_rules<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rule>, D::Error> {
-    let rules = Vec::<Rule>::deserialize(input)?;
-    match rules.iter().find(|rule| rule.port.is_none() && rule.is_about_addresses()) {
-        Some(rule) => Err(D::Error::custom(format!("an allowed address needs a port, as in \"{}:443\"", rule.text))),
-        None => Ok(rules),
+    let rules = Vec::<Rule>::deserialize(input)?.into_iter();
+    rules.map(Rule::with_port_if_address).collect::<Result<_, _>>().map_err(D::Error::custom)
+}
+
+fn ask_rules<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rule>, D::Error> {
+    let parse = |text: String| match &*text {
+        "*" => Ok(Rule { text, patterns: vec![Pattern::AnyName], port: None }),
+        _ => Rule::try_from(text)?.with_port_if_address(),
+    };
+    Vec::<String>::deserialize(input)?.into_iter().map(parse).collect::<Result<_, _>>().map_err(D::Error::custom)
+}
+
+fn spelling(host: &Host, port: Option<u16>) -> String {
+    match (host, port) {
+        (Host::Address(address), Some(port)) => SocketAddr::new(*address, port).to_string(),
+        (_, Some(port)) => format!("{host}:{port}"),
+        (_, None) => host.to_string(),
     }
 }
 
@@ -228,6 +325,42 @@ mod tests {
             ("64:ff9b::1.2.3.4", Err(Denied)),
         ] {
             assert_eq!(list().check_address(address.parse().unwrap(), 443, &own), want, "{address}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_opened_only_as_far_as_ask_covers_it_and_deny_does_not() {
+        let text = "ask = ['@pypi', '*', 'db.test:5432', '203.0.113.0/24:22']\ndeny = ['bad.test', 'half.test:80']";
+        let mut list: Allowlist = toml::from_str(text).unwrap();
+        for (asked, want) in [
+            ("@npm", Ok(())),
+            ("half.test", Ok(())),
+            ("db.test:5432", Ok(())),
+            ("203.0.113.9:22", Ok(())),
+            ("bad.test", Err(Denied)),
+            ("a.test:22", Err(NotAllowed)),
+            ("1.1.1.1:443", Err(NotAllowed)),
+            ("intranet", Err(NotAllowed)),
+        ] {
+            assert_eq!(list.check_request(asked), want, "{asked}");
+            list.opened.push(Rule::requested(asked).unwrap());
+        }
+        let is_open = |host: &str, port| list.check(&host.parse().unwrap(), port).is_ok();
+        assert!(is_open("half.test", 443) && is_open("db.test", 5432) && is_open("registry.npmjs.org", 443));
+        for (host, port) in [("half.test", 80), ("bad.test", 443), ("a.test", 22), ("pypi.org", 443), ("intranet", 80)]
+        {
+            assert!(!is_open(host, port), "{host}:{port}");
+        }
+        let hint = |host: &str, port| list.request_for(&host.parse().unwrap(), port).unwrap_or_default();
+        let hints = [hint("pypi.org", 0), hint("x.test", 443), hint("db.test", 5432), hint("bad.test", 0)];
+        assert_eq!(hints, ["@pypi", "x.test", "db.test:5432", ""]);
+    }
+
+    #[test]
+    fn a_request_is_for_one_host_in_its_normal_form() {
+        assert_eq!(Rule::requested("Bücher.Test.:8080").unwrap().text, "xn--bcher-kva.test:8080");
+        for text in ["", "*", "*.a.test", "10.0.0.0/8:80", "10.0.0.1", "https://a.test", "a.test,b.test", "@none"] {
+            assert!(Rule::requested(text).is_err(), "{text}");
         }
     }
 

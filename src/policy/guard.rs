@@ -13,7 +13,8 @@ use crate::model::*;
 pub enum Field<'a> {
     /// A credential in it is always refused.
     Path(&'a mut WorkspacePath),
-    Pattern(&'a mut String),
+    /// Any other text, with what an error calls it.
+    Text(&'static str, &'a mut String),
     Command(&'a mut Command),
     ToolArguments(&'a mut ToolRequest),
 }
@@ -36,7 +37,7 @@ pub fn check_file_names(fields: &[Field], files: &[FileInfo]) -> Result<()> {
     let asked = fields.iter().flat_map(|field| match field {
         Field::Path(path) => vec![&**path],
         Field::Command(command) => command.stdin_path().into_iter().chain([&command.cwd]).collect(),
-        Field::Pattern(_) | Field::ToolArguments(_) => Vec::new(),
+        Field::Text(..) | Field::ToolArguments(_) => Vec::new(),
     });
     let in_files = files.iter().flat_map(|file| file.link_target.iter().chain([&file.path]));
     check_names("a file name", asked.map(|path| &**path).chain(in_files.map(String::as_str)))
@@ -79,7 +80,7 @@ pub fn scan_fields(fields: &[Field], findings: &mut Findings) {
     for field in fields {
         match field {
             Field::Path(_) => {}
-            Field::Pattern(text) => findings.add_value(find_all(text.as_bytes()), || "the pattern".into()),
+            Field::Text(what, text) => findings.add_value(find_all(text.as_bytes()), || what.to_string()),
             Field::Command(command) => scan_command(command, findings),
             Field::ToolArguments(request) => scan_arguments(request, findings),
         }
@@ -91,7 +92,7 @@ pub fn mask_field(field: Field, may_run: bool) {
     let mask = |text: &str| if may_run { mask_for_review(text) } else { mask(text) }.into_owned();
     match field {
         Field::Path(path) => hide_path(path),
-        Field::Pattern(text) => hide(text),
+        Field::Text(_, text) => hide(text),
         Field::ToolArguments(request) => {
             let mut value = serde_json::from_str(&request.arguments).unwrap_or_default();
             rewrite_strings(&mut value, mask);

@@ -1,11 +1,14 @@
 //! Whether a function runs, pauses or is refused. Each layer gives a mode, and the strictest wins.
 
+use std::sync::LazyLock;
+
 use super::{
+    allowlist::Allowlist,
     exemptions::Exemptions,
     settings::{EDITS_WHILE_RUNNING, Key, Mode, Org, Policy, Response, Responses, key},
     shell::Script,
 };
-use crate::model::{Certainty, Command, Effect, Error, FunctionName, Name, Reason, Result, SANDBOX, SessionRecord};
+use crate::model::*;
 
 /// On whose behalf a call is made.
 #[derive(Clone, Copy)]
@@ -22,6 +25,7 @@ impl<'a> Asker<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Question<'a> {
     pub asker: Asker<'a>,
     pub function: &'a FunctionName,
@@ -29,28 +33,58 @@ pub struct Question<'a> {
     /// Whether the function is another server's tool, whose current definition no operator has accepted.
     pub is_unaccepted: bool,
     pub command: Option<&'a Command>,
-    /// What the command would run. It is needed only if [`Policy::has_command_rules`].
+    /// What the command would run. It is needed only if [`Policy::has_command_rules`], or a prefix is granted.
     pub script: Option<&'a Script>,
     /// Present if the call holds a credential that is not waived.
     pub credential: Option<Certainty>,
     pub has_drifted: bool,
-    /// Whether the call is a write that a running process of an approved command could read.
-    pub is_edit_while_running: bool,
+    /// If the call is a write: the approved commands whose running processes could read it.
+    pub running: &'a [Id],
+    /// The hosts that the call asks for, and the profile's rules.
+    pub hosts: &'a [String],
+    pub network: &'a Allowlist,
+    /// The conversation's grants, whether or not they still hold.
+    pub grants: &'a [Grant],
     /// Whether a program's name leads to a file that no command can change.
     pub is_in_image: &'a dyn Fn(&str) -> bool,
 }
 
+impl<'a> Question<'a> {
+    /// A question about a function alone, in a profile with no network and no image.
+    #[allow(dead_code, reason = "tests and fuzz targets start from it, while the gate states every field")]
+    pub fn about(asker: Asker<'a>, function: &'a FunctionName) -> Self {
+        static NO_NETWORK: LazyLock<Allowlist> = LazyLock::new(Allowlist::default);
+        Self {
+            asker,
+            function,
+            effect: function.effect(),
+            is_unaccepted: false,
+            command: None,
+            script: None,
+            credential: None,
+            has_drifted: false,
+            running: &[],
+            hosts: &[],
+            network: &NO_NETWORK,
+            grants: &[],
+            is_in_image: &|_| false,
+        }
+    }
+}
+
 /// A mode, and the setting that it comes from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Verdict {
     pub mode: Mode,
     pub key: Key,
     pub detail: String,
+    /// The grants that have lifted a `confirm`.
+    pub grants: Vec<Grant>,
 }
 
 impl Verdict {
     pub fn new(mode: Mode, key: Key) -> Self {
-        Self { mode, key, detail: String::new() }
+        Self { mode, key, detail: String::new(), grants: Vec::new() }
     }
 
     pub fn saying(self, detail: impl ToString) -> Self {
@@ -116,11 +150,15 @@ impl Policy<'_> {
         let host_rules = (self.commands, key(&["commands"]));
         let org_rules = org.map(|org| (&org.commands, in_org(&["commands"])));
         let agent_rules = agent.map(|agent| (&agent.commands, in_agent(&["commands"])));
-        let assigned = match agent.and_then(|agent| agent.functions.as_ref()).map(|own| own.get(function)) {
+        let own_table = agent.and_then(|agent| agent.functions.as_ref());
+        let assigned = match own_table.map(|own| own.get(function)) {
             Some(Some(&mode)) => Verdict::new(mode, in_agent(&["functions", &name])),
             Some(None) => Verdict::new(Mode::Disabled, in_agent(&["functions"])).saying("it is not in the table"),
             None => question.allow(self.for_everyone(function, effect), Some(&host_rules)),
         };
+        let assigned = question.allow(assigned, agent_rules.as_ref());
+        let allowing = own_table.is_none().then_some(self.commands).into_iter().chain(agent.map(|it| &it.commands));
+        let assigned = self.lift_for_command(question, assigned, &allowing.collect::<Vec<_>>());
         let overridden = org.and_then(|org| function.restriction(&org.overrides.functions));
         let overridden = overridden.map(|(of, &mode)| Verdict::new(mode, in_org(&["overrides", &of.to_string()])));
         let teams = org.and_then(|org| {
@@ -137,14 +175,15 @@ impl Policy<'_> {
             // An override that changes nothing is not worth naming.
             overridden.map(|verdict| question.allow(verdict, org_rules.as_ref())).filter(|it| it.mode != Mode::Enabled),
             teams,
-            Some(question.allow(assigned, agent_rules.as_ref())),
+            Some(assigned),
         ];
         let floors = [
             (effect == Effect::Privileged).then(|| Verdict::new(Mode::Confirm, key(&["default"]))),
             (question.has_drifted && effect != Effect::Read).then(|| {
                 Verdict::new(Mode::Confirm, key(&["drift"])).saying("the agent has changed since it was reviewed")
             }),
-            question.is_edit_while_running.then(|| self.edits_while_running(asker.org)),
+            (!question.running.is_empty()).then(|| self.on_edit(question)),
+            self.on_hosts(question),
         ];
         let rules = [org_rules, agent_rules, Some(host_rules)].map(|rules| question.restrain(&rules?));
         let credential = question.credential.map(|certainty| self.response(asker.org, function, certainty));
@@ -152,8 +191,9 @@ impl Policy<'_> {
             .filter(|it| it.mode != Mode::Enabled)
             .into_iter()
             .chain(rules.into_iter().chain(others).chain(floors).flatten());
-        // The strictest verdict wins. Among equals, the first does.
-        all.min_by_key(|verdict| std::cmp::Reverse(verdict.mode)).expect("the assignment gives a mode")
+        // The strictest verdict wins. Among equals, one that rests on a grant does, and then the first.
+        all.min_by_key(|verdict| (std::cmp::Reverse(verdict.mode), verdict.grants.is_empty()))
+            .expect("the assignment gives a mode")
     }
 
     fn for_everyone(&self, function: &FunctionName, effect: Effect) -> Verdict {
@@ -191,17 +231,37 @@ impl Policy<'_> {
         refuse(&["restrict", "profiles", profile], outside(org, org.restrict.profiles.get(profile), user)?)
     }
 
-    /// The mode of a write while a process of an approved command is still running.
+    /// The mode of a write while a process of an approved command is still running, apart from grants.
     pub fn edits_while_running(&self, org: &Name) -> Verdict {
-        let overrides = self.orgs.get(org).map(|org| &org.overrides);
-        let overridden = |mode, name| Verdict::new(mode, key(&["orgs", org, "overrides", name]));
-        let own = overrides.and_then(|it| it.edits_while_running).map(|mode| overridden(mode, EDITS_WHILE_RUNNING));
-        // An organization that reviews every command would not want a command's files changed while it runs.
-        let implied = overrides.and_then(|it| it.functions.get(&FunctionName::RunCommand));
-        let implied = implied.map(|&mode| overridden(mode.min(Mode::Confirm), "run_command"));
         let of_host = Verdict::new(self.edits_while_running, key(&["approvals", EDITS_WHILE_RUNNING]));
-        let strictest = own.or(implied).filter(|of_org| of_org.mode > of_host.mode).unwrap_or(of_host);
+        let strictest = self.override_of_edits(org).filter(|of_org| of_org.mode > of_host.mode).unwrap_or(of_host);
         strictest.saying("a process of an approved command is running")
+    }
+
+    pub(super) fn override_of_edits(&self, org: &Name) -> Option<Verdict> {
+        let overrides = &self.orgs.get(org)?.overrides;
+        let overridden = |mode, name| Verdict::new(mode, key(&["orgs", org, "overrides", name]));
+        let own = overrides.edits_while_running.map(|mode| overridden(mode, EDITS_WHILE_RUNNING));
+        // An organization that reviews every command would not want a command's files changed while it runs.
+        let implied = overrides.functions.get(&FunctionName::RunCommand);
+        own.or(implied.map(|&mode| overridden(mode.min(Mode::Confirm), "run_command")))
+    }
+
+    /// Only an approver opens a host, and only one that the profile lets be asked for.
+    fn on_hosts(&self, Question { asker, function, hosts, network, .. }: &Question) -> Option<Verdict> {
+        let by = |mode, list| Verdict::new(mode, key(&["profiles", asker.profile, "network", list]));
+        let is_request = **function == FunctionName::RequestHost;
+        let obstacle = hosts.iter().find_map(|host| Some((host, network.check_request(host).err()?)));
+        Some(match obstacle {
+            Some((host, DenialReason::Denied)) => by(Mode::Disabled, "deny").saying(format_args!("it covers {host}")),
+            Some((host, _)) => by(Mode::Disabled, "ask").saying(format_args!("it does not cover {host}")),
+            None if is_request && network.ask.is_empty() => by(Mode::Disabled, "ask").saying("it is empty"),
+            None if is_request && self.max_grant.is_zero() => {
+                Verdict::new(Mode::Disabled, key(&["approvals", "max_grant"])).saying("name the host with a command")
+            }
+            None if is_request || !hosts.is_empty() => by(Mode::Confirm, "ask").saying("only an approver opens a host"),
+            None => return None,
+        })
     }
 
     /// The response to a credential in a call of `function`.
@@ -263,10 +323,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::{super::settings::CommandRules, *};
-    use crate::{
-        model::Program,
-        policy::settings::{Assignment, Overrides},
-    };
+    use crate::policy::settings::{Assignment, Overrides};
 
     /// Exhaustive: tries every combination of the settings below an organization's override.
     #[test]
@@ -277,7 +334,10 @@ mod tests {
         let asker = Asker { org: &name, user: &name, agent: &name, profile: &name };
         let mut loosest = BTreeMap::new();
         let script = Script::of(&command);
-        let functions: Vec<_> = FunctionName::built_in().chain("other.tool".parse()).collect();
+        let functions: Vec<_> = FunctionName::built_in()
+            .filter(|it| *it != FunctionName::RequestHost)
+            .chain("other.tool".parse())
+            .collect();
         let connections = Some(["sandbox", "other"].map(|name| name.parse().unwrap()).into());
         for (function, case) in functions.iter().flat_map(|function| (0..1 << 11).map(move |case| (function, case))) {
             let [floor, assigned, general] = [0, 2, 4].map(|at| modes[case >> at & 3]);
@@ -306,20 +366,17 @@ mod tests {
                     ..Default::default()
                 },
                 edits_while_running: Mode::Enabled,
+                max_grant: std::time::Duration::ZERO,
                 orgs: &[(name.clone(), org)].into(),
             };
             let command = (*function == FunctionName::RunCommand).then_some(&command);
             let question = Question {
-                asker,
-                function,
-                effect: function.effect(),
-                is_unaccepted: false,
                 command,
                 script: Some(&script),
                 credential: has_credential.then_some(Certainty::Certain),
                 has_drifted,
-                is_edit_while_running: false,
                 is_in_image: &|_| true,
+                ..Question::about(asker, function)
             };
             let mode = policy.verdict(&question).mode;
             loosest.entry((function, floor)).and_modify(|known: &mut Mode| *known = mode.min(*known)).or_insert(mode);

@@ -1,11 +1,14 @@
 //! The part of the configuration that says who may do what.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::Deserialize;
 
 use super::exemptions::{ExemptKinds, ExemptPaths};
-use crate::model::{Error, FunctionName, Name, Size};
+use crate::model::{Error, FunctionName, Name, Size, prefix_words};
 
 pub const EDITS_WHILE_RUNNING: &str = "edits_while_running";
 
@@ -33,6 +36,7 @@ pub struct Policy<'a> {
     pub commands: &'a CommandRules,
     pub credentials: &'a Responses,
     pub edits_while_running: Mode,
+    pub max_grant: Duration,
     pub orgs: &'a BTreeMap<Name, Org>,
 }
 
@@ -47,6 +51,8 @@ pub struct Org {
     pub overrides: Overrides,
     pub commands: CommandRules,
     pub credentials: Responses,
+    /// The functions whose calls a user may decide for their own agent.
+    pub self_approval: BTreeSet<FunctionName>,
     /// The users in each team.
     pub teams: BTreeMap<Name, BTreeSet<Name>>,
     pub restrict: Restrictions,
@@ -167,9 +173,6 @@ impl TryFrom<String> for CommandRule {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let words =
-            shlex::split(&text).filter(|words| !words.is_empty() && !text.contains(|c| "*?|&;<>$`".contains(c)));
-        let problem = || format!("{text:?} must be a program and its first arguments, with no pattern or operator");
-        Ok(Self { words: words.ok_or_else(problem)?, text })
+        Ok(Self { words: prefix_words(&text)?, text })
     }
 }

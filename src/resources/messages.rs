@@ -16,6 +16,7 @@ const UNLIMITED: usize = usize::MAX;
 
 // Each limit is for a token, its organization and the host.
 const OPEN_REQUESTS: [usize; 3] = [UNLIMITED, 4096, 32_768];
+const OPEN_REQUESTS_OF_USERS: [usize; 3] = [32, 4096, 32_768];
 const ARRIVING_BYTES: [usize; 3] = [32 * MIB, 48 * MIB, 256 * MIB];
 /// With this much unsent, responses go on in small pieces, one at a time.
 const UNSENT_BYTES_TO_SLOW: [usize; 3] = [UNLIMITED, 16 * MIB, 128 * MIB];
@@ -54,7 +55,8 @@ struct Chunk {
 impl Messages {
     /// Counts a request, until its response has ended.
     pub fn open(&self, tenant: &Tenant) -> Result<Permit> {
-        self.open.take(Demand { resource: "requests", tenant: tenant.clone(), limits: OPEN_REQUESTS, amount: 1 })
+        let limits = if tenant.is_user() { OPEN_REQUESTS_OF_USERS } else { OPEN_REQUESTS };
+        self.open.take(Demand { resource: "requests", tenant: tenant.clone(), limits, amount: 1 })
     }
 
     /// Takes room for a request that is arriving, unless it is a small one.

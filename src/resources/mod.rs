@@ -35,6 +35,9 @@ pub struct Resources {
     threads: Threads,
 }
 
+/// No organization's name has a line break in it.
+const USERS_OF: &str = "users of\n";
+
 /// An organization, and one of its members: a session, a user or a token's principal.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Tenant {
@@ -69,5 +72,14 @@ impl Resources {
 impl Tenant {
     pub fn new(org: &str, member: &str) -> Self {
         Self { org: org.into(), member: member.into() }
+    }
+
+    /// A user who approves their own agent. Such users count apart from their organization, which they cannot crowd out.
+    pub fn of_user(org: &str, user: &str) -> Self {
+        Self::new(&format!("{USERS_OF}{org}"), user)
+    }
+
+    fn is_user(&self) -> bool {
+        self.org.starts_with(USERS_OF)
     }
 }

@@ -21,12 +21,17 @@ use crate::{
 
 /// The cgroup of one command. Dropping it while it is empty lets a later command reuse it.
 pub struct Group {
+    id: GroupId,
     pool: Arc<GroupPool>,
     cgroup: Cgroup,
     before: Counters,
     /// How often the daemon has killed its processes for their sockets' memory.
     killed_for_sockets: AtomicU64,
 }
+
+/// Tells one command's group from every other, though their cgroups are reused.
+#[derive(Clone, Copy, PartialEq)]
+pub struct GroupId(u64);
 
 /// A sandbox's pool of idle command cgroups. They are reused, since making one costs more than starting a command.
 pub struct GroupPool {
@@ -88,7 +93,9 @@ impl GroupPool {
     pub fn take(self: &Arc<Self>) -> anyhow::Result<Group> {
         let idle = self.idle.lock().pop();
         let cgroup = idle.map_or_else(|| self.make(), Ok)?;
-        Ok(Group { pool: self.clone(), before: cgroup.counters(&self.work), cgroup, killed_for_sockets: 0.into() })
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = GroupId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        Ok(Group { id, pool: self.clone(), before: cgroup.counters(&self.work), cgroup, killed_for_sockets: 0.into() })
     }
 
     fn make(&self) -> anyhow::Result<Cgroup> {
@@ -101,6 +108,10 @@ impl GroupPool {
 }
 
 impl Group {
+    pub fn id(&self) -> GroupId {
+        self.id
+    }
+
     pub(super) fn cgroup(&self) -> &Cgroup {
         &self.cgroup
     }

@@ -17,6 +17,7 @@ use super::{
     channel::Channel,
     disk::{Disk, Flush},
     group::{Group, GroupPool, Spawned},
+    owners::SocketOwners,
     protocol::{Confinement, Order},
     sockets,
     weight::Weight,
@@ -28,7 +29,7 @@ pub struct Sandbox {
     footprint: Mutex<Option<Footprint>>,
     channel: Channel,
     groups: Arc<GroupPool>,
-    pub(super) spawned: Mutex<Spawned>,
+    pub(super) spawned: Arc<Mutex<Spawned>>,
     /// The host's id for the sandbox's user, where that is not the daemon's own.
     pub(super) owner: Option<u32>,
     confinement: Confinement,
@@ -55,7 +56,7 @@ impl Sandbox {
         confinement: Confinement,
     ) -> Self {
         let groups = Arc::new(GroupPool::new(work, limits));
-        Self { footprint: Mutex::new(Some(footprint)), channel, groups, spawned: Mutex::default(), owner, confinement }
+        Self { footprint: Mutex::new(Some(footprint)), channel, groups, spawned: Arc::default(), owner, confinement }
     }
 
     pub(super) fn confinement(&self) -> &Confinement {
@@ -106,6 +107,10 @@ impl Sandbox {
         if let Some(Footprint { cgroup, weight, .. }) = &mut *self.footprint.lock() {
             weight.adjust(cgroup, has_processes);
         }
+    }
+
+    pub fn socket_owners(&self) -> SocketOwners {
+        SocketOwners { init_pid: self.init_pid().unwrap_or_default(), spawned: self.spawned.clone() }
     }
 
     fn init_pid(&self) -> Option<i32> {

@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{
     files::file_error,
-    group::{Group, Stillness},
+    group::{Group, GroupId, Stillness},
     instance::Sandbox,
     protocol::{Ended, Exec, FileError, Order, StartFailure},
 };
@@ -58,6 +58,12 @@ pub enum Input {
 pub struct Status {
     failure: Receiver,
     ended: Receiver,
+}
+
+impl PreparedSpawn {
+    pub fn group_id(&self) -> GroupId {
+        self.group.id()
+    }
 }
 
 impl Sandbox {

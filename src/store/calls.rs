@@ -10,7 +10,7 @@ use super::{
     batch::Statement,
     credentials, denials,
     format::{encode, encode_list},
-    jobs, outbox,
+    grants, jobs, outbox,
     query::{Sql, record, records, text},
 };
 use crate::model::*;
@@ -28,6 +28,8 @@ pub struct SideEffects {
     pub denials: Vec<Denial>,
     /// The credentials that this change approves. An approval comes with an audit entry too.
     pub approved_credentials: Vec<Digest>,
+    /// The grants that come with this change's approval.
+    pub grants: Vec<Grant>,
     pub notices: Vec<Notice>,
     /// The slot that the call takes with this change. The record is not stored unless the cluster's limits allow it.
     pub claim: Option<Claim>,
@@ -86,8 +88,14 @@ impl Store {
         for notice in &effects.notices {
             outbox::insert(&mut tx, notice).await?;
         }
+        if !effects.grants.is_empty() {
+            grants::lock(&mut tx).await?;
+        }
         for change in &effects.changes {
             audit::append(&mut tx, change.clone()).await?;
+        }
+        for grant in &effects.grants {
+            grants::insert(&mut tx, grant).await?;
         }
         Ok(tx.commit().await?)
     }
@@ -124,6 +132,7 @@ impl Store {
             .one_of(" AND agent", &filter.agents)
             .filter(" AND principal = ", text(&filter.principal))
             .filter(" AND function = ", text(&filter.function))
+            .one_of(" AND function", &filter.functions)
             .filter(" AND state = ", text(&filter.state))
             .filter(" AND outcome = ", text(&filter.outcome))
             .filter(" AND created_at >= ", filter.since.map(|at| at.0))

@@ -23,6 +23,14 @@ impl Store {
     }
 }
 
+pub(super) async fn replace(connection: &mut AnyConnection, call: &ToolCall) -> Result<()> {
+    query("DELETE FROM denials WHERE call_id = $1").bind(&*call.id).execute(&mut *connection).await?;
+    for denial in call.result.iter().flat_map(|result| &result.denials) {
+        insert(connection, call, denial).await?;
+    }
+    Ok(())
+}
+
 pub(super) async fn insert(connection: &mut AnyConnection, call: &ToolCall, denial: &Denial) -> Result<()> {
     query("INSERT INTO denials VALUES ($1, $2, $3, $4, $5, $6, $7)")
         .bind(&*call.id)

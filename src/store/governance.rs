@@ -1,4 +1,4 @@
-//! Tokens, agents, tools, images and settings: what operators change. Each change is stored with its audit entry.
+//! Agents, tools, images and settings: what operators change. Each change is stored with its audit entry.
 
 use std::collections::BTreeMap;
 
@@ -7,47 +7,11 @@ use sqlx::{query, query_as};
 use super::{
     Store, audit,
     format::encode,
-    query::{Sql, record, records, text},
+    query::{record, records},
 };
 use crate::model::*;
 
 impl Store {
-    pub async fn add_token(&self, token: &Token, secret: Digest, change: Change) -> Result<()> {
-        let insert = query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5)").bind(&*token.id).bind(secret.to_string());
-        self.audited(
-            insert.bind(text(&token.org)).bind(token.expires_at.0).bind(encode(token)),
-            change,
-            Some(Signal::Governance),
-        )
-        .await
-    }
-
-    pub async fn revoke_token(&self, token: &Token, change: Change) -> Result<()> {
-        let update = query("UPDATE tokens SET ends_at = $1, body = $2 WHERE id = $3");
-        self.audited(
-            update.bind(Timestamp::now().0).bind(encode(token)).bind(&*token.id),
-            change,
-            Some(Signal::Governance),
-        )
-        .await
-    }
-
-    pub async fn token(&self, id: &Id) -> Result<Option<Token>> {
-        let select = query("SELECT body FROM tokens WHERE id = $1").bind(&**id);
-        select.fetch_optional(&self.readers).await?.map(record).transpose()
-    }
-
-    pub async fn token_for(&self, secret: Digest) -> Result<Option<Token>> {
-        let select = query("SELECT body FROM tokens WHERE digest = $1").bind(secret.to_string());
-        select.fetch_optional(&self.readers).await?.map(record).transpose()
-    }
-
-    /// One page of tokens, with one extra if another page follows.
-    pub async fn list_tokens(&self, org: &Option<Name>, page: &Page) -> Result<Vec<Token>> {
-        let sql = Sql::new("SELECT body FROM tokens WHERE TRUE").filter(" AND org = ", text(org));
-        records(sql.page(page).build().fetch_all(&self.readers).await?)
-    }
-
     /// Forgets the tokens that ended, and the conversations that were deleted, before then.
     pub async fn expire_remains(&self, before: Timestamp) -> Result<()> {
         for delete in ["DELETE FROM tokens WHERE ends_at < $1", "DELETE FROM tombstones WHERE deleted_at < $1"] {

@@ -3,7 +3,7 @@
 use sqlx::{AnyConnection, query};
 
 use super::{
-    Store,
+    Store, denials,
     format::encode,
     query::{Sql, records},
 };
@@ -19,12 +19,16 @@ impl Store {
         records(select.bind(node).fetch_all(&self.readers).await?)
     }
 
-    /// Stores the record of a call whose job has ended. A record that has expired meanwhile is not brought back.
-    pub async fn end_job(&self, call: &ToolCall) -> Result<()> {
+    /// Stores a finished call's record again, since its job has been denied something or has ended. A record that has
+    /// expired meanwhile is not brought back.
+    pub async fn amend_for_job(&self, call: &ToolCall) -> Result<()> {
         let mut tx = self.writer.begin().await?;
-        let amend = query("UPDATE tool_calls SET body = $1 WHERE id = $2");
-        amend.bind(encode(call)).bind(&*call.id).execute(&mut *tx).await?;
-        let note = match call.ended_job().is_some_and(EndedJob::was_cut_short) {
+        let amend = query("UPDATE tool_calls SET body = $1 WHERE id = $2").bind(encode(call)).bind(&*call.id);
+        if amend.execute(&mut *tx).await?.rows_affected() > 0 {
+            denials::replace(&mut tx, call).await?;
+        }
+        let Some(job) = call.ended_job() else { return Ok(tx.commit().await?) };
+        let note = match job.was_cut_short() {
             true => query("UPDATE background_jobs SET has_ended = 1 WHERE call_id = $1"),
             false => query("DELETE FROM background_jobs WHERE call_id = $1"),
         };

@@ -7,9 +7,10 @@ use sqlx::{Row, any::AnyRow, query};
 use super::{Store, query::Sql};
 
 /// The tables to copy. Each comes after the tables that it refers to.
-pub(super) const TABLES: [&str; 19] = [
+pub(super) const TABLES: [&str; 20] = [
     "sessions",
     "approved_credentials",
+    "grants",
     "tombstones",
     "staged_files",
     "workspaces",

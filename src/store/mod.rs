@@ -10,6 +10,7 @@ mod credentials;
 mod denials;
 pub mod format;
 mod governance;
+mod grants;
 mod holdings;
 mod jobs;
 mod migrate;
@@ -21,6 +22,7 @@ mod sign_ins;
 mod signals;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod workspaces;
 
 use std::{path::Path, time::Duration};
@@ -43,11 +45,12 @@ use crate::model::Error;
 
 /// The migrations in order, never edited once released. Listed by hand, since `sqlx::migrate!` would
 /// compile sqlx a second time.
-const MIGRATIONS: [(&str, &str); 4] = [
+const MIGRATIONS: [(&str, &str); 5] = [
     ("initial", include_str!("migrations/0001_initial.sql")),
     ("workspaces", include_str!("migrations/0002_workspaces.sql")),
     ("background_jobs", include_str!("migrations/0003_background_jobs.sql")),
     ("approved_credentials", include_str!("migrations/0004_approved_credentials.sql")),
+    ("grants", include_str!("migrations/0005_grants.sql")),
 ];
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST";
 /// A node that is cut off in the middle of a transaction must not keep its locks.

@@ -70,7 +70,9 @@ impl Store {
             query("UPDATE sessions SET node = '' WHERE id = $1").bind(&*session.id).execute(&mut *tx).await?;
             workspaces::end(&mut tx, &session.key).await?;
             workspaces::forget_staged_files(&mut tx, &session.id).await?;
+            super::grants::lock(&mut tx).await?;
             audit::append(&mut tx, change).await?;
+            super::grants::end_with_workspace(&mut tx, &session.id, DAEMON).await?;
         }
         Ok(tx.commit().await?)
     }

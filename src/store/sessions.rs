@@ -6,6 +6,7 @@ use super::{
     Store, audit,
     claims::lock,
     format::{Stored, encode},
+    grants,
     query::{Sql, record, text},
     workspaces,
 };
@@ -67,7 +68,10 @@ impl Store {
         self.save_own(&mut *tx, session).await?;
         workspaces::end(&mut tx, &session.key).await?;
         workspaces::forget_staged_files(&mut tx, &session.id).await?;
+        grants::lock(&mut tx).await?;
+        let principal = change.principal.clone();
         audit::append(&mut tx, change).await?;
+        grants::end_with_workspace(&mut tx, &session.id, &principal).await?;
         Ok(tx.commit().await?)
     }
 
@@ -75,6 +79,7 @@ impl Store {
     pub async fn delete_conversation(&self, key: &SessionKey, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         lock(&mut tx, &conversation_lock(key)).await?;
+        grants::lock(&mut tx).await?;
         let deleted = by_key("DELETE FROM sessions WHERE org = $1 AND conversation = $2 RETURNING node", key);
         for row in deleted.fetch_all(&mut *tx).await? {
             (row.try_get::<&str, _>(0)? == self.node).then_some(()).ok_or_else(Error::moved)?;

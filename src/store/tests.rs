@@ -135,7 +135,17 @@ async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
     let effects = SideEffects {
         files: true,
         artifacts: vec![Artifact { id: id.clone(), path, size: 0, sha256, media_type, call_id, created_at }],
-        denials: vec![Denial { host: "a\0".into(), port: 1, reason: DenialReason::Denied, count: 2 }; 2],
+        denials: vec![
+            Denial {
+                host: "a\0".into(),
+                port: 1,
+                reason: DenialReason::Denied,
+                count: 2,
+                ask: None,
+                is_uncertain: false
+            };
+            2
+        ],
         notices: vec![Notice { id: Id::generate(), webhook: "w".into(), body: "b".into(), attempts: 0 }],
         ..SideEffects::default()
     };
@@ -212,6 +222,9 @@ async fn a_token_is_found_by_its_secret_and_a_link_is_taken_once() {
         role,
         org: None,
         agents: Vec::new(),
+        user: None,
+        conversation: None,
+        made_by: None,
         created_at: LATER,
         expires_at: LATER,
         revoked_at: None,

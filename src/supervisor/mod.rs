@@ -23,7 +23,8 @@ use cluster::Cluster;
 pub use cluster::NodeIdentity;
 use futures::FutureExt;
 pub use gate::{
-    AtWork, Chunk, ConnectionView, DescribeCall, Event, Explanation, Inquiry, Offer, Piece, Ruling, Target, ToolView,
+    AtWork, Chunk, ConnectionView, DescribeCall, Event, Explanation, Giving, Inquiry, Offer, Piece, Ruling, Target,
+    ToolView,
 };
 use gate::{Dependencies, Gate};
 use governance::{AcceptedTools, Agents, Audit, Configuration};
@@ -32,7 +33,7 @@ pub use images::{ImageHeader, ImageView, LayerPart};
 pub use sessions::{Opening, Reconciliation, SessionView};
 use sessions::{SandboxFactory, Sessions, Spares};
 pub use shared::{Gauge, Metrics, Storage, migrate};
-use shared::{Hook, Shared};
+use shared::{Hook, Shared, log_failure};
 use upkeep::{Accounting, Cleanup, Failover, Signals};
 use url::Url;
 use webhooks::Webhooks;
@@ -83,6 +84,8 @@ impl Supervisor {
             tasks.spawn_until_stopped(failover.run());
         }
 
+        tasks.spawn_until_stopped(this.gate.grants().clone().follow_revocations(this.tokens.watch_revocations()));
+        this.gate.grants().end_disallowed().await?;
         this.sessions.recover().await?;
         cleanup.remove_stray_artifacts().await?;
         this.gate.recover().await?;
@@ -145,9 +148,6 @@ impl Supervisor {
             factory.clone(),
             live_sessions,
         );
-        let restock_spares = hook(&factory, |factory| async move { factory.restock_spares().await });
-        let configuration =
-            Configuration::new(shared.clone(), cluster.clone(), switches, host.storage(), restock_spares);
         let gate = Gate::new(Dependencies {
             shared: shared.clone(),
             cluster: cluster.clone(),
@@ -157,6 +157,12 @@ impl Supervisor {
             accepted_tools: accepted_tools.clone(),
             webhooks: webhooks.clone(),
         });
+        let after_reload = hook(&Arc::new((gate.clone(), factory.clone())), |parts| async move {
+            let (gate, factory) = &*parts;
+            log_failure(gate.grants().end_disallowed().await);
+            factory.restock_spares().await;
+        });
+        let configuration = Configuration::new(shared.clone(), cluster.clone(), switches, host.storage(), after_reload);
 
         let sign_ins = SignIns::new(shared.clone(), tokens.clone());
         let audit = Audit::new(shared.clone());

@@ -13,7 +13,8 @@ use crate::{
         prompt,
         render::{print, report},
     },
-    client::{Client, json},
+    client::{Client, Giving, json},
+    model::describe_approver,
     proto::*,
 };
 
@@ -37,6 +38,8 @@ pub enum Calls {
         /// Approve whatever the review now is, without asking
         #[arg(long, short, conflicts_with = "digest")]
         yes: bool,
+        #[command(flatten)]
+        giving: Giving,
     },
     /// Reject a pending call
     Reject {
@@ -105,15 +108,13 @@ impl Calls {
                     (false, false) => print::line(prompt::describe(&client, &call).await?),
                 };
             }
-            Self::Approve { id, digest: Some(digest), .. } => {
-                calls.approve_tool_call(ApproveToolCallRequest { id, digest }).await?.into_inner()
-            }
-            Self::Approve { id, yes, .. } => match client.call(&id).await? {
+            Self::Approve { id, digest: Some(digest), giving, .. } => client.approve(id, digest, giving).await?,
+            Self::Approve { id, yes, giving, .. } => match client.call(&id).await? {
                 call if yes || call.state() != CallState::Pending => {
                     prompt::show(&client, &call).await?;
-                    prompt::approve(&client, &call).await?
+                    prompt::approve_with(&client, &call, giving).await?
                 }
-                call => prompt::ask(&client, &call, false).await?.unwrap_or(call),
+                call => prompt::ask(&client, &call, giving, false).await?.unwrap_or(call),
             },
             Self::Reject { id, reason } => {
                 calls.reject_tool_call(RejectToolCallRequest { id, reason }).await?.into_inner()
@@ -123,7 +124,7 @@ impl Calls {
                 return print::outcome(global.json, &call, format_args!("{} {}", call.id, report::status(&call)));
             }
         };
-        print::outcome(global.json, &call, format_args!("{} {}", call.id, prompt::verb(&call)))
+        print::outcome(global.json, &call, report::decided(&call))
     }
 }
 
@@ -165,12 +166,19 @@ impl Filter {
                     function,
                     report::status(call),
                     call.rule.clone(),
-                    call.decision.as_ref().map(|it| it.principal.clone()).unwrap_or_default(),
+                    decider(call),
                     report::gist(call),
                 ]
             },
         )
     }
+}
+
+/// Who decided the call, or gave the grant that it ran under.
+fn decider(call: &ToolCall) -> String {
+    let approver = call.decision.as_ref().map(|it| (&it.principal, &it.user));
+    let giver = call.grants.first().map(|it| (&it.giver, &it.giver_user));
+    approver.or(giver).map(|(principal, user)| describe_approver(principal, Some(user))).unwrap_or_default()
 }
 
 async fn output(client: &Client, id: String, as_json: bool) -> Result<()> {

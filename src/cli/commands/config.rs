@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use clap::Subcommand;
+use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
 use crate::{
@@ -23,6 +23,9 @@ pub enum ConfigCommand {
     Init {
         /// A file that does not exist yet [default: stdout]
         file: Option<PathBuf>,
+        /// Write this starting policy instead
+        #[arg(long, value_name = "NAME")]
+        preset: Option<Preset>,
     },
     /// Check a configuration file, and warn of command rules that are risky or can never match
     Check {
@@ -33,24 +36,47 @@ pub enum ConfigCommand {
     Reload,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Preset {
+    /// Every command is reviewed
+    Strict,
+    /// Offline work is free; hosts and publishing are reviewed
+    Coding,
+    /// The user approves their own agent
+    SelfService,
+}
+
+impl Preset {
+    fn text(self) -> &'static str {
+        match self {
+            Self::Strict => include_str!("../../../examples/strict.toml"),
+            Self::Coding => include_str!("../../../examples/coding.toml"),
+            Self::SelfService => include_str!("../../../examples/self-service.toml"),
+        }
+    }
+}
+
 impl ConfigCommand {
     pub async fn execute(self, global: &Global) -> Result<()> {
         match self {
             Self::Reload => reload(global).await,
-            Self::Init { file: None } if global.json => print::json(&json!({ "text": TEMPLATE })),
-            Self::Init { file: None } => print::line(TEMPLATE.trim_end()),
-            Self::Init { file: Some(file) } => {
-                let written = File::create_new(&file).and_then(|mut new| new.write_all(TEMPLATE.as_bytes()));
-                written.with_context(|| format!("create {}", file.display()))?;
-                match global.json {
-                    true => print::json(&json!({ "file": file.to_string_lossy(), "written": true })),
-                    false => print::line(format_args!("{} is written", file.display())),
-                }
-            }
+            Self::Init { file, preset } => init(file.as_deref(), preset.map_or(TEMPLATE, Preset::text), global),
             Self::Check { file } => {
                 check(&file.or_else(locations::config).context("there is no default file; name one")?, global)
             }
         }
+    }
+}
+
+fn init(file: Option<&Path>, text: &str, global: &Global) -> Result<()> {
+    let Some(file) = file else {
+        return if global.json { print::json(&json!({ "text": text })) } else { print::line(text.trim_end()) };
+    };
+    let written = File::create_new(file).and_then(|mut new| new.write_all(text.as_bytes()));
+    written.with_context(|| format!("create {}", file.display()))?;
+    match global.json {
+        true => print::json(&json!({ "file": file.to_string_lossy(), "written": true })),
+        false => print::line(format_args!("{} is written", file.display())),
     }
 }
 

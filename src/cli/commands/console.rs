@@ -7,7 +7,7 @@ use clap::Args;
 
 use crate::{
     cli::{
-        options::{Global, Org},
+        options::{Global, Org, OwnCalls},
         render::print,
     },
     client::json,
@@ -23,27 +23,33 @@ pub struct Console {
     #[arg(long = "for", value_name = "PRINCIPAL")]
     principal: Option<String>,
     /// That person's role: approver, operator or admin
-    #[arg(long, value_parser = json::number("Role"), default_value = "approver", requires = "principal")]
+    #[arg(long, value_parser = json::number("Role"), default_value = "approver", requires = "principal", conflicts_with = "user")]
     role: i32,
     #[command(flatten)]
     org: Org,
+    #[command(flatten)]
+    own: OwnCalls,
 }
 
 impl Console {
     pub async fn execute(self, global: &Global) -> Result<()> {
-        let mut client = global.connect().await?;
-        anyhow::ensure!(self.principal.is_some() || self.org.name().is_empty(), "--org needs --for");
-        if let Some(principal) = self.principal {
-            let role = self.role;
-            let org = self.org.name();
-            let ttl = Some(GUEST_TTL.try_into()?);
-            let made = client
-                .admin()
-                .create_token(CreateTokenRequest { principal, role, org, agents: Vec::new(), ttl })
-                .await?;
-            client = global.connect_as(Some(made.into_inner().secret)).await?;
-        }
-        let link = client.admin().create_sign_in_link(CreateSignInLinkRequest {}).await?.into_inner();
+        let client = global.connect().await?;
+        let org = self.org.name();
+        let (client, request) = match (self.own.user, self.principal) {
+            (Some(user), principal) => {
+                let [principal, conversation] = [principal, self.own.conversation].map(Option::unwrap_or_default);
+                (client, CreateSignInLinkRequest { user, conversation, org, principal })
+            }
+            (None, Some(principal)) => {
+                let ttl = Some(GUEST_TTL.try_into()?);
+                let request = CreateTokenRequest { principal, role: self.role, org, ttl, ..Default::default() };
+                let secret = client.admin().create_token(request).await?.into_inner().secret;
+                (global.connect_as(Some(secret)).await?, Default::default())
+            }
+            (None, None) if org.is_empty() => (client, Default::default()),
+            (None, None) => anyhow::bail!("--org needs --for or --user"),
+        };
+        let link = client.admin().create_sign_in_link(request).await?.into_inner();
         if !global.json {
             print::note(format_args!("this link works once, until {}", print::time(link.expire_time)));
         }

@@ -12,6 +12,8 @@ pub mod drain;
 pub mod files;
 pub mod forward;
 pub mod generate;
+pub mod grants;
+pub mod hosts;
 pub mod images;
 pub mod mcp;
 pub mod migrate;

@@ -29,15 +29,25 @@ pub enum Policy {
         /// A name or an address, with a port unless that is 443
         #[arg(long)]
         host: Option<String>,
+        /// Explain it for this conversation, with its grants
+        #[arg(short, long, value_name = "ID", conflicts_with_all = ["agent", "user", "profile"])]
+        conversation: Option<String>,
     },
 }
 
 impl Policy {
     pub async fn execute(self, global: &Global) -> Result<()> {
-        let Self::Explain { asker, function, command, env, host } = self;
-        let [function, command, host] = [function, command, host].map(Option::unwrap_or_default);
-        let request =
-            ExplainPolicyRequest { function, command, env: env.into_iter().collect(), host, ..asker.inquiry() };
+        let Self::Explain { asker, function, command, env, host, conversation } = self;
+        let [function, command, host, conversation] =
+            [function, command, host, conversation].map(Option::unwrap_or_default);
+        let request = ExplainPolicyRequest {
+            function,
+            command,
+            env: env.into_iter().collect(),
+            host,
+            conversation,
+            ..asker.inquiry()
+        };
         let explanation = global.connect().await?.admin().explain_policy(request).await?.into_inner();
         print::listing(global.json, &explanation.rulings, ["SUBJECT", "EFFECT", "MODE", "RULE", "LINE", "WHY"], |it| {
             let Ruling { subject, effect, mode, rule, line, detail } = it.clone();

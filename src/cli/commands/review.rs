@@ -6,8 +6,8 @@ use clap::Args;
 use crate::{
     cli::{
         options::Global,
-        prompt::{NoAnswer, ask, next_pending, verb, watch},
-        render::print,
+        prompt::{NoAnswer, ask, next_pending, watch},
+        render::{print, report},
     },
     client::Failure,
 };
@@ -25,10 +25,8 @@ impl Review {
         print::note("waiting for calls; Ctrl-C ends");
         let mut pending = watch(&client, self.org).await?;
         while let Some(call) = next_pending(&client, &mut pending).await? {
-            match ask(&client, &call, true).await {
-                Ok(Some(decided)) => {
-                    print::outcome(global.json, &decided, format_args!("{} {}\n", call.id, verb(&decided)))?
-                }
+            match ask(&client, &call, Default::default(), true).await {
+                Ok(Some(decided)) => print::outcome(global.json, &decided, report::decided(&decided) + "\n")?,
                 Ok(None) => {}
                 Err(error) if error.is::<NoAnswer>() => return Ok(()),
                 // Someone else decided the call, or it changed or expired. A changed call is shown again.

@@ -95,7 +95,7 @@ impl Run {
                 prompt::show(client, &call).await?;
                 prompt::approve(client, &call).await?;
             } else {
-                prompt::ask(client, &call, false).await?;
+                prompt::ask(client, &call, Default::default(), false).await?;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use clap::Subcommand;
 
 use crate::{
     cli::{
-        options::{Global, Org},
+        options::{Global, Org, OwnCalls},
         paging::pages,
         render::print,
     },
@@ -21,7 +21,7 @@ pub enum Tokens {
     Create {
         /// Who will hold it, as records are to name them
         principal: String,
-        /// runtime, approver, operator or admin
+        /// runtime, approver, operator, admin or delegator
         #[arg(long, value_parser = json::number("Role"))]
         role: i32,
         #[command(flatten)]
@@ -29,7 +29,9 @@ pub enum Tokens {
         /// Limit it to this agent; may be repeated
         #[arg(long)]
         agent: Vec<String>,
-        /// How long it lasts [default: 90d]
+        #[command(flatten)]
+        own: OwnCalls,
+        /// How long it lasts [default: 90d, or 12h if a delegator makes it]
         #[arg(long, value_parser = humantime::parse_duration)]
         ttl: Option<Duration>,
     },
@@ -43,9 +45,11 @@ impl Tokens {
     pub async fn execute(self, global: &Global) -> Result<()> {
         let mut admin = global.connect().await?.admin();
         match self {
-            Self::Create { principal, role, org, agent, ttl } => {
+            Self::Create { principal, role, org, agent, own, ttl } => {
                 let ttl = ttl.map(TryInto::try_into).transpose()?;
-                let request = CreateTokenRequest { principal, role, org: org.name(), agents: agent, ttl };
+                let [user, conversation] = [own.user, own.conversation].map(Option::unwrap_or_default);
+                let request =
+                    CreateTokenRequest { principal, role, org: org.name(), agents: agent, user, conversation, ttl };
                 let made = admin.create_token(request).await?.into_inner();
                 if let Some(token) = made.token.as_ref().filter(|_| !global.json) {
                     print::note(format_args!("token {} lasts until {}", token.id, print::time(token.expire_time)));
@@ -58,9 +62,11 @@ impl Tokens {
                     let page = admin.list_tokens(request).await?.into_inner();
                     Ok((page.tokens, page.next_page_token))
                 });
-                let header = ["ID", "PRINCIPAL", "ROLE", "ORG", "AGENTS", "EXPIRES", "REVOKED"];
+                let header = ["ID", "PRINCIPAL", "ROLE", "ORG", "AGENTS", "EXPIRES", "REVOKED", "USER", "CONVERSATION"];
                 print::listing(global.json, &tokens.await?, header, |it| {
-                    let Token { id, principal, role, org, agents, expire_time, revoke_time, .. } = it.clone();
+                    let Token {
+                        id, principal, role, org, agents, expire_time, revoke_time, user, conversation, ..
+                    } = it.clone();
                     [
                         id,
                         principal,
@@ -69,6 +75,8 @@ impl Tokens {
                         agents.join(","),
                         print::time(expire_time),
                         print::time(revoke_time),
+                        user,
+                        conversation,
                     ]
                 })
             }

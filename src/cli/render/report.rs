@@ -4,8 +4,8 @@ use humantime::format_duration;
 
 use super::print::{columns, size, span, time};
 use crate::{
-    client::{Failure, describe_end, json::word},
-    model::{escape, indented, shorten},
+    client::{Failure, describe_end, describe_grant, destination, hosts_to_ask_for, json::word},
+    model::{describe_approver, escape, indented, shorten},
     proto::*,
 };
 
@@ -41,6 +41,7 @@ impl Sheet {
             );
         }
         self.add("Network", if profile.allow.is_empty() { "none".into() } else { profile.allow.join(", ") });
+        self.add("  if asked", profile.ask.join(", "));
         self.add("  except", profile.deny.join(", "));
         self.add("  private", profile.allow_private.join(", "));
         self.add("Root", if profile.writable_root { "writable" } else { "" });
@@ -60,6 +61,7 @@ impl Sheet {
 pub fn describe(call: &ToolCall) -> String {
     let mut sheet = Sheet::default();
     sheet.add("Call", format!("{} ({}, {})", call.id, call.function, status(call)));
+    sheet.add("OPENS HOST", call.review.as_ref().map_or("", |review| &review.host_notice));
     if let Some(command) = &call.command {
         let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
         add_command(&mut sheet, command, default_timeout);
@@ -80,12 +82,14 @@ pub fn describe(call: &ToolCall) -> String {
     if let Some(review) = &call.review {
         review.background.iter().for_each(|it| sheet.add("Running", format!("{} {}", it.pid, it.command)));
         review.profile.iter().for_each(|profile| sheet.add_profile(profile));
+        sheet.add("Open now", review.open_hosts.join(", "));
     }
     sheet.add("Asked by", format!("agent {} for user {} in organization {}", call.agent, call.user, call.org));
     sheet.add("Session", format!("{} (generation {})", call.conversation, call.generation));
     sheet.add("Made", format!("{} by {}", time(call.create_time), call.principal));
     sheet.add("Waits for", &call.queued_by);
     sheet.add("Rule", &call.rule);
+    call.grants.iter().for_each(|grant| sheet.add("Granted", describe_grant(grant)));
     if let Some(review) = call.review.as_ref().filter(|_| call.state() == CallState::Pending) {
         if review.changes > 0 {
             sheet.add("Changed", format!("this review has changed {} times since the call was made", review.changes));
@@ -93,16 +97,41 @@ pub fn describe(call: &ToolCall) -> String {
         sheet.add("Expires", time(review.expire_time));
         sheet.add("Digest", &review.digest);
         sheet.add("", "It binds the request, the profile and the files with a SHA-256. The rest is context.");
+        add_proposed_grants(&mut sheet, &review.proposed_grants);
     }
     if let Some(decision) = &call.decision {
         let verb = if decision.approved { "Approved" } else { "Rejected" };
-        sheet.add(verb, format!("by {} at {} {}", decision.principal, time(decision.decide_time), decision.reason));
+        let Decision { principal, user, decide_time, reason, grants, .. } = decision;
+        sheet.add(verb, format!("by {} at {} {reason}", describe_approver(principal, Some(user)), time(*decide_time)));
+        grants.iter().for_each(|grant| sheet.add("  granting", grant_with_end(grant)));
     }
     call.result.iter().flat_map(remarks).for_each(|remark| sheet.add("Note", remark));
     if let Some(error) = call.error.clone().map(Failure::from) {
         sheet.add("Error", format!("{} [{}]", error.message, error.reason));
     }
     sheet.text()
+}
+
+/// Says how a call was decided, and which grants came with that.
+pub fn decided(call: &ToolCall) -> String {
+    let decision = call.decision.clone().unwrap_or_default();
+    let headline = format!("{} {}", call.id, if decision.approved { "approved" } else { "rejected" });
+    let grants = decision.grants.iter().map(|grant| format!("\ngranted {}", escape(&grant_with_end(grant))));
+    [headline].into_iter().chain(grants).collect()
+}
+
+fn grant_with_end(grant: &Grant) -> String {
+    format!("{} until {} ({})", grant.scope, time(grant.expire_time), grant.id)
+}
+
+/// Numbers the proposals. What they mean is said once for each kind.
+fn add_proposed_grants(sheet: &mut Sheet, proposed: &[ProposedGrant]) {
+    let numbered: Vec<_> = (1..).zip(proposed).collect();
+    for (at, kind) in numbered.chunk_by(|(_, one), (_, next)| one.meaning == next.meaning).enumerate() {
+        let scopes: Vec<_> = kind.iter().map(|(number, grant)| format!("[{number}] {}", grant.scope)).collect();
+        sheet.add(if at == 0 { "May grant" } else { "" }, scopes.join("  "));
+        sheet.add("", format!("    {}.", kind[0].1.meaning));
+    }
 }
 
 /// Says whether one file was published. Returns `None` while it still waits.
@@ -216,7 +245,9 @@ pub fn status(call: &ToolCall) -> String {
 /// What was asked, in a few words.
 pub fn gist(call: &ToolCall) -> String {
     match &call.command {
-        Some(command) => shorten(&command_line(command), 60).into_owned(),
+        Some(command) if command.hosts.is_empty() => shorten(&command_line(command), 60).into_owned(),
+        Some(command) => format!("(opens {}) {}", command.hosts.join(", "), shorten(&command_line(command), 60)),
+        None if let Some(host) = call.arguments.get("host") => host.clone(),
         None if !call.arguments_json.is_empty() => shorten(&call.arguments_json, 60).into_owned(),
         None if let Some(port) = call.arguments.get("port") => format!("port {port}"),
         None if call.path.is_empty() && call.file_count > 0 => format!("{} files", call.file_count),
@@ -228,9 +259,12 @@ pub fn gist(call: &ToolCall) -> String {
 pub fn remarks(result: &CommandResult) -> Vec<String> {
     let limits = result.limits_hit.iter().map(|&limit| format!("hit the {} limit", word("Limit", limit)));
     let denials = result.denials.iter().map(|denial| {
-        let port = if denial.port == 0 { String::new() } else { format!(":{}", denial.port) };
-        format!("network denied {}{port} ({})", denial.host, word("DenialReason", denial.reason).replace('_', " "))
+        let doubt = if denial.uncertain { ", perhaps to another command" } else { "" };
+        let reason = word("DenialReason", denial.reason).replace('_', " ");
+        format!("network denied {} ({reason}){doubt}", destination(denial))
     });
+    let flags: String = hosts_to_ask_for(result).iter().map(|host| format!(" --host {host}")).collect();
+    let denials = denials.chain((!flags.is_empty()).then(|| format!("to ask an approver, run it again with{flags}")));
     let left = result
         .left_running
         .iter()

@@ -51,7 +51,7 @@ fn find_subcommands(subcommands: &[String], arguments: &[Word], is_of_git: bool)
     Match::Yes
 }
 
-fn is_subcommand(word: &str) -> bool {
+pub fn is_subcommand(word: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_:".contains(c);
     word.starts_with(|c: char| c.is_ascii_lowercase()) && word.chars().all(is_plain)
 }

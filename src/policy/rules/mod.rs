@@ -2,16 +2,18 @@
 
 mod advice;
 mod matching;
+mod proposals;
 #[cfg(test)]
 mod tests;
 
 use self::matching::{Match, match_rule};
+pub use self::proposals::propose_prefixes;
 use super::{
     settings::CommandRule,
     shell::{Invocation, Word},
     *,
 };
-use crate::model::{Command, Stdin};
+use crate::model::{Command, Grant, Scope, Stdin};
 
 /// Bash's builtins, which it runs whatever the image holds. The harmless ones change no variable and
 /// evaluate no argument.
@@ -75,31 +77,37 @@ impl Question<'_> {
 
     /// Checks that the allow rules cover the whole command. The error says why they do not.
     fn check_allowed(&self, command: &Command, script: &Script, rules: &CommandRules) -> Result<(), String> {
-        let irregularity = script.irregularity.or((command.stdin != Stdin::Null).then_some("it has stdin"));
-        if let Some(irregularity) = irregularity.or(command.as_root.then_some("it runs as root")) {
-            return Err(irregularity.into());
-        }
-        if let Some(name) = script.variables.difference(&rules.variables).next() {
-            return Err(format!("it sets {name:?}"));
-        }
-        let is_plain = |word: &Word| word.literal().is_some() || (word.is_pattern && !word.may_be_option());
-        if !script.invocations.iter().flat_map(|it| &it.words).all(is_plain) {
-            return Err("a word of it is not literal, or is a pattern that could expand to an option".into());
-        }
+        check_plain(command, script, &[rules])?;
         script.invocations.iter().try_for_each(|invocation| self.check_program(invocation, &rules.allow))
     }
 
+    /// Checks that each part of the command has a granted prefix, or else is allowed. Returns the grants that it needs.
+    pub(super) fn check_granted<'g>(
+        &self,
+        grants: &[&'g Grant],
+        tables: &[&CommandRules],
+    ) -> Result<Vec<&'g Grant>, String> {
+        let (command, script) = self.command.zip(self.script).ok_or(NOT_PARSED)?;
+        check_plain(command, script, tables)?;
+        let allowed: Vec<_> = tables.iter().flat_map(|rules| rules.allow.clone()).collect();
+        let mut used = Vec::new();
+        for invocation in &script.invocations {
+            let Err(obstacle) = self.check_program(invocation, &allowed) else { continue };
+            let covers =
+                |grant: &&&Grant| matches!(&grant.scope, Scope::Prefix(words) if begins_with(invocation, words));
+            used.push(*grants.iter().find(covers).ok_or(obstacle)?);
+        }
+        Ok(used)
+    }
+
     fn check_program(&self, invocation: &Invocation, rules: &[CommandRule]) -> Result<(), String> {
-        let Invocation { words, wrapped_in, is_in_shell } = invocation;
+        let Invocation { words, is_in_shell, .. } = invocation;
+        if words.iter().any(|word| word.literal().is_none() && word.may_be_option()) {
+            return Err("a word of it is a pattern that could expand to an option".into());
+        }
         let program = words.first().and_then(Word::literal).ok_or("the name of a program is not literal")?;
-        // A rule may spell out a wrapper together with what it runs.
-        let is_spelled_out = |rule: &CommandRule| {
-            !wrapped_in.is_empty()
-                && rule.words.len() > wrapped_in.len()
-                && starts_with(wrapped_in.iter().chain(words), rule)
-        };
         match program {
-            _ if !rules.iter().any(|rule| starts_with(words.iter(), rule) || is_spelled_out(rule)) => {
+            _ if !rules.iter().any(|rule| begins_with(invocation, &rule.words)) => {
                 Err(format!("no rule matches {program:?}"))
             }
             _ if *is_in_shell && HARMLESS_BUILTINS.contains(&program) => Ok(()),
@@ -112,6 +120,28 @@ impl Question<'_> {
     }
 }
 
-fn starts_with<'a>(mut words: impl Iterator<Item = &'a Word>, rule: &CommandRule) -> bool {
-    rule.words.iter().all(|wanted| words.next().and_then(Word::literal) == Some(wanted))
+/// Checks that a line does nothing but run its programs, with arguments that are literal or patterns.
+fn check_plain(command: &Command, script: &Script, tables: &[&CommandRules]) -> Result<(), String> {
+    let irregularity = script.irregularity.or((command.stdin != Stdin::Null).then_some("it has stdin"));
+    if let Some(irregularity) = irregularity.or(command.as_root.then_some("it runs as root")) {
+        return Err(irregularity.into());
+    }
+    if let Some(name) = script.variables.iter().find(|name| !tables.iter().any(|it| it.variables.contains(*name))) {
+        return Err(format!("it sets {name:?}"));
+    }
+    let mut words = script.invocations.iter().flat_map(|it| &it.words);
+    match words.all(|word| word.literal().is_some() || word.is_pattern) {
+        true => Ok(()),
+        false => Err("a word of it is not literal".into()),
+    }
+}
+
+/// A prefix may also spell out a wrapper together with what it runs.
+fn begins_with(Invocation { words, wrapped_in, .. }: &Invocation, prefix: &[String]) -> bool {
+    let is_spelled_out = !wrapped_in.is_empty() && prefix.len() > wrapped_in.len();
+    starts_with(words.iter(), prefix) || (is_spelled_out && starts_with(wrapped_in.iter().chain(words), prefix))
+}
+
+fn starts_with<'a>(mut words: impl Iterator<Item = &'a Word>, prefix: &[String]) -> bool {
+    prefix.iter().all(|wanted| words.next().and_then(Word::literal) == Some(wanted))
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::model::{Effect, FunctionName, Name, Program};
+use crate::model::{FunctionName, Name, Program};
 
 /// The verdict on a line where commands otherwise have the mode `otherwise`.
 fn judge(rules: &str, otherwise: Mode, line: &str) -> Verdict {
@@ -12,19 +12,14 @@ fn judge(rules: &str, otherwise: Mode, line: &str) -> Verdict {
         commands: &toml::from_str(rules).unwrap(),
         credentials: &Responses::default(),
         edits_while_running: Mode::Confirm,
+        max_grant: std::time::Duration::ZERO,
         orgs: &BTreeMap::new(),
     };
     policy.verdict(&Question {
-        asker: Asker { org: name, user: name, agent: name, profile: name },
-        function: &FunctionName::RunCommand,
-        effect: Effect::Execute,
-        is_unaccepted: false,
         command: Some(command),
         script: Some(&Script::of(command)),
-        credential: None,
-        has_drifted: false,
-        is_edit_while_running: false,
         is_in_image: &|program| !program.starts_with('.'),
+        ..Question::about(Asker { org: name, user: name, agent: name, profile: name }, &FunctionName::RunCommand)
     })
 }
 

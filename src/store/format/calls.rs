@@ -27,6 +27,8 @@ stored_struct!(ToolCall, format 2, without files {
     error: Option<Error>,
     review: Option<Review>,
     decision: Option<Decision>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    grants: Vec<Grant>,
     result: Option<CommandResult>,
     published: Vec<Publication>,
     tool: Option<ToolPin>,
@@ -67,9 +69,22 @@ stored_struct!(Review {
     voided: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     workspace: Option<ReviewedWorkspace>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    proposed_grants: Vec<Scope>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    open_hosts: Vec<String>,
 });
 
-stored_struct!(Decision { approved: bool, principal: String, reason: String, at: Timestamp });
+stored_struct!(Decision {
+    approved: bool,
+    principal: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    user: Option<Name>,
+    reason: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    grants: Vec<Grant>,
+    at: Timestamp,
+});
 
 stored_struct!(ProcessInfo { pid: u32, command: String, deadline: Timestamp });
 
@@ -88,6 +103,7 @@ stored_enum!(Request in "snake_case" {
     RemoveFile(request: RemoveRequest),
     ForwardPort(request: ForwardRequest),
     CallTool(request: ToolRequest),
+    RequestHost(request: HostRequest),
 });
 
 stored_as_its_field!(PublishRequest(Vec<WorkspacePath>));
@@ -103,6 +119,8 @@ stored_struct!(Command {
     reason: String,
     as_root: bool,
     list_changes: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<String>,
 });
 
 stored_enum!(Program in "snake_case" { Shell(line: String), Argv(words: Vec<String>) });
@@ -151,6 +169,8 @@ stored_struct!(ForwardRequest {
     duration: Option<std::time::Duration>,
 });
 
+stored_struct!(HostRequest { host: String, reason: String });
+
 stored_struct!(ToolRequest { function: FunctionName, arguments: String });
 
 stored_struct!(Page {
@@ -189,7 +209,16 @@ stored_struct!(OutputExtent { written: u64, limit: u64 });
 
 stored_enum!(Limit in "snake_case" { Timeout, Memory, Cpu, Processes, Disk, Output, Connections, Storage });
 
-stored_struct!(Denial { host: String, port: u16, reason: DenialReason, count: u32 });
+stored_struct!(Denial {
+    host: String,
+    port: u16,
+    reason: DenialReason,
+    count: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ask: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_uncertain: bool,
+});
 
 stored_enum!(DenialReason in "snake_case" {
     NotAllowed, Denied, PrivateAddress, SniMismatch, HostMismatch, Malformed, TooManyConnections, UntrustedServer,

@@ -1,21 +1,44 @@
-//! The stored forms of tokens, agents, accepted tools, images and nodes.
+//! The stored forms of tokens, grants, agents, accepted tools, images and nodes.
 
 use std::collections::BTreeMap;
 
 use crate::model::*;
 
-stored_struct!(Token, format 1 {
+// In format 2, a token may be limited to a user, which an older daemon would overlook.
+stored_struct!(Token, format 2 {
     id: Id,
     principal: Name,
     role: Role,
     org: Option<Name>,
     agents: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    user: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    conversation: Option<ConversationId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    made_by: Option<Id>,
     created_at: Timestamp,
     expires_at: Timestamp,
     revoked_at: Option<Timestamp>,
 });
 
-stored_enum!(Role in "snake_case" { Runtime, Approver, Operator, Admin });
+stored_enum!(Role in "snake_case" { Runtime, Approver, Operator, Admin, Delegator });
+
+stored_struct!(Grant, format 1 {
+    id: Id,
+    holder: Provenance,
+    generation: u32,
+    scope: Scope,
+    commands: Vec<Id>,
+    call_id: Id,
+    giver: String,
+    giver_user: Option<Name>,
+    giver_token: Option<Id>,
+    created_at: Timestamp,
+    expires_at: Timestamp,
+});
+
+stored_enum!(Scope in "snake_case" { Prefix(words: Vec<String>), Commands, Edits, Host(rule: String) });
 
 stored_struct!(Vouched, format 1 {
     principal: String,

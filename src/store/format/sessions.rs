@@ -56,6 +56,8 @@ stored_struct!(ProfileSummary {
     image_digest: String,
     limits: Limits,
     allow: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ask: Vec<String>,
     deny: Vec<String>,
     allow_private: Vec<String>,
     writable_root: bool,

@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, ops::Deref, sync::Arc};
 
 use super::rights::{ReloadConfig, Right, Rule};
-use crate::{model::*, resources::Tenant};
+use crate::{model::*, policy::Policy, resources::Tenant};
 
 /// An authenticated identity.
 #[derive(Clone, Debug)]
@@ -91,7 +91,8 @@ impl Caller {
 
     /// Whom its requests and their responses count against.
     pub fn tenant(&self) -> Tenant {
-        Tenant::new(self.own_org().map_or("", |org| org), &self.principal())
+        let org = self.own_org().map_or("", |org| org);
+        self.user().map_or_else(|| Tenant::new(org, &self.principal()), |user| Tenant::of_user(org, user))
     }
 
     pub fn reaches_org(&self, org: &Name) -> bool {
@@ -108,9 +109,51 @@ impl Caller {
         self.reaches_org(org) && (self.agents().is_empty() || self.agents().contains(agent))
     }
 
+    /// The user that the caller is limited to, if it is a user who approves their own agent.
+    pub fn user(&self) -> Option<&Name> {
+        self.token()?.user.as_ref()
+    }
+
+    pub fn conversation(&self) -> Option<&ConversationId> {
+        self.token()?.conversation.as_ref()
+    }
+
+    /// Whether a conversation's use of a function is within the caller's limits. A user has only their own
+    /// conversations, and only the functions in `self_approval`.
+    pub fn oversees(
+        &self,
+        Provenance { key, user, agent, .. }: &Provenance,
+        function: &FunctionName,
+        policy: Policy,
+    ) -> bool {
+        let is_for_user = |own: &Name| own == user && policy.self_approval(&key.org).any(|it| it == function);
+        self.reaches(&key.org, agent)
+            && self.user().is_none_or(is_for_user)
+            && self.conversation().is_none_or(|own| *own == key.conversation)
+    }
+
     /// A runtime sees only its own calls.
-    pub fn sees(&self, call: &ToolCall) -> bool {
-        self.reaches(&call.key.org, &call.agent) && (self.role() != Some(Role::Runtime) || self.made(call))
+    pub fn sees(&self, call: &ToolCall, policy: Policy) -> bool {
+        self.oversees(&call.provenance(), &call.request.function(), policy)
+            && (self.role() != Some(Role::Runtime) || self.made(call))
+    }
+
+    /// Narrows a listing to what the caller sees. `None` means that it would see nothing.
+    pub fn narrow(&self, asked: CallFilter, policy: Policy) -> Result<Option<CallFilter>> {
+        let functions = self.user().and(self.own_org()).into_iter().flat_map(|org| policy.self_approval(org));
+        let filter = CallFilter {
+            org: self.org_filter(asked.org.clone())?,
+            agents: self.agents().into(),
+            principal: (self.role() == Some(Role::Runtime)).then(|| self.principal()),
+            user: self.user().cloned().or(asked.user.clone()),
+            conversation: self.conversation().cloned().or(asked.conversation.clone()),
+            functions: functions.map(ToString::to_string).collect(),
+            ..asked.clone()
+        };
+        let is_beyond_limits = (asked.user.is_some() && asked.user != filter.user)
+            || (asked.conversation.is_some() && asked.conversation != filter.conversation)
+            || (self.user().is_some() && filter.functions.is_empty());
+        Ok((!is_beyond_limits).then_some(filter))
     }
 
     pub fn made(&self, call: &ToolCall) -> bool {
@@ -144,6 +187,9 @@ mod tests {
             role,
             org: None,
             agents: Vec::new(),
+            user: None,
+            conversation: None,
+            made_by: None,
             created_at,
             expires_at,
             revoked_at: None,
@@ -153,8 +199,8 @@ mod tests {
     #[test]
     fn only_an_approver_and_the_hosts_user_may_approve() {
         let may_approve = |caller: Caller| caller.authorize::<ApproveToolCall>().is_ok();
-        let roles = [Role::Runtime, Role::Approver, Role::Operator, Role::Admin];
-        assert_eq!(roles.map(holder).map(may_approve), [false, true, false, false]);
+        let roles = [Role::Runtime, Role::Approver, Role::Operator, Role::Admin, Role::Delegator];
+        assert_eq!(roles.map(holder).map(may_approve), [false, true, false, false, false]);
         assert_eq!([Caller::HostUser { uid: 0 }, Caller::Hangup].map(may_approve), [true, false]);
         assert!(Caller::Hangup.authorize::<ReloadConfig>().is_ok());
     }

@@ -49,6 +49,7 @@ rights! {
         ResizeTerminal: Runtime;
         ForwardPort: Runtime;
         PublishFiles: Runtime;
+        RequestHost: Runtime;
         ListFunctions: Runtime;
         CallTool: Runtime;
         ListArtifacts: Runtime | Operator;
@@ -61,11 +62,13 @@ rights! {
         GetToolCall: Runtime | Approver | Operator;
         ListToolCalls: Runtime | Approver | Operator;
         WatchToolCall: Runtime | Approver | Operator;
-        WatchPending: Approver | Operator;
+        WatchPending: Runtime | Approver | Operator;
         ReadReviewFile: Approver;
         ApproveToolCall: Approver;
         RejectToolCall: Approver;
         CancelToolCall: Runtime | Operator;
+        ListGrants: Runtime | Approver | Operator;
+        RevokeGrant: Approver | Operator;
     }
     Admin {
         ImportImage: Admin;
@@ -73,7 +76,7 @@ rights! {
         ListImages: Operator | Admin;
         ApproveImage: Admin;
         RetireImage: Admin;
-        CreateToken: Operator | Admin;
+        CreateToken: Operator | Admin | Delegator;
         ListTokens: Operator | Admin;
         RevokeToken: Operator | Admin;
         ListAgents: Operator | Admin;
@@ -81,14 +84,14 @@ rights! {
         ListConnections: Operator;
         AcceptTool: Operator;
         TestTool: Operator;
-        GetIdentity: Runtime | Approver | Operator | Admin;
+        GetIdentity: Runtime | Approver | Operator | Admin | Delegator;
         ExplainPolicy: Runtime | Operator | Admin;
         ListAuditEntries: Operator | Admin;
         VerifyAudit: Operator | Admin;
         ReloadConfig: Admin;
         Drain: Admin;
         ListNodes: Admin;
-        CreateSignInLink: Approver | Operator | Admin;
+        CreateSignInLink: Approver | Operator | Admin | Delegator;
     }
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use url::Url;
 
-use super::{Authorized, Caller, Tokens, rights::CreateSignInLink, tokens::new_secret};
+use super::{Authorized, Caller, NewToken, Tokens, rights::CreateSignInLink, tokens::new_secret};
 use crate::{model::*, supervisor::shared::Shared};
 
 /// What a secret is used as. The stored digest includes it, so a link is of no use as a cookie.
@@ -29,12 +29,21 @@ impl SignIns {
         self.shared.console_url.as_ref()
     }
 
-    /// Returns the link, and when it expires.
-    pub async fn create_link(&self, caller: &Authorized<CreateSignInLink>) -> Result<(String, Timestamp)> {
+    /// Returns the link, and when it expires. It has the caller's rights or, for a `guest`, those of a new token.
+    pub async fn create_link(
+        &self,
+        caller: &Authorized<CreateSignInLink>,
+        guest: Option<NewToken>,
+    ) -> Result<(String, Timestamp)> {
         let off = || Error::invalid("the console is off; start the daemon with --console 127.0.0.1:8080");
         let console = self.console_url().ok_or_else(off)?;
-        let (code, ends_at) = self.issue(caller, Proof::Link).await?;
-        Ok((format!("{console}sign-in?code={code}"), ends_at))
+        let holder = match guest {
+            Some(guest) => Caller::Token(self.tokens.create(&caller.authorize()?, guest).await?.0.into()),
+            None => Caller::clone(caller),
+        };
+        check_may_sign_in(&holder)?;
+        let (code, ends_at) = self.issue(&holder, Proof::Link).await?;
+        Ok((format!("{console}sign-in?code={code}"), holder.token().map_or(ends_at, |it| ends_at.min(it.expires_at))))
     }
 
     /// Returns the secret for a cookie.
@@ -47,8 +56,7 @@ impl SignIns {
     /// Returns the secret for a cookie.
     pub async fn with_token(&self, token: &str) -> Result<String> {
         let caller = self.tokens.authenticate(token).await?;
-        let refused = |_| Reason::PermissionDenied.because("the console is not for a runtime's token");
-        caller.authorize::<CreateSignInLink>().map_err(refused)?;
+        check_may_sign_in(&caller)?;
         Ok(self.issue(&caller, Proof::Cookie).await?.0)
     }
 
@@ -74,6 +82,15 @@ impl SignIns {
         let ends_at = Timestamp::now() + lasts;
         self.shared.store.add_sign_in(proof.digest(&secret), &who, ends_at, change).await?;
         Ok((secret, ends_at))
+    }
+}
+
+fn check_may_sign_in(caller: &Caller) -> Result<()> {
+    match caller.role() {
+        Some(role @ (Role::Runtime | Role::Delegator)) => {
+            Err(Reason::PermissionDenied.because(format_args!("the console is not for a {role}'s token")))
+        }
+        Some(Role::Approver | Role::Operator | Role::Admin) | None => Ok(()),
     }
 }
 

@@ -11,6 +11,8 @@ use crate::{model::*, policy::guard, supervisor::shared::Shared};
 const DEFAULT_TTL: Duration = Duration::from_hours(90 * 24);
 const MAX_TTL: Duration = Duration::from_hours(3660 * 24);
 const MAX_AGENTS: usize = 20;
+/// How many valid tokens one delegator's token may have made.
+const MAX_DELEGATED: i64 = 10_000;
 
 /// What a new token is to allow.
 pub struct NewToken {
@@ -18,7 +20,14 @@ pub struct NewToken {
     pub role: Role,
     pub org: Option<Name>,
     pub agents: Vec<Name>,
+    pub user: Option<Name>,
+    pub conversation: Option<ConversationId>,
     pub ttl: Option<Duration>,
+}
+
+impl NewToken {
+    /// The longest that a delegator's token or a link lets a user approve.
+    pub const LONGEST_FOR_USER: Duration = Duration::from_hours(12);
 }
 
 pub struct Tokens {
@@ -72,6 +81,12 @@ impl Tokens {
 
     /// Returns the secret too, which is not kept.
     pub async fn create(&self, caller: &Authorized<rights::CreateToken>, asked: NewToken) -> Result<(Token, String)> {
+        caller.org_filter(asked.org.clone())?;
+        let delegator = caller.token().filter(|token| token.role == Role::Delegator);
+        let asked = match delegator {
+            Some(delegator) => self.limit_to_delegation(delegator, asked).await?,
+            None => asked,
+        };
         let org = match asked.role {
             Role::Admin if caller.own_org().is_some() => {
                 return Err(Reason::PermissionDenied.because("an operator cannot make an admin's token"));
@@ -80,7 +95,7 @@ impl Tokens {
             _ => Some(caller.org(asked.org.clone())?),
         };
         self.check_new(&asked, org.as_ref())?;
-        let NewToken { principal, role, agents, ttl, .. } = asked;
+        let NewToken { principal, role, agents, user, conversation, ttl, .. } = asked;
         let created_at = Timestamp::now();
         let ttl = ttl.unwrap_or(DEFAULT_TTL);
         let token = Token {
@@ -89,6 +104,9 @@ impl Tokens {
             role,
             org,
             agents,
+            user,
+            conversation,
+            made_by: delegator.map(|delegator| delegator.id.clone()),
             created_at,
             expires_at: created_at + ttl,
             revoked_at: None,
@@ -130,19 +148,46 @@ impl Tokens {
         self.shared.tasks.detach(work).await
     }
 
+    /// A delegator makes only short-lived tokens for a user, and for no agent beyond its own.
+    async fn limit_to_delegation(&self, delegator: &Token, asked: NewToken) -> Result<NewToken> {
+        let agents = if asked.agents.is_empty() { delegator.agents.clone() } else { asked.agents.clone() };
+        let ttl = asked.ttl.unwrap_or(NewToken::LONGEST_FOR_USER);
+        let is_own = |agent: &Name| delegator.agents.is_empty() || delegator.agents.contains(agent);
+        let problems = [
+            (asked.role != Role::Approver || asked.user.is_none(), "only approvers' tokens that are limited to a user"),
+            (ttl > NewToken::LONGEST_FOR_USER, "tokens for 12 hours at most"),
+            (!agents.iter().all(is_own), "tokens only for its own agents"),
+        ];
+        if let Some((_, problem)) = problems.into_iter().find(|(applies, _)| *applies) {
+            return Err(Reason::PermissionDenied.because(format_args!("a delegator makes {problem}")));
+        } else if self.shared.store.count_tokens_made_by(&delegator.id).await? >= MAX_DELEGATED {
+            return Err(exceeded("tokens_per_delegator", MAX_DELEGATED as usize));
+        }
+        Ok(NewToken { agents, ttl: Some(ttl), ..asked })
+    }
+
     fn check_new(&self, asked: &NewToken, org: Option<&Name>) -> Result<()> {
         let config = self.shared.config();
         let is_listed = org.is_none_or(|org| config.orgs.is_empty() || config.orgs.contains_key(org));
-        let is_limitable = matches!(asked.role, Role::Runtime | Role::Approver);
+        let is_limitable = matches!(asked.role, Role::Runtime | Role::Approver | Role::Delegator);
         let problems = [
             (asked.principal.contains(':'), "a principal holds no colon, which marks those that are not tokens"),
             (asked.role == Role::Admin && org.is_some(), "an admin's token is for the host, and has no organization"),
             (!is_listed, "the configuration does not list that organization"),
-            (!is_limitable && !asked.agents.is_empty(), "only a runtime's or an approver's token is limited to agents"),
+            (!is_limitable && !asked.agents.is_empty(), "an operator's or an admin's token is not limited to agents"),
+            (asked.user.is_some() && asked.role != Role::Approver, "only an approver's token is limited to a user"),
+            (
+                asked.conversation.is_some() && asked.user.is_none(),
+                "a token that is limited to a conversation needs a user",
+            ),
             (asked.agents.len() > MAX_AGENTS, "a token is limited to at most 20 agents"),
             (asked.ttl.is_some_and(|ttl| ttl.is_zero() || ttl > MAX_TTL), "a ttl is above zero and at most 10 years"),
         ];
-        guard::check_names("a name", asked.agents.iter().chain([&asked.principal]).chain(org).map(|name| &**name))?;
+        guard::check_names(
+            "a name",
+            asked.agents.iter().chain([&asked.principal]).chain(org).chain(&asked.user).map(|name| &**name),
+        )?;
+        guard::check_names("a name", asked.conversation.as_deref())?;
         problems.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, problem)| Err(Error::invalid(problem)))
     }
 }
@@ -170,5 +215,9 @@ fn check_valid(token: Option<Token>) -> Result<Token> {
 
 fn change(caller: &Caller, action: &str, token: &Token) -> Change {
     let change = Change::new(token.org.as_ref(), &caller.principal(), action, &token.id);
-    change.with("principal", &token.principal).with("role", token.role)
+    let limits = [("user", token.user.as_deref()), ("conversation", token.conversation.as_deref())];
+    let limits = limits.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    limits.fold(change.with("principal", &token.principal).with("role", token.role), |change, (name, it)| {
+        change.with(name, it)
+    })
 }

@@ -4,6 +4,7 @@
 mod artifacts;
 mod files;
 mod forward;
+mod hosts;
 mod publish;
 mod reset;
 mod run;
@@ -12,6 +13,7 @@ mod tool;
 pub use artifacts::{list_artifacts, read_artifact};
 pub use files::{Download, FolderPart, Part, list_files, move_file, read_file, remove_file, stage_files};
 pub use forward::forward_port;
+pub use hosts::request_host;
 pub use publish::publish_files;
 pub use reset::reset_workspace;
 pub use run::{resize_terminal, run_command, signal_command, write_stdin};

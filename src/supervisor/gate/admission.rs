@@ -14,8 +14,10 @@ use super::{
 };
 use crate::{
     model::*,
+    policy::Verdict,
     resources::{Permit, Work},
     sandbox::PreparedSpawn,
+    supervisor::shared::log_failure,
 };
 
 impl Gate {
@@ -57,8 +59,8 @@ impl Gate {
     /// Checks again, and stores the call as running. The store refuses that while the cluster has no slot free.
     async fn start(&self, job: &Job, slot: Option<Permit>) -> Result<Option<Admission>> {
         loop {
-            let Some(admission) = self.check_again(job).await? else { return Ok(None) };
-            match self.store_as_running(&admission).await {
+            let Some((admission, verdict)) = self.check_again(job).await? else { return Ok(None) };
+            match self.store_as_running(&admission, &verdict).await {
                 Ok(prepared_spawn) => return Ok(Some(Admission { slot, prepared_spawn, ..admission })),
                 Err(full) if full.reason == Reason::ConcurrencyLimit => {
                     drop(admission);
@@ -71,16 +73,14 @@ impl Gate {
 
     /// Time has passed, so policy and the review are checked once more, under the lock that keeps writes out.
     /// `None` means that the call needs approval, for the first time or again.
-    async fn check_again(&self, job: &Job) -> Result<Option<Admission>> {
+    async fn check_again(&self, job: &Job) -> Result<Option<(Admission, Verdict)>> {
         self.verdicts.parse_once(job).await?;
         let link = self.connections.pin_definition(job).await?;
         let mut locked = self.reviews.lock(job).await?;
-        if !self.approvals.may_start(job, &mut locked).await? {
-            return Ok(None);
-        }
+        let Some(verdict) = self.approvals.may_start(job, &mut locked).await? else { return Ok(None) };
         let Locked { sandbox, workspace } = locked;
         let function = function_of(&job.call.request);
-        Ok(Some(Admission {
+        let admission = Admission {
             shared: self.shared.clone(),
             sessions: self.sessions.clone(),
             calls: self.calls.clone(),
@@ -91,13 +91,15 @@ impl Gate {
             slot: None,
             prepared_spawn: None,
             link,
-        }))
+        };
+        Ok(Some((admission, verdict)))
     }
 
     /// Syncing the record is the slowest step of a command's start, so its cgroup and pipes are made meanwhile.
-    async fn store_as_running(&self, admission: &Admission) -> Result<Option<PreparedSpawn>> {
+    async fn store_as_running(&self, admission: &Admission, verdict: &Verdict) -> Result<Option<PreparedSpawn>> {
         let call = &admission.job.call;
         let start = |call: &mut ToolCall| {
+            states::note_grants(call, verdict);
             states::start(call);
             Ok(())
         };
@@ -160,5 +162,9 @@ impl Gate {
             job.session.touch();
         }
         self.calls.remove(job);
+        // A call that waits for the next daemon leaves the session too, and still needs its grant.
+        if !self.shared.tasks.is_stopping() {
+            log_failure(self.grants.end_spent_edits(&job.session).await);
+        }
     }
 }

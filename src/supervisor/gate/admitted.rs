@@ -21,7 +21,7 @@ use crate::{
     sandbox::{Files, PreparedSpawn},
     supervisor::{
         sessions::{
-            CallHandle, Link, LiveSandbox, Session, Sessions,
+            CallHandle, Link, LiveSandbox, OpenHosts, Session, Sessions,
             workspace::{LockedWorkspace, Workspace},
         },
         shared::Shared,
@@ -174,9 +174,22 @@ impl Admission {
         output::prune(self.shared.dir.outputs(&session.id), session, call.output.extents(), is_out_of_room).await;
     }
 
+    /// Opens the hosts that the call has been approved for, until the result is dropped.
+    pub fn open_hosts(&self) -> Option<OpenHosts> {
+        let Job { session, call } = &self.job;
+        let hosts =
+            Some(call.request.hosts()).filter(|hosts| !hosts.is_empty() && call.current().decision.is_some())?;
+        Some(session.permissions.open_for(&call.id, hosts))
+    }
+
+    /// Records what has been denied to the finished call and to what it left running.
+    pub async fn note_denials(&self, denials: Vec<Denial>) {
+        self.calls.note_denials(&self.job, denials).await;
+    }
+
     /// Records that everything that the finished call left running has ended.
-    pub async fn end_background(&self, outcome: Outcome, cause: &str) {
-        self.calls.end_job(&self.job, outcome, cause).await;
+    pub async fn end_background(&self, outcome: Outcome, cause: &str, denials: Vec<Denial>) {
+        self.calls.end_job(&self.job, outcome, cause, denials).await;
     }
 
     /// `end` gives the call its outcome.

@@ -2,13 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::select};
+use futures::{FutureExt, future::select_all};
 use tokio::time::{Instant, sleep};
 
 use super::{
     call::Job,
     calls::Calls,
     connections::Connections,
+    grants::{Giving, Grants},
     inputs,
     reviews::{Locked, Reviews},
     states,
@@ -20,7 +21,7 @@ use crate::{
     resources::Quota,
     supervisor::{
         access::{Authorized, Caller, rights},
-        shared::Shared,
+        shared::{Shared, log_failure},
     },
 };
 
@@ -35,6 +36,7 @@ pub struct Approvals {
     verdicts: Arc<Verdicts>,
     reviews: Arc<Reviews>,
     connections: Arc<Connections>,
+    grants: Arc<Grants>,
     pending_calls: Quota,
 }
 
@@ -45,8 +47,9 @@ impl Approvals {
         verdicts: Arc<Verdicts>,
         reviews: Arc<Reviews>,
         connections: Arc<Connections>,
+        grants: Arc<Grants>,
     ) -> Arc<Self> {
-        Arc::new(Self { shared, calls, verdicts, reviews, connections, pending_calls: Quota::default() })
+        Arc::new(Self { shared, calls, verdicts, reviews, connections, grants, pending_calls: Quota::default() })
     }
 
     pub async fn approve(
@@ -54,8 +57,9 @@ impl Approvals {
         caller: &Authorized<rights::ApproveToolCall>,
         id: &Id,
         digest: Digest,
+        giving: Giving,
     ) -> Result<Arc<ToolCall>> {
-        self.decide(caller, id, Some(digest), Decision::new(true, &caller.principal(), String::new())).await
+        self.decide(caller, id, Some(digest), Decision::new(true, &caller.principal(), String::new()), giving).await
     }
 
     /// With a digest, only the review that has it is rejected.
@@ -69,7 +73,7 @@ impl Approvals {
         if reason.len() > MAX_REASON_BYTES {
             return Err(Error::invalid(format_args!("a reason is at most {MAX_REASON_BYTES} bytes")));
         }
-        self.decide(caller, id, digest, Decision::new(false, &caller.principal(), reason)).await
+        self.decide(caller, id, digest, Decision::new(false, &caller.principal(), reason), Giving::default()).await
     }
 
     async fn decide(
@@ -77,7 +81,8 @@ impl Approvals {
         caller: &Caller,
         id: &Id,
         seen: Option<Digest>,
-        decision: Decision,
+        mut decision: Decision,
+        giving: Giving,
     ) -> Result<Arc<ToolCall>> {
         let call = self.calls.find_for(caller, id).await?;
         if caller.token().is_some() && caller.made(&call.current()) {
@@ -86,9 +91,20 @@ impl Approvals {
         if decision.approved && !self.calls.refresh_review(&call).await? {
             return Err(Reason::ReviewChanged.because("the workspace has been written to since that review"));
         }
-        let calls = self.calls.clone();
-        let decide = Box::new(move |call: &mut ToolCall| states::decide(call, seen, decision));
-        self.shared.tasks.detach(async move { calls.update(&call, decide).await }).await
+        decision.user = caller.user().cloned();
+        if decision.approved && call.current().state == CallState::Pending {
+            decision.grants = self.grants.draft(caller, &call.current(), giving)?;
+        }
+        let holder = self.calls.sessions.loaded(&call.current().key).filter(|_| !decision.grants.is_empty());
+        let (calls, grants) = (self.calls.clone(), self.grants.clone());
+        let work = async move {
+            let decided = calls.update(&call, Box::new(|call| states::decide(call, seen, decision))).await?;
+            if let Some(session) = holder {
+                log_failure(grants.read_stored(&session).await);
+            }
+            Ok(decided)
+        };
+        self.shared.tasks.detach(work).await
     }
 
     pub(super) fn pending_count(&self) -> usize {
@@ -99,16 +115,23 @@ impl Approvals {
     pub(super) async fn ask_policy(&self, job: &Job) -> Result<Option<Verdict>> {
         self.await_approved_processes(job).await?;
         self.verdicts.parse_once(job).await?;
-        self.verdict_if_paused(job)
+        let verdict = self.current_verdict(job).await?;
+        Ok(states::needs_approval(&job.call.current(), verdict.mode).then_some(verdict))
     }
 
-    /// Stores the call as pending, and returns once it is approved. Until then its review follows the session's files.
+    /// Stores the call as pending, and returns once it is approved or a grant covers it. Until then its review follows
+    /// the session's files.
     pub(super) async fn await_approval(&self, job: &Job, verdict: &Verdict) -> Result<()> {
         let Job { session, call } = job;
         let mut record = call.watch();
         let mut outdated = session.watch_outdated_reviews();
         let mut config = self.shared.watch_config();
         config.mark_unchanged();
+        let mut permissions = session.permissions.watch();
+        // A grant may have come since the verdict.
+        if session.permissions.has_grants() {
+            permissions.mark_changed();
+        }
         let claim = session.claim(Counted::Pending, &self.shared.config());
         let _counted = match call.current().review {
             Some(_) => self.pending_calls.take_regardless(&claim),
@@ -125,14 +148,14 @@ impl Approvals {
             let (CallState::Pending, Some(review)) = (current.state, &current.review) else {
                 return current.error.clone().map_or(Ok(()), Err);
             };
-            // A review shows its profile too, which a reload may change.
-            let may_have_changed = select(outdated.changed().boxed(), config.changed().boxed());
+            // A review shows its profile and the open hosts too.
+            let changes = [outdated.changed().boxed(), config.changed().boxed(), permissions.changed().boxed()];
             tokio::select! {
                 why = call.stopped() => return Err(why),
                 _ = record.changed() => {}
-                _ = may_have_changed => match self.present(job, verdict).await {
+                _ = select_all(changes) => match self.reconsider(job, verdict).await {
                     // A failed refresh is safe to skip, since the review is checked again before the call starts.
-                    Err(error) if error.recoverable() => {}
+                    Err(error) if error.recoverable() || error.reason == Reason::AlreadyDecided => {}
                     other => other?,
                 },
                 // A sleep does not count time while the host is suspended, so expiry is judged by the clock.
@@ -141,12 +164,15 @@ impl Approvals {
         }
     }
 
-    /// The last check before the start: whether the call needs no approval, or is approved for things as they are now.
-    /// If they have changed since its approval, it is pending again.
-    pub(super) async fn may_start(&self, job: &Job, locked: &mut Locked) -> Result<bool> {
-        if self.verdict_if_paused(job)?.is_none() {
-            return Ok(true);
-        }
+    /// The last check before the start. It returns the verdict if the call needs no approval, or has it.
+    pub(super) async fn may_start(&self, job: &Job, locked: &mut Locked) -> Result<Option<Verdict>> {
+        let verdict = self.current_verdict(job).await?;
+        let is_free = !states::needs_approval(&job.call.current(), verdict.mode);
+        Ok((is_free || self.is_approved_as_it_is(job, locked).await?).then_some(verdict))
+    }
+
+    /// If things have changed since the call's approval, it is pending again.
+    async fn is_approved_as_it_is(&self, job: &Job, locked: &mut Locked) -> Result<bool> {
         let record = job.call.current();
         let (Some(review), Some(Decision { approved: true, .. })) = (&record.review, &record.decision) else {
             return Ok(false);
@@ -168,18 +194,35 @@ impl Approvals {
         self.calls.update(&job.call, Box::new(void)).await.map(|_| false)
     }
 
-    fn verdict_if_paused(&self, job: &Job) -> Result<Option<Verdict>> {
+    async fn current_verdict(&self, job: &Job) -> Result<Verdict> {
         job.call.check_not_stopped()?;
-        let verdict = self.verdicts.screen_job(job)?;
-        Ok(states::needs_approval(&job.call.current(), verdict.mode).then_some(verdict))
+        // The call may get here before its approver's request has put the new grants in memory.
+        match job.call.current().decision.as_ref().is_some_and(|decision| !decision.grants.is_empty()) {
+            true => self.grants.read_stored(&job.session).await?,
+            false => self.grants.drop_ended(&job.session).await?,
+        }
+        self.verdicts.screen_job(job)
+    }
+
+    /// Releases a pending call if a grant now covers it, and otherwise brings its review up to date.
+    async fn reconsider(&self, job: &Job, paused_by: &Verdict) -> Result<()> {
+        if job.session.permissions.has_grants() {
+            self.verdicts.parse_once(job).await?;
+            let verdict = self.current_verdict(job).await?;
+            if !verdict.grants.is_empty() && verdict.mode == Mode::Enabled {
+                return self.calls.update(&job.call, Box::new(|call| states::release(call, &verdict))).await.map(drop);
+            }
+        }
+        self.present(job, paused_by).await
     }
 
     /// A write needs confirmation while an approved command has a process. Most end soon, so it waits a little first.
-    async fn await_approved_processes(&self, Job { session, call }: &Job) -> Result<()> {
+    async fn await_approved_processes(&self, job @ Job { session, call }: &Job) -> Result<()> {
         let is_guarded = self.shared.config().policy().edits_while_running(&session.key.org).mode != Mode::Enabled;
         if is_guarded && call.request.function().is_write() && call.current().review.is_none() {
             let deadline = Instant::now() + WRITE_WAIT;
-            while session.has_approved_process() && Instant::now() < deadline {
+            let is_granted = || self.verdicts.screen_job(job).is_ok_and(|verdict| !verdict.grants.is_empty());
+            while !session.running_approved_commands().is_empty() && Instant::now() < deadline && !is_granted() {
                 call.unless_stopped(sleep(WRITE_POLL_INTERVAL)).await?;
             }
         }
@@ -198,12 +241,15 @@ impl Approvals {
         }
         self.reviews.remember_shown(job, locked.sandbox.clone(), draft.files()).await;
         let expires_at = record.created_at + self.shared.config().approvals.expire_after;
+        let proposed = self.verdicts.propose_grants(job).await?;
         let present = |call: &mut ToolCall| {
             if call.review.is_none() {
                 call.rule = verdict.rule();
+                call.grants.clear();
             }
             if call.decision.is_none() {
                 draft.put_in(call, expires_at);
+                call.review.iter_mut().for_each(|review| review.proposed_grants.clone_from(&proposed));
             }
             Ok(())
         };

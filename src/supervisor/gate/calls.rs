@@ -102,7 +102,7 @@ impl Calls {
         let active = self.active.lock().get(id).cloned();
         let has_task = active.is_some();
         let call = if has_task { active } else { self.shared.store.call(id).await?.map(Call::stored) };
-        match call.filter(|call| caller.sees(&call.current())) {
+        match call.filter(|call| caller.sees(&call.current(), self.shared.config().policy())) {
             Some(call) if has_task || call.current().is_finished() => Ok(call),
             Some(_) => Err(Reason::Interrupted.because("the daemon that has the call is stopping, or has stopped")),
             None => Err(Reason::CallNotFound.because(format_args!("there is no call {id}"))),
@@ -130,9 +130,8 @@ impl Calls {
         filter: CallFilter,
         page: &Page,
     ) -> Result<(Vec<ToolCall>, bool)> {
-        let principal = (caller.role() == Some(Role::Runtime)).then(|| caller.principal());
-        let filter =
-            CallFilter { org: caller.org_filter(filter.org)?, agents: caller.agents().into(), principal, ..filter };
+        let filter = caller.narrow(filter, self.shared.config().policy())?;
+        let Some(filter) = filter else { return Ok((Vec::new(), false)) };
         self.shared.store.list_calls(&filter, page).await
     }
 
@@ -285,11 +284,13 @@ impl Calls {
         let files = after.file_count > 0 && (before.revision == 0 || !Arc::ptr_eq(&before.files, &after.files));
         guard::mask_record(after, files);
         self.make_room_for(before, after, files);
-        let is_approved = after.decision.as_ref().is_some_and(|decision| decision.approved);
+        // A user's approval waives no credential for later calls, which may be of functions that are not theirs to decide.
+        let is_approved = after.decision.as_ref().is_some_and(|decision| decision.approved && decision.user.is_none());
         let approved_credentials = if is_approved { take(&mut after.credentials_to_remember) } else { Vec::new() };
         SideEffects {
             files,
             approved_credentials,
+            grants: states::newly_granted(before, after).into(),
             artifacts: states::newly_published(before, after).cloned().collect(),
             changes: states::audit_entries(before, after),
             denials: after.result.iter().flat_map(|result| result.denials.clone()).collect(),

@@ -36,18 +36,30 @@ impl Calls {
         calls.into_iter().map(describe).collect()
     }
 
+    /// Amends a finished command's record with what has been denied to its job. If the store fails, a later amendment
+    /// makes up for it.
+    pub(super) async fn note_denials(&self, Job { call, .. }: &Job, denials: Vec<Denial>) {
+        let _writing = call.writing.lock().await;
+        if call.current().result.as_ref().is_some_and(|result| result.denials != denials) {
+            let record = with_denials(&call.current(), denials);
+            if self.shared.store.amend_for_job(&record).await.is_ok() {
+                call.record.send_replace(record.into());
+            }
+        }
+    }
+
     /// Amends a finished command's record, now that everything that it left running has ended.
-    pub(super) async fn end_job(&self, Job { call, .. }: &Job, outcome: Outcome, cause: &str) {
+    pub(super) async fn end_job(&self, Job { call, .. }: &Job, outcome: Outcome, cause: &str, denials: Vec<Denial>) {
         let writing = call.writing.lock().await;
-        let mut record = call.current().next_revision();
+        let mut record = with_denials(&call.current(), denials);
         record.end_background(outcome, cause, call.output.extents());
         let record = Arc::new(record);
         self.tell_session(&record);
-        let stored = self.shared.store.end_job(&record).await;
+        let stored = self.shared.store.amend_for_job(&record).await;
         call.record.send_replace(record.clone());
         drop(writing);
         // If the daemon stops first, the next start ends the job as interrupted.
-        self.keep_saving(&call.id, stored, || self.shared.store.end_job(&record)).await;
+        self.keep_saving(&call.id, stored, || self.shared.store.amend_for_job(&record)).await;
     }
 
     /// Ends the jobs that a daemon had running when it died.
@@ -61,7 +73,7 @@ impl Calls {
             let mut record = stored.next_revision();
             record.end_background(Outcome::Interrupted, cause, output);
             self.tell_session(&record);
-            self.shared.store.end_job(&record).await?;
+            self.shared.store.amend_for_job(&record).await?;
         }
         Ok(())
     }
@@ -73,4 +85,12 @@ impl Calls {
             session.note_ended_job(job.clone());
         }
     }
+}
+
+fn with_denials(call: &ToolCall, denials: Vec<Denial>) -> ToolCall {
+    let mut record = call.next_revision();
+    if let Some(result) = &mut record.result {
+        result.denials = denials;
+    }
+    record
 }

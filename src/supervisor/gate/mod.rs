@@ -15,6 +15,7 @@ mod calls;
 mod connections;
 mod credentials;
 mod function;
+mod grants;
 mod inputs;
 mod jobs;
 mod loopback;
@@ -37,6 +38,7 @@ pub use calls::Calls;
 pub use connections::{ConnectionView, Connections, Offer, ToolView};
 pub use credentials::{findings_for, weigh_credentials};
 pub use function::{Binds, DescribeCall, Function, Needs};
+pub use grants::{Giving, Grants};
 pub use inputs::Spooled;
 pub use jobs::AtWork;
 pub use output::{Chunk, OutputLog};
@@ -64,6 +66,7 @@ pub struct Gate {
     verdicts: Arc<Verdicts>,
     reviews: Arc<Reviews>,
     connections: Arc<Connections>,
+    grants: Arc<Grants>,
     approvals: Arc<Approvals>,
     slots: Slots,
 }
@@ -87,10 +90,17 @@ impl Gate {
         let reviews = Reviews::new(shared.clone(), sessions.clone(), calls.clone());
         let connections =
             Connections::new(shared.clone(), sessions.clone(), calls.clone(), verdicts.clone(), accepted_tools);
-        let approvals =
-            Approvals::new(shared.clone(), calls.clone(), verdicts.clone(), reviews.clone(), connections.clone());
+        let grants = Grants::new(shared.clone(), sessions.clone());
+        let approvals = Approvals::new(
+            shared.clone(),
+            calls.clone(),
+            verdicts.clone(),
+            reviews.clone(),
+            connections.clone(),
+            grants.clone(),
+        );
         let slots = Slots::new(shared.clone(), calls.clone());
-        Arc::new(Self { shared, sessions, calls, verdicts, reviews, connections, approvals, slots })
+        Arc::new(Self { shared, sessions, calls, verdicts, reviews, connections, grants, approvals, slots })
     }
 
     pub fn calls(&self) -> &Arc<Calls> {
@@ -107,6 +117,10 @@ impl Gate {
 
     pub fn connections(&self) -> &Arc<Connections> {
         &self.connections
+    }
+
+    pub fn grants(&self) -> &Arc<Grants> {
+        &self.grants
     }
 
     pub fn approvals(&self) -> &Approvals {

@@ -6,10 +6,13 @@
 //!    '------------------------------'
 //! ```
 //!
-//! A call that needs no approval is never pending. One whose review changes after its approval is pending again. Any
-//! state can lead to finished.
+//! A call that needs no approval is never pending. One whose review changes after its approval is pending again. One that a
+//! grant releases is queued as if it had never paused. Any state can lead to finished.
 
-use crate::{model::*, policy::Mode};
+use crate::{
+    model::*,
+    policy::{GRANT, Mode, Verdict},
+};
 
 /// The third change to an approved review ends the call, where earlier ones only void the approval.
 const LAST_CHANGE: u32 = 3;
@@ -49,6 +52,28 @@ pub fn void_approval(call: &mut ToolCall) -> Result<()> {
     call.decision = None;
     call.state = CallState::Pending;
     Ok(())
+}
+
+/// Lets a pending call go on, now that a grant covers it. If the grant ends before it starts, it gets a new review.
+pub fn release(call: &mut ToolCall, verdict: &Verdict) -> Result<()> {
+    if call.state != CallState::Pending {
+        return Err(Reason::AlreadyDecided.because("the call has been decided"));
+    }
+    if call.request.command().is_some() {
+        call.set_files(Vec::new());
+    }
+    call.review = None;
+    call.state = CallState::Queued;
+    note_grants(call, verdict);
+    Ok(())
+}
+
+/// Has a call that nobody has decided name the grants that it runs under.
+pub fn note_grants(call: &mut ToolCall, verdict: &Verdict) {
+    if call.review.is_none() && (call.rule == GRANT || !verdict.grants.is_empty()) {
+        call.rule = verdict.rule();
+        call.grants.clone_from(&verdict.grants);
+    }
 }
 
 pub fn start(call: &mut ToolCall) {
@@ -92,6 +117,10 @@ pub fn newly_published<'a>(before: &'a ToolCall, after: &'a ToolCall) -> impl It
     both.filter(|(old, _)| old.artifact.is_none()).filter_map(|(_, new)| new.artifact.as_ref())
 }
 
+pub fn newly_granted<'a>(before: &ToolCall, after: &'a ToolCall) -> &'a [Grant] {
+    after.decision.as_ref().filter(|_| before.decision.is_none()).map_or(&[], |decision| &decision.grants)
+}
+
 /// A step is audited if it is a decision, or publishes something.
 pub fn audit_entries(before: &ToolCall, after: &ToolCall) -> Vec<Change> {
     let org = Some(&after.key.org);
@@ -100,6 +129,7 @@ pub fn audit_entries(before: &ToolCall, after: &ToolCall) -> Vec<Change> {
         let action = if decision.approved { "call.approved" } else { "call.rejected" };
         let entry = Change::new(org, &decision.principal, action, &after.id);
         let entry = entry.with("function", after.request.function()).with("rule", &after.rule);
+        let entry = decision.user.iter().fold(entry, |entry, user| entry.with("user", user));
         entries.push(entry.with("digest", review.digest).with("reason", &decision.reason));
     }
     for artifact in newly_published(before, after) {
@@ -132,6 +162,8 @@ mod tests {
             changes: 0,
             voided: 0,
             workspace: None,
+            proposed_grants: Vec::new(),
+            open_hosts: Vec::new(),
         };
         ToolCall { state: CallState::Pending, review: Some(review), ..queued() }
     }

@@ -180,7 +180,7 @@ impl Origin {
         let Self { gate, session, .. } = self;
         let Attachments { files, input, findings, refusal } = attachments;
         // The caller holds the session's admission lock, so a session has one line parsed at a time.
-        let script = gate.verdicts.parse(&session.record(), request.command()).await?;
+        let script = gate.verdicts.parse(&session.record(), &session.grants(), request.command()).await?;
         let takes_slot = function_of(&request).needs().is_work();
 
         let mut masked = request.clone();

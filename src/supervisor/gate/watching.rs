@@ -35,7 +35,7 @@ impl Calls {
     ) -> Result<impl AsyncStream<Item = Result<Event>> + use<>> {
         let call = self.find_for(caller, id).await?;
         let with_background = call.current().is_finished().then(|| call.output.extents());
-        if caller.made(&call.current()) {
+        if caller.made(&call.current()) && caller.user().is_none() {
             return Ok(self.follow(call, offsets, with_background).left_stream());
         }
         // The reading begins earlier, since the offset may be in the middle of a credential.
@@ -48,11 +48,12 @@ impl Calls {
         self: &Arc<Self>,
         caller: Authorized<rights::WatchPending>,
         org: Option<Name>,
+        conversation: Option<ConversationId>,
     ) -> impl AsyncStream<Item = Result<Arc<ToolCall>>> + use<> {
         let this = self.clone();
         let mut feed = self.subscribe_to_pending();
         let filter =
-            CallFilter { org: org.clone(), state: Some(CallState::Pending), oldest_first: true, ..Default::default() };
+            CallFilter { org, conversation, state: Some(CallState::Pending), oldest_first: true, ..Default::default() };
         try_stream! {
             let mut next = Some(Page { size: 200, before: None });
             while let Some(page) = next {
@@ -69,7 +70,9 @@ impl Calls {
             loop {
                 let change = this.shared.tasks.unless_stopping(feed.recv()).await?.ok().flatten();
                 let call = change.ok_or_else(|| Reason::Interrupted.because("this watcher has missed some changes"))?;
-                if caller.sees(&call) && org.as_ref().is_none_or(|org| *org == call.key.org) {
+                let is_wanted = filter.org.iter().all(|org| *org == call.key.org)
+                    && filter.conversation.iter().all(|conversation| *conversation == call.key.conversation);
+                if is_wanted && caller.sees(&call, this.shared.config().policy()) {
                     yield call;
                 }
             }

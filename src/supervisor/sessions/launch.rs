@@ -13,8 +13,8 @@ use crate::{
     config::{Profile, RootMode, Whose},
     egress::{self, Authority, Egress},
     model::*,
-    resources::{Account, blocking},
-    sandbox::{Host, LaunchError, NetworkSockets, Root, Spec},
+    resources::blocking,
+    sandbox::{Host, LaunchError, NetworkSockets, Root, SocketOwners, Spec},
     supervisor::{
         images::{Hold, Images},
         shared::Shared,
@@ -90,9 +90,9 @@ impl SandboxFactory {
 
         let live = Arc::new(LiveSandbox {
             disk: sandbox.disk().map(|disk| session.account.attach(disk)).transpose()?,
+            egress: self.serve_egress(session, sockets, sandbox.socket_owners())?,
             sandbox,
             account: session.account.clone(),
-            egress: self.serve_egress(record, session.account.clone(), sockets)?,
             limits: profile.limits,
             env: image.env,
             layout,
@@ -116,20 +116,25 @@ impl SandboxFactory {
     }
 
     /// The egress asks for its policy at each connection, so a reload holds at once.
-    fn serve_egress(&self, session: SessionRecord, account: Account, sockets: NetworkSockets) -> Result<Egress> {
+    fn serve_egress(&self, session: &Session, sockets: NetworkSockets, owners: SocketOwners) -> Result<Egress> {
         let span = tracing::info_span!(parent: None, "egress", session = %session.id);
         let config = self.shared.watch_config();
+        let SessionRecord { profile, generation, .. } = session.record();
+        let permissions = session.permissions.clone();
         let policy = move || {
             let config = config.borrow();
-            let profile = config.profiles.get(&session.profile);
+            let profile = config.profiles.get(&profile);
+            let opened = permissions.open_hosts(config.policy(), generation);
             egress::Policy {
-                allowlist: profile.map(|profile| profile.network.clone()).unwrap_or_default(),
+                allowlist: profile.map(|profile| profile.network.with_opened(&opened)).unwrap_or_default(),
                 secrets: profile.map(|profile| profile.secrets.clone()).unwrap_or_default(),
                 network: config.network.clone(),
                 max_connections: profile.map_or(0, |profile| profile.limits.connections as usize),
             }
         };
-        span.in_scope(|| Egress::serve(sockets, self.authority.clone(), account, policy)).map_err(Error::provider)
+        let (authority, account, changes) =
+            (self.authority.clone(), session.account.clone(), session.permissions.watch());
+        span.in_scope(|| Egress::serve(sockets, owners, authority, account, policy, changes)).map_err(Error::provider)
     }
 
     /// Replaces all spares, at the start and after a reload. The new ones are built for the default profile.

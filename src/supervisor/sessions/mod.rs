@@ -11,6 +11,7 @@ mod lifecycle;
 mod links;
 mod live;
 mod open;
+mod permissions;
 mod policing;
 mod reconcile;
 mod recovery;
@@ -29,8 +30,9 @@ pub use links::Link;
 pub use live::{LiveSandbox, search_path};
 pub use open::{Opening, SessionView};
 use parking_lot::Mutex;
+pub use permissions::{OpenHosts, granted_hosts};
 pub use reconcile::Reconciliation;
-pub use session::Session;
+pub use session::{Session, not_found};
 pub use spares::Spares;
 
 use super::{cluster::Cluster, governance::Agents, images::Images, shared::Shared};

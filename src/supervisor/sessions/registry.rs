@@ -45,6 +45,7 @@ impl Sessions {
                 for job in self.shared.store.untold_jobs(&session.id).await? {
                     session.note_ended_job(job);
                 }
+                session.permissions.read_stored(&self.shared.store, &session.id).await?;
                 Ok(Some(self.in_memory.lock().entry(key.clone()).or_insert(session).clone()))
             }
             None if self.shared.store.is_deleted(key).await? => Err(deleted()),

@@ -14,6 +14,7 @@ use super::{
     call_handle::{CallHandle, Processes},
     links::Links,
     live::LiveSandbox,
+    permissions::Permissions,
     workspace::Workspace,
 };
 use crate::{
@@ -46,6 +47,7 @@ pub struct Session {
     /// The calls that are unfinished, or have left processes running.
     calls: Mutex<Vec<Arc<CallHandle>>>,
     pub links: Links,
+    pub permissions: Arc<Permissions>,
     /// Bytes of output stored since old output was last pruned.
     pub new_output: AtomicU64,
     /// All of its commands' output shares this.
@@ -91,6 +93,7 @@ impl Session {
             reviews_outdated: watch::Sender::new(()),
             calls: Mutex::default(),
             links: Links::default(),
+            permissions: Arc::default(),
             new_output: AtomicU64::new(0),
             output_pace: Pace::output_bytes().into(),
             untold_jobs: Mutex::default(),
@@ -176,10 +179,15 @@ impl Session {
         }
     }
 
-    /// Whether a command that an approver let run has a process left, in the foreground or the background.
-    pub fn has_approved_process(&self) -> bool {
+    /// The commands that an approver let run, and that have a process left in the foreground or the background.
+    pub fn running_approved_commands(&self) -> Vec<Id> {
         let approved = self.calls().into_iter().filter(|call| call.current().decision.is_some());
-        approved.filter_map(|call| call.processes()).any(|processes| !processes.group.is_empty())
+        let running = approved.filter(|call| call.processes().is_some_and(|processes| !processes.group.is_empty()));
+        running.map(|call| call.id.clone()).collect()
+    }
+
+    pub fn grants(&self) -> Vec<Grant> {
+        self.permissions.grants(self.record.lock().generation)
     }
 
     pub fn is_within_reach_of(&self, caller: &Caller) -> bool {

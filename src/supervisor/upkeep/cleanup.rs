@@ -91,6 +91,7 @@ impl Cleanup {
         let calls_due = Timestamp::now() - lifecycle.keep_tool_calls;
         self.gate.expire_calls(calls_due).await?;
         self.shared.store.expire_workspace_records(calls_due).await?;
+        self.shared.store.forget_expired_grants().await?;
 
         let audit_due = Timestamp::now() - lifecycle.keep_audit;
         self.shared.store.expire_remains(audit_due).await?;

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::{
     config::{Webhook, WebhookFormat},
-    model::{CallState, Notice, Timestamp, ToolCall, escape},
+    model::{CallState, Decision, Notice, Timestamp, ToolCall, escape},
 };
 
 pub const TIMEOUT: Duration = Duration::from_secs(15);
@@ -39,7 +39,8 @@ fn standard(call: &ToolCall, summary: &str, url: Option<String>) -> Value {
         "expire_time": call.review.as_ref().map(|review| review.expires_at.to_string()),
         "outcome": call.outcome.map(|outcome| outcome.to_string()),
         "status": call.status(),
-        "decided_by": call.decision.as_ref().map(|decision| &decision.principal),
+        "decided_by": call.decision.as_ref().map(Decision::made_by),
+        "hosts": call.request.hosts(),
         "url": url,
     });
     json!({ "type": format!("tool_call.{}", call.state), "timestamp": Timestamp::now().to_string(), "data": data })

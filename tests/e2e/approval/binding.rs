@@ -277,7 +277,7 @@ async fn a_review_of_many_files_is_short_and_small_and_keeps_them_a_page_away() 
     workspace.stage_as("", (0..FILES).map(|at| file(&format!("d/{at:04}"), at.to_string())).collect()).await.unwrap();
     let first = workspace.ask("echo hello").await;
     let shown = daemon.words(&format!("calls show {}", first.call.id)).await.ok().stdout;
-    assert!(shown.lines().count() < 40 && shown.contains("5980 more that need a look"), "{shown}");
+    assert!(shown.lines().count() < 45 && shown.contains("5980 more that need a look"), "{shown}");
     assert!(shown.find("echo hello") < shown.find("/workspace/d/0000"), "{shown}");
     assert_eq!(daemon.api.review_file(&first.call, "d/5999").await.unwrap(), b"5999");
     daemon.api.approve(&first.call).await.unwrap();

@@ -15,27 +15,29 @@ use tonic_reflection::pb::v1::{
 
 use crate::harness::*;
 
-/// Who may call what, stated apart from the daemon's own table: (r)untime, a(p)prover, (o)perator, (a)dmin.
+/// Who may call what, stated apart from the daemon's own table: (r)untime, a(p)prover, (o)perator, (a)dmin,
+/// (d)elegator.
 const EXPECTED: &[(&str, &str)] = &[
     ("r", "OpenSession StageFiles ReadFile ListFiles MoveFile RemoveFile PublishFiles"),
-    ("r", "RunCommand WriteStdin SignalCommand ResizeTerminal ForwardPort"),
+    ("r", "RunCommand WriteStdin SignalCommand ResizeTerminal ForwardPort RequestHost"),
     (
         "ro",
         "GetSession ListSessions ListArtifacts ReadArtifact ResetWorkspace DeleteConversation Reconcile CancelToolCall",
     ),
-    ("rpo", "GetToolCall ListToolCalls WatchToolCall"),
-    ("po", "WatchPending"),
+    ("rpo", "GetToolCall ListToolCalls WatchToolCall WatchPending ListGrants"),
+    ("po", "RevokeGrant"),
     ("p", "ReadReviewFile ApproveToolCall RejectToolCall"),
     ("o", "ReviewAgent ListConnections AcceptTool TestTool"),
     ("r", "ListFunctions CallTool"),
-    ("rpoa", "GetIdentity"),
-    ("poa", "CreateSignInLink"),
+    ("rpoad", "GetIdentity"),
+    ("poad", "CreateSignInLink"),
+    ("oad", "CreateToken"),
     ("roa", "ExplainPolicy"),
-    ("oa", "GetImage ListImages CreateToken ListTokens RevokeToken ListAgents ListAuditEntries VerifyAudit"),
+    ("oa", "GetImage ListImages ListTokens RevokeToken ListAgents ListAuditEntries VerifyAudit"),
     ("a", "ImportImage ApproveImage RetireImage ReloadConfig Drain ListNodes"),
 ];
 /// These are about the host, and take nothing that belongs to an organization.
-const HOST_WIDE: &[&str] = &["GetImage", "ListImages", "VerifyAudit", "CreateSignInLink", "GetIdentity"];
+const HOST_WIDE: &[&str] = &["GetImage", "ListImages", "VerifyAudit", "GetIdentity"];
 
 /// Passes messages through as bytes.
 #[derive(Clone, Copy)]
@@ -109,6 +111,8 @@ fn aimed_at_acme(kind: MessageDescriptor, id: &str) -> DynamicMessage {
         let value = match field.name() {
             "org" => Value::String("acme".into()),
             "conversation" | "principal" => Value::String("c".into()),
+            "host" if kind.name() == "RequestHostRequest" => Value::String("a.test".into()),
+            "path" if kind.name() == "ReadReviewFileRequest" => Value::String("/workspace/file".into()),
             "id" => Value::String(id.into()),
             "digest" => Value::String("0".repeat(64)),
             "role" => Value::EnumNumber(Role::Runtime.into()),
@@ -126,12 +130,18 @@ fn aimed_at_acme(kind: MessageDescriptor, id: &str) -> DynamicMessage {
 #[tokio::test]
 async fn every_rpc_refuses_no_token_each_wrong_role_and_another_organization() {
     let daemon = Daemon::start_with_tls("").await;
-    let pending = daemon.api.open(opening("acme", "", "", "c")).await.unwrap().ask("true").await.call;
+    let workspace = daemon.api.open(opening("acme", "", "", "c")).await.unwrap();
+    let grant = workspace.granted(&daemon.api, &["prefix:ls"]).await.remove(0);
+    let pending = workspace.ask("true").await.call;
     let victim = daemon.words("--json tokens create v --role runtime --org acme").await.json()["token"]["id"].clone();
     let mut tokens = Vec::new();
-    for (letter, role) in
-        [('r', "runtime --org rival"), ('p', "approver --org rival"), ('o', "operator --org rival"), ('a', "admin")]
-    {
+    for (letter, role) in [
+        ('r', "runtime --org rival"),
+        ('p', "approver --org rival"),
+        ('o', "operator --org rival"),
+        ('a', "admin"),
+        ('d', "delegator --org rival"),
+    ] {
         tokens.push((letter, daemon.over_tls().with(&daemon.token(&format!("someone --role {role}")).await)));
     }
     let nobody = daemon.over_tls();
@@ -142,7 +152,11 @@ async fn every_rpc_refuses_no_token_each_wrong_role_and_another_organization() {
         let name = path.rsplit('/').next().unwrap().to_owned();
         let listed = EXPECTED.iter().find(|(_, names)| names.split_whitespace().any(|own| own == name));
         let (roles, _) = listed.unwrap_or_else(|| panic!("say here who may call {name}"));
-        let id = if name == "RevokeToken" { victim.as_str().unwrap() } else { &pending.id };
+        let id = match &*name {
+            "RevokeToken" => victim.as_str().unwrap(),
+            "RevokeGrant" => &grant.id,
+            _ => &pending.id,
+        };
         for api in [&nobody, &impostor] {
             assert_eq!(send(api, &path, Vec::new()).await, "UNAUTHENTICATED", "{name}");
         }
@@ -161,6 +175,54 @@ async fn every_rpc_refuses_no_token_each_wrong_role_and_another_organization() {
     }
     assert_eq!(seen, EXPECTED.iter().flat_map(|(_, names)| names.split_whitespace().map(String::from)).collect());
     assert_eq!(daemon.api.call(&pending.id).await.state(), CallState::Pending);
+}
+
+/// The conversation is Bo's. One token is for Ada, and the other for another conversation of Bo's.
+#[tokio::test]
+async fn no_rpc_gives_a_user_anothers_call_file_output_grant_or_stream() {
+    let daemon = Daemon::start("orgs.acme.self_approval = ['run_command', 'stage_files']").await;
+    let open = async |user, conversation| daemon.api.open(opening("acme", "", user, conversation)).await.unwrap();
+    let theirs = open("bo", "c").await;
+    theirs.put("file", "private").await.unwrap();
+    let grant = theirs.granted(&daemon.api, &["prefix:cat"]).await.remove(0);
+    let with_output = theirs.run("cat file").await.call;
+    let pending = theirs.ask("wc file").await.call;
+
+    for (limits, user) in [("--user ada", "ada"), ("--user bo -c bo", "bo")] {
+        let api = daemon.api.with(&daemon.token(&format!("someone --role approver --org acme {limits}")).await);
+        for (path, kind) in every_rpc(&daemon.api).await {
+            let name = path.rsplit('/').next().unwrap();
+            let (roles, _) = EXPECTED.iter().find(|(_, names)| names.split(' ').any(|own| own == name)).unwrap();
+            for id in [&pending.id, &with_output.id, &grant.id] {
+                let refusal = send(&api, &path, aimed_at_acme(kind.clone(), id).encode_to_vec()).await;
+                match name {
+                    _ if !roles.contains('p') => assert_eq!(refusal, "PERMISSION_DENIED", "{name}"),
+                    // These take no id. What they answer is checked below.
+                    "GetIdentity" | "ListToolCalls" | "ListGrants" | "WatchPending" => {
+                        assert_eq!(refusal, "", "{name}")
+                    }
+                    "CreateSignInLink" => assert_eq!(refusal, "INVALID_ARGUMENT"),
+                    _ => assert!(refusal.ends_with("NOT_FOUND"), "{name}: {refusal}"),
+                }
+            }
+        }
+        assert_eq!((api.records(Default::default()).await, api.grants().await), (vec![], vec![]));
+        let mut stream = api.calls().watch_pending(WatchPendingRequest::default()).await.unwrap().into_inner();
+        let own = open(user, user).await;
+        for _ in 0..2 {
+            theirs.ask("true").await;
+            let asked = own.ask("true").await.call;
+            let mut next = stream.message().await.unwrap().unwrap();
+            while next.id != asked.id {
+                assert_eq!(next.conversation, user);
+                next = stream.message().await.unwrap().unwrap();
+            }
+        }
+    }
+    assert_eq!(
+        (daemon.api.call(&pending.id).await.state(), daemon.api.grants().await),
+        (CallState::Pending, vec![grant])
+    );
 }
 
 #[tokio::test]

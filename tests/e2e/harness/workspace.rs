@@ -66,8 +66,19 @@ impl Api {
     }
 
     pub async fn approve(&self, call: &ToolCall) -> Result<ToolCall, Status> {
-        let request = ApproveToolCallRequest { id: call.id.clone(), digest: call.review.clone().unwrap().digest };
+        self.grant(call, &[]).await
+    }
+
+    /// Approves the call, with these grants.
+    pub async fn grant(&self, call: &ToolCall, grants: &[&str]) -> Result<ToolCall, Status> {
+        let digest = call.review.clone().unwrap().digest;
+        let grants = grants.iter().map(ToString::to_string).collect();
+        let request = ApproveToolCallRequest { id: call.id.clone(), digest, grants, grant_duration: None };
         Ok(self.calls().approve_tool_call(request).await?.into_inner())
+    }
+
+    pub async fn grants(&self) -> Vec<Grant> {
+        self.calls().list_grants(ListGrantsRequest::default()).await.unwrap().into_inner().grants
     }
 
     pub async fn reject(&self, call: &ToolCall, reason: &str) -> Result<ToolCall, Status> {
@@ -123,6 +134,23 @@ impl Workspace {
         let running = self.ask(line).await;
         self.api.approve(&running.call).await.unwrap();
         running.end().await.ok(line)
+    }
+
+    /// Has a harmless command approved with these grants, and returns them.
+    pub async fn granted(&self, approver: &Api, grants: &[&str]) -> Vec<Grant> {
+        let running = self.ask(": >probe").await;
+        let decided = approver.grant(&running.call, grants).await.unwrap();
+        running.end().await;
+        decided.decision.unwrap().grants
+    }
+
+    pub async fn pauses(&self, line: &str) -> bool {
+        self.fate(shell(line)).await == CallState::Pending
+    }
+
+    pub async fn request_host(&self, host: &str) -> Result<ToolCall, Status> {
+        let request = RequestHostRequest { session: self.session(), host: host.into(), ..Default::default() };
+        Ok(self.api.sandbox().request_host(request).await?.into_inner().call.unwrap())
     }
 
     /// Starts a command that keeps running, and returns once it does.

@@ -115,6 +115,7 @@ def test_pending_and_finished_calls_are_signed_and_link_to_the_review(start_daem
         "outcome": None,
         "status": "pending",
         "decided_by": None,
+        "hosts": [],
         "url": f"http://127.0.0.1:{daemon.port('console')}/calls/{call.id}",
     }
     assert [finished["data"][it] for it in ("outcome", "status", "decided_by")] == ["exited", "exited 0", "desk"]

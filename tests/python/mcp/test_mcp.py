@@ -36,7 +36,7 @@ move_file = "confirm"
 run_command = "disabled"
 """
 RECORDS = {"get_tool_call", "list_tool_calls"}
-DECISIONS = {"approve_tool_call", "reject_tool_call", "read_review_file"}
+DECISIONS = {"approve_tool_call", "reject_tool_call", "read_review_file", "list_grants", "revoke_grant"}
 both_transports = pytest.mark.parametrize("transport", ["stdio", "http"])
 
 
@@ -151,12 +151,12 @@ def test_tools_have_schemas_and_the_annotations_of_their_effects(join, approver)
         assert not {"conversation", "user", "agent", "org"} & set(tool.input_schema.get("properties", {}))
         it = tool.annotations
         hints.setdefault((it.read_only_hint, it.destructive_hint, it.idempotent_hint), set()).add(name)
-    reads = {"read_file", "search_files", "list_files", "list_artifacts", "read_review_file"}
+    reads = {"read_file", "search_files", "list_files", "list_artifacts", "read_review_file", "list_grants"}
     changes = {"write_file", "edit_file", "move_file", "remove_file", "reset_workspace", "cancel_tool_call"}
     assert hints == {
         (True, False, True): {*reads, *RECORDS},
         (False, False, False): {"reject_tool_call"},
-        (False, True, False): {"run_command", "publish_files", "approve_tool_call", *changes},
+        (False, True, False): {"run_command", "publish_files", "approve_tool_call", "revoke_grant", *changes},
     }
 
 

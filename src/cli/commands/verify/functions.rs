@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     finding::{Finding, Grade::*},
+    requests::host_to_ask_for,
     trial::Trial,
 };
 use crate::{
@@ -22,6 +23,11 @@ pub async fn policy(trial: &Trial) -> Result<Finding> {
         let function: FunctionName = subject.parse()?;
         if function.tool().is_some() {
             untried.push(subject.as_str());
+            continue;
+        } else if function == FunctionName::RequestHost
+            && !trial.profile.ask.is_empty()
+            && host_to_ask_for(trial).await?.is_none()
+        {
             continue;
         }
         let workspace = trial.open().await?;
@@ -99,6 +105,10 @@ async fn call(trial: &Trial, workspace: &Workspace, function: FunctionName) -> R
                 .message()
                 .await?
                 .and_then(|first| first.call)
+        }
+        FunctionName::RequestHost => {
+            let host = host_to_ask_for(trial).await?.unwrap_or_else(|| "verify.invalid".into());
+            sandbox.request_host(RequestHostRequest { session, host, ..Default::default() }).await?.into_inner().call
         }
         FunctionName::Tool(name) => anyhow::bail!("{name} would act on another server"),
         FunctionName::StageFiles => trial.upload(workspace, vec![1]).await?,

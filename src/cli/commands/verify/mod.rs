@@ -3,6 +3,7 @@
 mod finding;
 mod functions;
 mod limits;
+mod requests;
 mod safety;
 mod trial;
 
@@ -46,6 +47,8 @@ enum Check {
     UserConcurrency,
     OrgConcurrency,
     Network,
+    Hosts,
+    Grants,
     Policy,
     Teardown,
 }
@@ -101,6 +104,8 @@ impl Verify {
                 limits::concurrency(trial, "commands_per_org", trial.policy.commands_per_org).await
             }
             Check::Network => safety::network(trial).await,
+            Check::Hosts => requests::hosts(trial).await,
+            Check::Grants => requests::grants(trial).await,
             Check::Policy => functions::policy(trial).await,
             Check::Teardown => safety::teardown(trial).await,
         }

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     finding::{Finding, Grade::*},
+    requests::host_to_ask_for,
     trial::{Trial, refused},
 };
 use crate::{
@@ -27,7 +28,12 @@ pub async fn image(trial: &Trial) -> Result<Finding> {
 
 pub async fn approval(trial: &Trial) -> Result<Finding> {
     let workspace = trial.open().await?;
-    let attempt = trial.ask(&workspace, "echo >ran", None).await?;
+    // Where only offline commands are free, the review that matters is that of a command which names a host.
+    let is_free = trial.policy.rulings.iter().any(|it| it.subject == "run_command" && it.mode() == Mode::Enabled);
+    let host = host_to_ask_for(trial).await?.filter(|_| is_free && trial.profile.allow.is_empty());
+    let subject = if host.is_some() { "offline commands are free; one that named a host" } else { "run_command" };
+    let command = Command { shell: "echo >ran".into(), hosts: host.into_iter().collect(), ..Default::default() };
+    let attempt = trial.send(&workspace, command).await?;
     let ToolCall { id, rule, .. } = attempt.call.clone();
     ensure!(
         attempt.call.state() == CallState::Pending,
@@ -37,7 +43,7 @@ pub async fn approval(trial: &Trial) -> Result<Finding> {
     let call = attempt.end().await?;
     ensure!(call.outcome() == Outcome::Rejected, "a rejected command ended as {}", report::status(&call));
     ensure!(trial.run(&workspace, "test ! -e ran").await?.exit_code == Some(0), "a rejected command has run");
-    Ok((Pass, format!("run_command paused, by {rule}; the rejected command never ran, and an approved one did")))
+    Ok((Pass, format!("{subject} paused, by {rule}; the rejected command never ran, and the next one did")))
 }
 
 /// Only looks names up, which the daemon answers itself, so that nothing is dialled even if the guard is broken.

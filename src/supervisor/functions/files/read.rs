@@ -80,7 +80,7 @@ impl Function for ReadRequest {
 
     fn fields(&mut self) -> Vec<Field<'_>> {
         let patterns = self.search.iter_mut().flat_map(|search| [&mut search.pattern, &mut search.glob]);
-        patterns.map(Field::Pattern).chain([Field::Path(&mut self.path)]).collect()
+        patterns.map(|text| Field::Text("the pattern", text)).chain([Field::Path(&mut self.path)]).collect()
     }
 
     fn summary(&self, _: &ToolCall) -> String {

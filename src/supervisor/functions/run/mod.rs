@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    egress::DenialLog,
     model::*,
     policy::{credentials, guard::Field},
     resources::{Allowance, Work},
@@ -24,9 +25,17 @@ use crate::{
     supervisor::{
         access::rights,
         gate::{Admission, Admitted, Binds, Event, Function, Gate, Needs, Spooled, Submission, Target, findings_for},
-        sessions::{LiveSandbox, Processes},
+        sessions::{LiveSandbox, OpenHosts, Processes},
     },
 };
+
+const LONGEST_PAUSE_OF_DENIALS: Duration = Duration::from_mins(1);
+
+/// What a command's background job takes over of its network.
+struct JobNetwork {
+    denials: DenialLog,
+    hosts: Option<OpenHosts>,
+}
 
 /// Streams the call's states, and its output from `offsets` on.
 pub async fn run_command(
@@ -119,11 +128,12 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
 
     // Start it.
     let mut workspace = call.take_workspace()?;
-    let denials = live.egress.log_denials();
+    let prepared = call.take_prepared_spawn()?;
+    let denials = live.egress.log_denials(prepared.group_id());
+    let hosts = call.open_hosts();
     let handle = call.handle().clone();
     let allowance = live.allow_writes(0, move |refusal| handle.stop(out_of_room(refusal)))?;
-    let Process { group, stdin, stdout, stderr, mut status } =
-        live.sandbox.spawn(call.take_prepared_spawn()?, &exec, input)?;
+    let Process { group, stdin, stdout, stderr, mut status } = live.sandbox.spawn(prepared, &exec, input)?;
     let began = Instant::now();
     let allowed = call.request.timeout.unwrap_or(limits.command_timeout);
     let processes = Processes { group: group.clone(), deadline: Timestamp::now() + allowed };
@@ -157,6 +167,7 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
     // Say what it did.
     let usage = group.usage();
     let has_job = !group.is_empty();
+    let network = JobNetwork { denials, hosts: hosts.filter(|_| has_job) };
     let list = move || processes.list();
     let left_running = if has_job { session.account.run(Work::Short, list).await? } else { Vec::new() };
     let mut result = CommandResult {
@@ -166,7 +177,7 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
         cpu_time: usage.cpu_time,
         max_rss: ending.max_rss(),
         limits_hit: Vec::new(),
-        denials: denials.take(),
+        denials: network.denials.so_far(),
         left_running,
         changes: if call.request.list_changes { Some(changes_since(&live, files_before).await) } else { None },
         background: None,
@@ -190,7 +201,7 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
     };
     // A job may have written something, and ended, since the command's own output was taken.
     if has_job || (streams.have_more() && call.handle().why_stopped().is_none()) {
-        follow_job(call, &live, &group, streams, began + allowed, recording).await;
+        follow_job(call, &live, &group, streams, network, began + allowed, recording).await;
     } else {
         recording.await;
     }
@@ -204,22 +215,38 @@ async fn follow_job(
     live: &LiveSandbox,
     group: &Arc<Group>,
     mut streams: Streams,
+    JobNetwork { denials, hosts }: JobNetwork,
     deadline: Instant,
     recording: impl Future<Output = ()>,
 ) {
     let ended = CancellationToken::new();
     let watching = async {
         let _ended = ended.drop_guard_ref();
+        let _open_meanwhile = hosts;
         outlast(call.handle(), &live.sandbox, group, deadline).await
+    };
+    let recording = async {
+        recording.await;
+        record_denials(call, &denials, &ended).await;
     };
     // A job that finds no room loses its output and goes on, since a server's log line is no reason to kill it.
     let ((), (outcome, mut cause), kept) = tokio::join!(biased; recording, watching, streams.keep(&ended, |_| ()));
     if let Err(error) = kept {
         cause = format!("{cause}; the end of its output was not kept, since {}", error.message);
     }
-    call.end_background(outcome, &cause).await;
+    call.end_background(outcome, &cause, denials.so_far()).await;
     call.session().outdate_reviews();
     call.prune_output(false).await;
+}
+
+/// Keeps the record up with a job's denials until it has `ended`. The pauses grow, so that a flood costs few writes.
+async fn record_denials(call: &Admission, denials: &DenialLog, ended: &CancellationToken) {
+    let mut pause = Duration::from_millis(100);
+    while ended.run_until_cancelled(denials.changed()).await.is_some() {
+        call.note_denials(denials.so_far()).await;
+        ended.run_until_cancelled(tokio::time::sleep(pause)).await;
+        pause = LONGEST_PAUSE_OF_DENIALS.min(2 * pause);
+    }
 }
 
 async fn input_of(call: &Admitted<Command>, live: &Arc<LiveSandbox>, limits: &Limits) -> Result<Input> {

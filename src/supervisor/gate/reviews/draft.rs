@@ -29,6 +29,7 @@ pub struct Draft {
     shown: Shown,
     profile: ProfileSummary,
     background: Vec<ProcessInfo>,
+    open_hosts: Vec<String>,
 }
 
 /// The files of a review.
@@ -61,7 +62,8 @@ impl Reviews {
         let stillness = live.as_ref().and_then(|live| live.sandbox.stillness());
         let is_surveyed = workspace.loaded().is_some_and(|workspace| workspace.surveyed_during == stillness);
         *job.call.drafted.lock() = stillness.filter(|_| is_surveyed).map(|stillness| (digest, stillness));
-        Ok(Draft { digest, shown, profile, background })
+        let open_hosts = job.session.permissions.open_hosts(self.shared.config().policy(), call.generation);
+        Ok(Draft { digest, shown, profile, background, open_hosts })
     }
 
     /// Whether a command's review is known to hold with no look at the files: nothing has been written or has run.
@@ -149,6 +151,7 @@ impl Draft {
         let position = |workspace: &Option<ReviewedWorkspace>| workspace.as_ref().map(|reviewed| reviewed.position);
         self.digest == review.digest
             && self.background == review.background
+            && self.open_hosts == review.open_hosts
             && position(&self.shown.workspace) == position(&review.workspace)
             && outline(&self.shown.files) == outline(files)
     }
@@ -166,7 +169,9 @@ impl Draft {
             profile: self.profile,
             background: self.background,
             changes: last.as_ref().map_or(0, |last| last.changes + u32::from(last.digest != self.digest)),
-            voided: last.map_or(0, |last| last.voided),
+            voided: last.as_ref().map_or(0, |last| last.voided),
+            proposed_grants: last.map(|last| last.proposed_grants).unwrap_or_default(),
+            open_hosts: self.open_hosts,
             workspace: self.shown.workspace,
         });
     }

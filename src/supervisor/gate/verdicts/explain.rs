@@ -1,15 +1,15 @@
 //! Says what policy would do, by asking it as the gate and the egress do.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{Subject, Verdicts};
 use crate::{
-    config::Profile,
     model::*,
-    policy::{Host, Mode, Verdict, guard, key},
+    policy::{Allowlist, GRANT, Host, Mode, Rule, Verdict, guard, key},
     supervisor::{
-        access::{Authorized, rights},
+        access::{Authorized, Caller, rights},
         gate::credentials::{findings_for, first_unwaived},
+        sessions::{granted_hosts, not_found},
     },
 };
 
@@ -19,6 +19,8 @@ pub struct Inquiry {
     pub user: Name,
     pub agent: Name,
     pub profile: Option<Name>,
+    /// A conversation whose grants count. Its user, agent and profile replace those above.
+    pub conversation: Option<ConversationId>,
     pub function: Option<FunctionName>,
     pub command: Option<Command>,
     pub host: Option<(Host, u16)>,
@@ -29,6 +31,8 @@ pub struct Explanation {
     pub profile: ProfileSummary,
     /// The limits on concurrent commands: per user, per organization and per host.
     pub command_limits: [usize; 3],
+    pub max_grant: Duration,
+    pub self_approval: Vec<FunctionName>,
 }
 
 pub struct Ruling {
@@ -40,20 +44,11 @@ pub struct Ruling {
 
 impl Verdicts {
     pub async fn explain(&self, caller: &Authorized<rights::ExplainPolicy>, inquiry: Inquiry) -> Result<Explanation> {
-        let Inquiry { org, user, agent, profile, function, command, host } = inquiry;
-        if !caller.reaches(&org, &agent) {
-            return Err(Reason::PermissionDenied.because("this token is not for that agent"));
-        }
+        let session = self.session_in_question(caller, &inquiry).await?;
+        let Inquiry { function, command, host, .. } = inquiry;
         let config = self.shared.config();
-        let (name, profile) = self.shared.profile_for(&org, &agent, profile)?;
-        let image = self.images.approved_digest(&profile.image).unwrap_or_default();
-        let key = SessionKey { org, conversation: "none".parse()? };
-        let session = SessionRecord::new(
-            Provenance { session_id: Id::generate(), key, user, agent },
-            name,
-            Name::default(),
-            image,
-        );
+        let profile = self.shared.profile(&session)?;
+        let grants = self.shared.store.grants_of(&session.id).await?;
 
         let functions: Vec<_> = match (&function, &command, &host) {
             (None, None, None) => self.known_functions(&session.key.org).into_iter().collect(),
@@ -62,7 +57,7 @@ impl Verdicts {
         let mut findings = findings_for(&self.shared, &session.key.org);
         command.iter().for_each(|command| guard::scan_command(command, &mut findings));
         let credential = first_unwaived(findings).map(|credential| credential.certainty);
-        let script = self.parse(&session, command.as_ref()).await?;
+        let script = self.parse(&session, &grants, command.as_ref()).await?;
         let on_functions = functions.into_iter().map(|function| {
             let command = command.as_ref().filter(|_| function == FunctionName::RunCommand);
             self.ruling(
@@ -71,19 +66,44 @@ impl Verdicts {
                     command,
                     script: script.as_ref(),
                     credential: command.and(credential),
+                    grants: &grants,
                     ..Subject::of(function)
                 },
             )
         });
         let on_host = host.map(|(host, port)| {
-            let verdict = self.on_host(&session.profile, &profile, &host, port);
+            let verdict = self.on_host(
+                &session.profile,
+                &profile.network.with_opened(&granted_hosts(config.policy(), &grants)),
+                &host,
+                port,
+            );
             Ruling { subject: format!("{host}:{port}"), effect: None, line: config.line_of(&verdict.key), verdict }
         });
         Ok(Explanation {
             rulings: on_functions.chain(on_host).collect(),
             profile: profile.summary(&session.profile, &session.image, &self.images.layout_of(&session)),
             command_limits: config.claim(Counted::Commands, &session.key.org, &session.user).limits,
+            max_grant: config.approvals.max_grant,
+            self_approval: config.policy().self_approval(&session.key.org).cloned().collect(),
         })
+    }
+
+    /// The conversation's stored session, whichever node has it, or else one as it would be opened.
+    async fn session_in_question(&self, caller: &Caller, inquiry: &Inquiry) -> Result<SessionRecord> {
+        let Inquiry { org, user, agent, profile, conversation, .. } = inquiry;
+        if let Some(conversation) = conversation {
+            let key = SessionKey { org: org.clone(), conversation: conversation.clone() };
+            let session = self.shared.store.session(&key).await?.filter(|it| caller.reaches(org, &it.agent));
+            return session.ok_or_else(|| not_found(&key));
+        } else if !caller.reaches(org, agent) {
+            return Err(Reason::PermissionDenied.because("this token is not for that agent"));
+        }
+        let (name, profile) = self.shared.profile_for(org, agent, profile.clone())?;
+        let image = self.images.approved_digest(&profile.image).unwrap_or_default();
+        let key = SessionKey { org: org.clone(), conversation: "none".parse()? };
+        let owner = Provenance { session_id: Id::generate(), key, user: user.clone(), agent: agent.clone() };
+        Ok(SessionRecord::new(owner, name, Name::default(), image))
     }
 
     pub(in crate::supervisor::gate) fn ruling(&self, session: &SessionRecord, subject: &Subject) -> Ruling {
@@ -105,21 +125,28 @@ impl Verdicts {
     }
 
     /// This asks no DNS server, so only a fixed address is held against the private-address guard.
-    fn on_host(&self, name: &Name, profile: &Profile, host: &Host, port: u16) -> Verdict {
+    fn on_host(&self, name: &Name, network: &Allowlist, host: &Host, port: u16) -> Verdict {
         let by = |mode, list| Verdict::new(mode, key(&["profiles", name, "network", list]));
         let address = match host {
             Host::Address(address) => Some(*address),
             Host::Name(name) => self.shared.config().network.hosts.get(name).copied(),
         };
-        let denying = profile.network.denying(host, port);
-        let denying = denying.or_else(|| profile.network.denying(&Host::Address(address?), port));
-        match (denying, profile.network.allowing(host, port), address) {
-            (Some(rule), ..) => by(Mode::Disabled, "deny").saying(format_args!("it matches {:?}", rule.text)),
-            (_, None, _) => by(Mode::Disabled, "allow").saying("no rule matches"),
-            (.., Some(address)) if profile.network.check_address(address, port, &[]).is_err() => {
+        let denying = network.denying(host, port);
+        let denying = denying.or_else(|| network.denying(&Host::Address(address?), port));
+        let matching = |rule: &Rule| format!("it matches {:?}", rule.text);
+        match (denying, network.allowing(host, port), network.asking(host, port), address) {
+            (Some(rule), ..) => by(Mode::Disabled, "deny").saying(matching(rule)),
+            (_, None, None, _) => by(Mode::Disabled, "allow").saying("no rule matches"),
+            (.., Some(address)) if network.check_address(address, port, &[]).is_err() => {
                 by(Mode::Disabled, "allow_private").saying(format_args!("{address} is private"))
             }
-            (_, Some(rule), _) => by(Mode::Enabled, "allow").saying(format_args!("it matches {:?}", rule.text)),
+            (_, Some(rule), ..) if network.always_allows(host, port) => {
+                by(Mode::Enabled, "allow").saying(matching(rule))
+            }
+            (_, Some(rule), ..) => {
+                Verdict::new(Mode::Enabled, key(&[GRANT])).saying(format_args!("host:{}", rule.text))
+            }
+            (_, None, Some(rule), _) => by(Mode::Confirm, "ask").saying(matching(rule)),
         }
     }
 }

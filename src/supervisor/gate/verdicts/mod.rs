@@ -1,6 +1,7 @@
 //! Gathers what policy needs to know about a call, and turns its verdict into an answer.
 
 mod explain;
+mod proposals;
 
 use std::sync::Arc;
 
@@ -40,8 +41,10 @@ pub struct Subject<'a> {
     pub also: Option<FunctionName>,
     /// The digest of a tool, once its server has been asked.
     pub definition: Option<Digest>,
-    /// Whether the call is a write made while a process of an approved command is running.
-    pub is_edit_while_running: bool,
+    /// If the call is a write: the approved commands that have a process running.
+    pub running: &'a [Id],
+    pub hosts: &'a [String],
+    pub grants: &'a [Grant],
 }
 
 impl<'a> Subject<'a> {
@@ -53,7 +56,9 @@ impl<'a> Subject<'a> {
             credential: None,
             also: None,
             definition: None,
-            is_edit_while_running: false,
+            running: &[],
+            hosts: &[],
+            grants: &[],
         }
     }
 
@@ -61,6 +66,7 @@ impl<'a> Subject<'a> {
         Self {
             command: request.command(),
             credential: Credential::deciding(credentials).map(|credential| credential.certainty),
+            hosts: request.hosts(),
             also: function_of(request).also_does(),
             ..Self::of(request.function())
         }
@@ -102,11 +108,14 @@ impl Verdicts {
             let message = format!("the timeout is over {}", humantime::format_duration(longest));
             return Err(Error::limit(Reason::InvalidArgument, "max_command_timeout", message));
         }
+        let running = if function.is_write() { session.running_approved_commands() } else { Vec::new() };
+        let grants = session.grants();
         let subject = match call {
             None => Subject::of_request(request, &[]),
             Some(call) => Subject {
                 script: call.script.get(),
-                is_edit_while_running: function.is_write() && session.has_approved_process(),
+                running: &running,
+                grants: &grants,
                 ..Subject::of_call(&call.current(), request)
             },
         };
@@ -126,18 +135,25 @@ impl Verdicts {
         self.screen(session, generation, &call.request, Some(call))
     }
 
-    /// Reads a command's line off the runtime's threads, if there is a rule to hold it against.
-    pub(super) async fn parse(&self, session: &SessionRecord, command: Option<&Command>) -> Result<Option<Script>> {
-        let wanted = command.filter(|_| self.shared.config().policy().has_command_rules(Asker::of(session)));
+    /// Reads a command's line off the runtime's threads, if there is a rule or a granted prefix to hold it against.
+    pub(super) async fn parse(
+        &self,
+        session: &SessionRecord,
+        grants: &[Grant],
+        command: Option<&Command>,
+    ) -> Result<Option<Script>> {
+        let has_prefix = grants.iter().any(|grant| matches!(grant.scope, Scope::Prefix(_)));
+        let wanted =
+            command.filter(|_| has_prefix || self.shared.config().policy().has_command_rules(Asker::of(session)));
         let Some(command) = wanted.cloned() else { return Ok(None) };
         let account = self.shared.resources.account(&session.key.org, &session.id);
         Ok(Some(account.run(Work::Short, move || Script::of(&command)).await?))
     }
 
-    /// Parses the command of a call that was recovered, or that a reload has given rules.
+    /// Parses the command of a call that was recovered, or that has come under rules or grants since.
     pub(super) async fn parse_once(&self, Job { session, call }: &Job) -> Result<()> {
         let command = call.request.command().filter(|_| call.script.get().is_none());
-        if let Some(script) = self.parse(&session.record(), command).await? {
+        if let Some(script) = self.parse(&session.record(), &session.grants(), command).await? {
             let _ = call.script.set(script);
         }
         Ok(())
@@ -154,7 +170,7 @@ impl Verdicts {
     }
 
     pub(super) fn verdict(&self, session: &SessionRecord, subject: &Subject) -> Verdict {
-        let Subject { ref function, command, script, credential, is_edit_while_running, .. } = *subject;
+        let Subject { ref function, command, script, credential, running, hosts, grants, .. } = *subject;
         let (effect, is_unaccepted) = self.effect(&session.key.org, subject);
         let asker = Asker::of(session);
         let is_in_image = |program: &str| {
@@ -165,6 +181,8 @@ impl Verdicts {
                 })
         };
         let has_drifted = self.agents.has_drifted(asker.org, asker.agent);
+        let config = self.shared.config();
+        let network = config.profiles.get(&session.profile).map(|profile| profile.network.clone()).unwrap_or_default();
         let question = Question {
             asker,
             function,
@@ -174,10 +192,13 @@ impl Verdicts {
             script,
             credential,
             has_drifted,
-            is_edit_while_running,
+            running,
+            hosts,
+            network: &network,
+            grants,
             is_in_image: &is_in_image,
         };
-        let verdict = self.shared.config().policy().verdict(&question);
+        let verdict = config.policy().verdict(&question);
         let second = subject.also.clone().map(|function| self.verdict(session, &Subject::of(function)));
         second.filter(|second| second.mode > verdict.mode).unwrap_or(verdict)
     }
