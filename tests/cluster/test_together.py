@@ -9,6 +9,7 @@ import socket
 import ssl
 import subprocess
 import tarfile
+import threading
 from contextlib import closing
 from functools import partial
 
@@ -39,6 +40,9 @@ publish_files = "enabled"
 sessions_per_user = 200
 queue_timeout = "2m"
 
+[profiles.default.network]
+ask = ["@pypi"]
+
 [profiles.tiny]
 image = "tiny"
 
@@ -47,6 +51,9 @@ image = "tiny"
 [orgs.drifting]
 [orgs.careful]
 overrides = { run_command = "confirm" }
+[orgs.granting]
+self_approval = ["run_command", "request_host"]
+agents.default.functions = { run_command = "confirm", request_host = "confirm" }
 [orgs.four]
 concurrency = { commands_per_org = 4 }
 [orgs.two-each]
@@ -102,6 +109,26 @@ def test_a_forwarded_caller_has_only_its_own_rights(cluster):
     with Client(second.addr, token=owner.token("agent", "runtime", "careful")) as runtime:
         raised(errors.PermissionDenied, runtime.approve, call)
     assert second.client.cancel(call).outcome == call_pb2.OUTCOME_CANCELLED
+
+
+def test_grants_are_given_listed_and_revoked_on_any_node(cluster, background):
+    owner, second, third = cluster.nodes
+    session = cluster.open_on(owner, org="granting")
+    look_up = "getent ahostsv4 pypi.org"
+    with Client(second.addr, token=third.client.user_token("default", org="granting")) as user:
+        [commands] = user.approve(hand_back(session.run, "true"), grants="commands").decision.grants
+        [host] = user.approve(hand_back(session.request_host, "@pypi")).decision.grants
+        assert user.list_grants() == third.client.list_grants(org="granting") == [host, commands]
+    assert third.join(session).run(look_up, wait=False).ok
+
+    started = threading.Event()
+    loop = f"while {look_up}; do sleep 0.1; done"
+    watching = background.submit(session.run, loop, on_output=lambda *_: started.set())
+    assert started.wait(PATIENCE)
+    third.client.revoke_grant(host.id)
+    assert watching.result(PATIENCE).denials[0].ask == "@pypi"
+    third.client.revoke_grant(commands.id)
+    second.client.cancel(hand_back(session.run, "true"))
 
 
 def test_sessions_spread_and_a_race_to_open_makes_one(cluster, nodes):

@@ -3,6 +3,7 @@
 mod dns;
 mod egress;
 mod heavy_writers;
+mod hosts;
 pub mod isolation;
 mod kernel_limits;
 mod limits;

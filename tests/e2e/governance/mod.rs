@@ -5,4 +5,5 @@ mod credentials;
 mod identity;
 mod one_day;
 mod policy;
+mod users;
 mod verify;
