@@ -6,7 +6,7 @@ from ._client import AsyncClient
 from ._result import Result
 from ._session import AsyncSession
 from .errors import SandboxError
-from .v1.call_pb2 import Artifact, File, ToolCall
+from .v1.call_pb2 import Artifact, File, Grant, ToolCall
 
 __all__ = [
     "Artifact",
@@ -14,6 +14,7 @@ __all__ = [
     "AsyncSession",
     "Client",
     "File",
+    "Grant",
     "Result",
     "SandboxError",
     "Session",

@@ -55,6 +55,7 @@ class Session:
     list_files = _blocking(AsyncSession.list_files)
     move = _blocking(AsyncSession.move)
     remove = _blocking(AsyncSession.remove)
+    request_host = _blocking(AsyncSession.request_host)
     publish = _blocking(AsyncSession.publish)
     read_artifact = _blocking(AsyncSession.read_artifact)
     reset = _blocking(AsyncSession.reset)
@@ -99,10 +100,16 @@ class Client:
     approve = _blocking(AsyncClient.approve)
     reject = _blocking(AsyncClient.reject)
     cancel = _blocking(AsyncClient.cancel)
+    list_grants = _blocking(AsyncClient.list_grants)
+    revoke_grant = _blocking(AsyncClient.revoke_grant)
+    user_token = _blocking(AsyncClient.user_token)
+    user_link = _blocking(AsyncClient.user_link)
 
-    def watch_pending(self, *, org: str = "", all_files: bool = True) -> Generator[ToolCall, None, None]:
+    def watch_pending(
+        self, *, org: str = "", conversation: str = "", all_files: bool = True, settled: bool = False
+    ) -> Generator[ToolCall, None, None]:
         """Yields each call that awaits a decision, with all its files, and again if its review changes."""
-        calls = self._inner.watch_pending(org=org, all_files=all_files)
+        calls = self._inner.watch_pending(org=org, conversation=conversation, all_files=all_files, settled=settled)
         try:
             while True:
                 yield _finish(anext(calls))

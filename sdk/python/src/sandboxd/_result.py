@@ -40,6 +40,8 @@ class Result:
         self.limits_hit: list[str] = [_name(pb.Limit, limit, "LIMIT_") for limit in result.limits_hit]
         #: What the network refused, even after exit code 0.
         self.denials: list[pb.Denial] = list(result.denials)
+        #: What an approver could open of that, for the `hosts` of `run` or for `request_host`.
+        self.hosts_to_ask_for: list[str] = sorted({denial.ask for denial in result.denials if denial.ask})
 
     @property
     def ok(self) -> bool:
@@ -68,7 +70,10 @@ class Result:
             yield f"Limit hit: {limit}. {_LIMIT_ADVICE.get(limit, '')}".rstrip()
         if self.denials:
             yield f"Network denied: {', '.join(map(_denial, self.denials))}"
-            yield "The network's rules are the operator's: use an allowed host, or ask the user."
+            if self.hosts_to_ask_for:
+                yield f"An approver can open what is needed: run it again with hosts={self.hosts_to_ask_for}."
+            else:
+                yield "The network's rules are the operator's: use an allowed host, or ask the user."
         if result.left_running:
             deadline = result.left_running[0].deadline.ToDatetime().isoformat(timespec="seconds")
             yield f"Left running until the command's timeout, at {deadline}Z: {_processes(result.left_running)}"
@@ -93,7 +98,8 @@ def _processes(processes: Sequence[pb.Process]) -> str:
 
 def _denial(denial: pb.Denial) -> str:
     port = f":{denial.port}" if denial.port else ""
-    return f"{denial.host}{port} ({_name(pb.DenialReason, denial.reason, 'DENIAL_REASON_').replace('_', ' ')})"
+    reason = _name(pb.DenialReason, denial.reason, "DENIAL_REASON_").replace("_", " ")
+    return f"{denial.host}{port} ({reason}{', perhaps to another command' if denial.uncertain else ''})"
 
 
 def _name(enum: "type[pb.Outcome | pb.Limit | pb.DenialReason]", number: int, prefix: str) -> str:

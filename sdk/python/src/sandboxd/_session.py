@@ -57,12 +57,17 @@ class AsyncSession:
         reason: str = "",
         as_root: bool = False,
         list_changes: bool = False,
+        hosts: str | Sequence[str] = (),
         on_output: Callable[[Literal["stdout", "stderr"], bytes], object] | None = None,
         request_id: str | None = None,
         wait: bool = True,
     ) -> Result:
-        """Runs a shell line or an argv. An exit code, a signal, a timeout and lack of memory are all results."""
+        """Runs a shell line or an argv. An exit code, a signal, a timeout and lack of memory are all results.
+
+        With `hosts` it needs approval, and those hosts are open to the session while its processes live.
+        """
         asked = pb.Command(cwd=cwd, env=env, reason=reason, as_root=as_root, list_changes=list_changes)
+        asked.hosts.extend([hosts] if isinstance(hosts, str) else hosts)
         if isinstance(command, str):
             asked.shell = command
         else:
@@ -183,6 +188,16 @@ class AsyncSession:
                 session=self._ref(), request_id=call.request_id, path=path, recursive=recursive
             )
             await call.answer(partial(self._link.call, "Sandbox/RemoveFile", request, api.RemoveFileResponse))
+
+    async def request_host(
+        self, host: str, reason: str = "", *, request_id: str | None = None, wait: bool = True
+    ) -> pb.Grant:
+        """Asks an approver to open `HOST`, `HOST:PORT` or a preset to the conversation. The grant says until when."""
+        async with self._call(request_id, wait) as call:
+            request = api.RequestHostRequest(session=self._ref(), request_id=call.request_id, host=host, reason=reason)
+            send = partial(self._link.call, "Sandbox/RequestHost", request, api.RequestHostResponse)
+            grant: pb.Grant = (await call.answer(send)).call.decision.grants[-1]
+            return grant
 
     async def publish(self, *paths: str, request_id: str | None = None, wait: bool = True) -> list[pb.Artifact]:
         """Releases copies of files and folders as artifacts, which outlive the workspace."""
