@@ -10,8 +10,11 @@ pub mod policy;
 pub mod sandbox {
     pub mod channel;
     pub mod disk;
+    pub mod disk_image;
+    pub mod disk_thread;
     pub mod fault;
     pub mod protocol;
+    pub mod tree;
     pub mod write_queue;
 }
 #[path = "../../src/egress/sniff.rs"]

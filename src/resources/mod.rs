@@ -18,7 +18,8 @@ pub use pace::Pace;
 pub use quota::{Permit, Quota};
 pub use response::metered;
 pub use space::{
-    Allowance, AttachedDisk, DatabaseReserve, Reservation, Space, SteadyWrites, in_blocks, remove, size_of_files,
+    Allowance, AttachedDisk, DISK_IMAGE, DatabaseReserve, Reservation, Space, SteadyWrites, in_blocks, remove,
+    size_of_files,
 };
 use threads::Threads;
 pub use threads::{MAX_BLOCKING_THREADS, Work, blocking};

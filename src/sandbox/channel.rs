@@ -1,11 +1,12 @@
 //! Typed, bounded messages with descriptors, over a Unix socket.
 
 use std::{
+    fs::File,
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::net::UnixStream,
+        unix::{fs::FileExt, net::UnixStream},
     },
     time::Duration,
 };
@@ -17,7 +18,8 @@ use rustix::net::{
 use serde::{Serialize, de::DeserializeOwned};
 
 const MAX_MESSAGE: usize = 4 << 20;
-const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(16));
+const MAX_FILE_MESSAGE: u64 = 128 << 20;
+const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(64));
 
 pub struct Channel(UnixStream);
 
@@ -81,8 +83,26 @@ impl Channel {
 
 /// Takes the `N` descriptors that a message starts with.
 pub fn take<const N: usize>(fds: &mut Vec<OwnedFd>) -> io::Result<[OwnedFd; N]> {
-    let taken: Vec<_> = fds.drain(..N.min(fds.len())).collect();
-    taken.try_into().map_err(|_| io::Error::other("a message came without its descriptors"))
+    take_some(fds, N)?.try_into().map_err(|_| io::ErrorKind::InvalidData.into())
+}
+
+pub fn take_some(fds: &mut Vec<OwnedFd>, count: usize) -> io::Result<Vec<OwnedFd>> {
+    let taken: Vec<_> = fds.drain(..count.min(fds.len())).collect();
+    if taken.len() == count { Ok(taken) } else { Err(io::Error::other("a message came without its descriptors")) }
+}
+
+/// A file in memory that holds a value which may be too large for a message.
+pub fn to_file(value: &impl Serialize) -> io::Result<File> {
+    let file = File::from(rustix::fs::memfd_create("message", rustix::fs::MemfdFlags::CLOEXEC)?);
+    file.write_all_at(&postcard::to_stdvec(value).map_err(io::Error::other)?, 0)?;
+    Ok(file)
+}
+
+pub fn from_file<T: DeserializeOwned>(file: OwnedFd) -> io::Result<T> {
+    let file = File::from(file);
+    let mut bytes = vec![0; file.metadata()?.len().min(MAX_FILE_MESSAGE) as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
 impl From<OwnedFd> for Channel {

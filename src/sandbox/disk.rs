@@ -4,14 +4,17 @@ use std::{
     collections::HashMap,
     env,
     fs::{self, File, TryLockError},
-    io::ErrorKind,
+    io::{self, ErrorKind},
     os::{
         fd::{AsFd, OwnedFd},
         unix::fs::{FileExt, MetadataExt},
     },
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -24,10 +27,10 @@ use rustix::{
     mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string},
 };
 
-use super::write_queue::WriteQueue;
+use super::{disk_image, disk_thread::confined_to, write_queue::WriteQueue};
 use crate::sys;
 
-const BLOCK: usize = 4096;
+pub(super) const BLOCK: usize = 4096;
 const INODE_SIZE: u64 = 256;
 /// How long to wait for a disk's previous sandbox to flush and release it.
 const UNMOUNT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -53,7 +56,14 @@ pub struct Attached {
 /// A mounted disk. It stays mounted for as long as this lives.
 pub struct Disk {
     pub queue: WriteQueue,
+    /// The number of its loop device.
+    pub(super) number: u32,
+    /// The host's id for the root of the sandboxes that use it.
+    pub(super) root_id: u32,
     root: OwnedFd,
+    /// Held while the daemon itself writes to it, or copies it.
+    working: Mutex<()>,
+    has_lost_writes: AtomicBool,
     image: File,
     /// The setting of ext4 for how many blocks it keeps from every writer.
     reserve_setting: PathBuf,
@@ -166,7 +176,7 @@ fn lock(image: &File) -> Result<()> {
     }
 }
 
-fn is_sound(image: &File, path: &Path) -> Result<bool> {
+pub(super) fn is_sound(image: &File, path: &Path) -> Result<bool> {
     // The superblock's `s_magic` and `s_state`. The kernel clears the "valid" bit while the disk is mounted.
     let mut fields = [0; 4];
     match image.read_exact_at(&mut fields, 1024 + 0x38).map(|()| fields) {
@@ -178,35 +188,70 @@ fn is_sound(image: &File, path: &Path) -> Result<bool> {
     }
 }
 
-impl Attached {
-    /// A detached mount whose owners are those of `user_namespace`, whichever range of the host that maps to.
-    /// `None` means that the kernel finds the file system corrupt.
-    pub fn mount(&self, user_namespace: &File) -> Result<Option<OwnedFd>> {
-        let context = rustix::mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC).context("open ext4")?;
-        fsconfig_set_string(&context, "source", format!("/dev/loop{}", self.number))?;
-        // Deleted files give their space back to the host, and unused inode tables take none.
-        ["discard", "noinit_itable", "nobarrier"].into_iter().try_for_each(|flag| fsconfig_set_flag(&context, flag))?;
-        match fsconfig_create(&context) {
-            // The options have been checked already, so `INVAL` is about the superblock.
-            Err(Errno::UCLEAN | Errno::BADMSG | Errno::INVAL) => return Ok(None),
-            other => other.with_context(|| format!("mount /dev/loop{}", self.number))?,
-        }
-        let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-        let mount = rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
-        sys::idmap_mount(mount.as_fd(), user_namespace.as_fd()).context("map the disk's owners")?;
-        Ok(Some(mount))
+/// A detached mount of a loop device, whose owners are those of `user_namespace`, whichever range of the host that maps to.
+/// `None` means that the kernel finds the file system corrupt.
+pub fn mount(number: u32, user_namespace: &File) -> Result<Option<OwnedFd>> {
+    let context = rustix::mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC).context("open ext4")?;
+    fsconfig_set_string(&context, "source", format!("/dev/loop{number}"))?;
+    // Deleted files give their space back to the host, and unused inode tables take none.
+    ["discard", "noinit_itable", "nobarrier"].into_iter().try_for_each(|flag| fsconfig_set_flag(&context, flag))?;
+    match fsconfig_create(&context) {
+        // The options have been checked already, so `INVAL` is about the superblock.
+        Err(Errno::UCLEAN | Errno::BADMSG | Errno::INVAL) => return Ok(None),
+        other => other.with_context(|| format!("mount /dev/loop{number}"))?,
     }
+    let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    let mount = rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
+    sys::idmap_mount(mount.as_fd(), user_namespace.as_fd()).context("map the disk's owners")?;
+    Ok(Some(mount))
 }
 
 impl Disk {
-    pub(super) fn new(Attached { number, image, .. }: Attached, mount: &OwnedFd) -> Result<Self> {
+    pub(super) fn new(Attached { number, image, .. }: Attached, mount: &OwnedFd, root_id: u32) -> Result<Self> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = rustix::fs::openat(mount, ".", flags, Mode::empty()).context("open the disk")?;
         let reserve_setting = PathBuf::from(format!("/sys/fs/ext4/loop{number}/reserved_clusters"));
         let own_reserve = fs::read_to_string(&reserve_setting).context("read the disk's reserve")?.trim().parse()?;
         let total_blocks = rustix::fs::fstatvfs(&root)?.f_blocks;
         let queue = WriteQueue::new(number, image.try_clone()?).context("read the disk's queue in /sys")?;
-        Ok(Self { queue, root, image, reserve_setting, own_reserve, total_blocks })
+        let (working, has_lost_writes) = Default::default();
+        Ok(Self {
+            queue,
+            number,
+            root_id,
+            root,
+            working,
+            has_lost_writes,
+            image,
+            reserve_setting,
+            own_reserve,
+            total_blocks,
+        })
+    }
+
+    /// Runs `work` in a thread whose root directory is the disk's.
+    pub(super) fn inside<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        let _working = self.working.lock();
+        confined_to(self.root.as_fd(), self.root_id, work)
+    }
+
+    pub(super) fn has(&self, path: &str) -> bool {
+        rustix::fs::statat(&self.root, path, rustix::fs::AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    /// Writes the disk out, and has `copy` copy its image. Nothing in its sandbox may write meanwhile.
+    pub fn copy_with<T>(&self, copy: impl FnOnce() -> T) -> Result<T> {
+        let _working = self.working.lock();
+        self.sync().context("write the workspace out")?;
+        let copied = copy();
+        disk_image::forget_cached(&self.image);
+        Ok(copied)
+    }
+
+    /// Fails if any write has been lost since the disk was mounted. The kernel reports each loss only once.
+    fn sync(&self) -> io::Result<()> {
+        rustix::fs::syncfs(&self.root).inspect_err(|_| self.has_lost_writes.store(true, Ordering::Relaxed))?;
+        if self.has_lost_writes.load(Ordering::Relaxed) { Err(Errno::IO.into()) } else { Ok(()) }
     }
 
     pub fn usage(&self) -> Result<DiskUsage> {
@@ -231,8 +276,7 @@ impl Disk {
 impl Drop for Flush {
     fn drop(&mut self) {
         self.0.queue.close();
-        // `syncfs` reports every failure to write since `root` was opened.
-        if let Err(error) = rustix::fs::syncfs(&self.0.root) {
+        if let Err(error) = self.0.sync() {
             tracing::error!(%error, "a workspace could not be written out, and will be reset");
             let _ = self.0.image.set_len(0);
         }

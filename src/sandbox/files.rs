@@ -2,6 +2,7 @@
 //! path that a workload controls. Every call here blocks.
 
 use std::{
+    ffi::{OsStr, OsString},
     fs::File,
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -10,14 +11,15 @@ use std::{
 
 use anyhow::Context;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Group, Sandbox,
-    channel::{Channel, take},
+    channel::{Channel, from_file, take, to_file},
     protocol::{FileError, FileRequest, Listing, Order, Placement, Rights, Stat},
+    tree::{Manifest, Packing, Region},
 };
-use crate::model::{Changes, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result, Search};
+use crate::model::{Changes, Digest, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result, Search};
 
 /// The time limit of one request. It allows for copying the largest file to a slow disk.
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(10);
@@ -59,8 +61,8 @@ impl Sandbox {
 
 impl Files {
     /// Opens a regular file for reading.
-    pub fn open(&self, path: &str) -> Result<OpenFile> {
-        self.ask_for_file(path, &FileRequest::Open(path.into()))
+    pub fn open(&self, path: &(impl AsRef<OsStr> + ?Sized)) -> Result<OpenFile> {
+        self.ask_for_file(&path.as_ref().to_string_lossy(), &FileRequest::Open(path.into()))
     }
 
     /// Searches beneath `path`, and opens the results.
@@ -142,6 +144,32 @@ impl Files {
 
     pub fn changes_since(&self, snapshot: &OwnedFd) -> Result<Changes> {
         Ok(self.ask("the workspace", &FileRequest::Compare, &[snapshot.as_fd()])?.0)
+    }
+
+    pub fn describe(&self, regions: &[Region]) -> Result<Manifest> {
+        self.ask_through_files(&FileRequest::Describe, &regions)
+    }
+
+    /// Digests that are equal for files of one size exactly if their bytes are.
+    pub fn digests(&self, paths: &[&OsString]) -> Result<Vec<Digest>> {
+        let digests: Vec<_> = self.ask_through_files(&FileRequest::Hash, &paths)?;
+        if digests.len() == paths.len() { Ok(digests) } else { Err(Error::provider("the sandbox skipped a file")) }
+    }
+
+    pub fn pack(&self, packing: &Packing, pack: &File) -> Result<()> {
+        let packing = to_file(packing).map_err(Error::provider)?;
+        self.ask::<()>("the workspace", &FileRequest::Pack, &[packing.as_fd(), pack.as_fd()]).map(drop)
+    }
+
+    /// No process may be running. After a failure, any part of the pack may be in place.
+    pub fn unpack(&self, pack: &File) -> Result<()> {
+        self.ask::<()>("the workspace", &FileRequest::Unpack, &[pack.as_fd()]).map(drop)
+    }
+
+    fn ask_through_files<T: DeserializeOwned>(&self, request: &FileRequest, input: &impl Serialize) -> Result<T> {
+        let input = to_file(input).map_err(Error::provider)?;
+        let mut fds = self.ask::<()>("the workspace", request, &[input.as_fd()])?.1;
+        take(&mut fds).and_then(|[output]| from_file(output)).map_err(Error::provider)
     }
 
     /// Opens a new pseudoterminal, and returns its master and slave sides, in that order.

@@ -68,6 +68,10 @@ impl Spawned {
     pub fn add(&mut self, group: &Arc<Group>) {
         self.groups.retain(|group| group.strong_count() > 0);
         self.groups.push(Arc::downgrade(group));
+        self.end_stillness();
+    }
+
+    pub fn end_stillness(&mut self) {
         self.stillness = Stillness::new();
     }
 }

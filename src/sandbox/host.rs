@@ -1,6 +1,7 @@
 //! The host's isolation mechanisms, and the steps that build a sandbox from them.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     net::{TcpListener, UdpSocket},
     os::fd::{AsFd, OwnedFd},
@@ -22,8 +23,13 @@ use super::{
     fault::{Blame, Fault, Mechanism, Unfit},
     instance::{Footprint, Sandbox},
     launcher::Launcher,
-    overlay::Layers,
-    protocol::{Confinement, DISK_MOUNT, Ids, ROOT_MOUNT, Ready, Root, Setup, USER},
+    layers::{self, Layers},
+    overlay::Sources,
+    protocol::{
+        Confinement, DISK_MOUNT, EMPTY_FOLDER, Ids, ROOT_MOUNT, Ready, Root, SCRATCH, Setup, Storage, USER, WORKING_DIR,
+    },
+    shared_folders,
+    skeleton::add_mount_point,
     sockets,
 };
 use crate::model::{Layer, Layout, Limits, WorkspaceStorage};
@@ -59,6 +65,23 @@ pub struct Spec {
     pub limits: Limits,
     /// It can have a user only if the root is writable.
     pub layout: Layout,
+    /// The host's shared folders, by their places in the sandbox.
+    pub mounts: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// What a new sandbox's writable folders lie on.
+enum Ground<'a> {
+    Memory,
+    Disk(disk::Attached),
+    Layers(&'a Layers, Arc<Disk>),
+}
+
+impl Spec {
+    /// The writable folders: each one's name on the disk, and its place in the sandbox.
+    pub fn folders(&self) -> Vec<(&'static str, PathBuf)> {
+        let scratch = SCRATCH.iter().map(|dir| (dir.name, dir.path.into()));
+        scratch.chain(self.layout.is_mounted.then(|| (WORKING_DIR, self.layout.working_dir().into()))).collect()
+    }
 }
 
 /// Sockets made inside the sandbox's network namespace, for the daemon to serve.
@@ -90,7 +113,7 @@ pub enum LaunchError {
 impl Host {
     /// Tests every isolation layer by building one sandbox on `root`. `scratch` is a directory for temporary files.
     pub fn start(state_dir: &Path, scratch: &Path, root: Root) -> anyhow::Result<Self> {
-        for dir in [ROOT_MOUNT, DISK_MOUNT] {
+        for dir in [ROOT_MOUNT, DISK_MOUNT, EMPTY_FOLDER] {
             fs::create_dir_all(state_dir.join(dir))?;
         }
         Self::prove(state_dir, scratch, root).map_err(|error| match error {
@@ -114,7 +137,8 @@ impl Host {
             layers: Vec::new(),
         };
         let disk = tempfile::TempPath::try_from_path(scratch.join("trial-disk")).blame(Mechanism::Disk)?;
-        let spec = Spec { root, writable_root: false, limits: Limits::default(), layout: Layout::default() };
+        let (limits, layout, mounts): (Limits, Layout, _) = Default::default();
+        let spec = Spec { root, writable_root: false, limits, layout, mounts };
         let (trial, _) = host.launch(&spec, &disk, true)?;
         trial.disk().map(|disk| disk.set_ceiling(0)).transpose().blame(Mechanism::Disk)?;
         host.layers = host.describe(trial.confinement());
@@ -145,25 +169,49 @@ impl Host {
     /// Builds a sandbox, blocking for some milliseconds. `disk` is the disk's image, which a rootless
     /// host does not use.
     pub fn launch(&self, spec: &Spec, disk: &Path, is_new: bool) -> Result<(Sandbox, NetworkSockets), LaunchError> {
+        let ground = if self.rootless { Ground::Memory } else { Ground::Disk(self.attach_disk(spec, disk, is_new)?) };
+        self.build(spec, ground)
+    }
+
+    /// Builds a sandbox whose changes go to `layers`, or without those one that has empty folders in memory.
+    pub fn launch_beside(
+        &self,
+        spec: &Spec,
+        layers: Option<&Layers>,
+    ) -> Result<(Sandbox, NetworkSockets), LaunchError> {
+        match layers {
+            Some(layers) => self.build(spec, Ground::Layers(layers, layers.disk().blame(Mechanism::Disk)?)),
+            None => self.build(spec, Ground::Memory),
+        }
+    }
+
+    fn build(&self, spec: &Spec, ground: Ground) -> Result<(Sandbox, NetworkSockets), LaunchError> {
         use Mechanism::*;
         let name = self.launched.fetch_add(1, Ordering::Relaxed).to_string();
-        let mut footprint = Footprint::new(self.cgroups.top.child(&name));
+        let mut footprint = Footprint::new(self.cgroups.top.child(&name), self.cgroups.freezer_for(&name));
         let (work, cgroup_fds) = footprint.make_cgroups(&spec.limits).blame(Cgroups)?;
-        let disk = (!self.rootless).then(|| self.attach_disk(spec, disk, is_new)).transpose()?;
+        for place in spec.mounts.keys() {
+            let added = add_mount_point(&self.state_dir.join(&spec.root.dir), place);
+            added.with_context(|| format!("make the folder {} in the image", place.display())).blame(Mounts)?;
+        }
+        let memory = spec.limits.memory.0;
+        let (storage, root_id) = match &ground {
+            // Files in a tmpfs count against the memory limit, and must leave room for the command that removes them.
+            Ground::Memory => (Storage::Memory(spec.limits.disk.0.min(memory / 2)), None),
+            Ground::Disk(disk) => (Storage::Disk, Some(first_id_of_range(disk.number).blame(Namespaces)?)),
+            Ground::Layers(_, disk) => (Storage::Layers, Some(disk.root_id)),
+        };
 
         let (channel, theirs) = Channel::pair(Duration::from_secs(60)).blame(Namespaces)?;
-        let root_id = disk.as_ref().map(|disk| first_id_of_range(disk.number)).transpose().blame(Namespaces)?;
         let (pid, pidfd) = self.launcher.launch(theirs.as_fd(), root_id)?;
         drop(theirs);
         footprint.adopt_init(pid, pidfd);
         let process = PathBuf::from(format!("/proc/{pid}"));
         fs::write(process.join("oom_score_adj"), SANDBOX_OOM_SCORE.to_string()).blame(Namespaces)?;
         map_ids(&process, root_id).blame(Namespaces)?;
-        let mount = |(disk, root_id)| self.mounts_for(&process, disk, root_id, spec);
-        let (mounts, flush) = disk.zip(root_id).map(mount).transpose()?.unzip();
-        footprint.flush = flush;
+        let mounts =
+            root_id.map(|root_id| self.mounts_for(&process, ground, root_id, spec, &mut footprint)).transpose()?;
 
-        let memory = spec.limits.memory.0;
         let user =
             spec.layout.user.as_ref().map_or(Ids { uid: USER, gid: USER }, |it| Ids { uid: it.uid, gid: it.gid });
         let setup = Setup {
@@ -173,8 +221,8 @@ impl Host {
             cpus: spec.limits.cpu_count(),
             root: spec.root.clone(),
             writable_root: spec.writable_root,
-            // Files in a tmpfs count against the memory limit, and must leave room for the command that removes them.
-            memory_disk: self.rootless.then(|| spec.limits.disk.0.min(memory / 2)),
+            storage,
+            mounts: spec.mounts.clone(),
             shm_size: memory / 4,
             socket_buffer: sockets::largest_buffer(memory),
             kernel_quotas: self.kernel_quotas.clone(),
@@ -205,22 +253,43 @@ impl Host {
         disk::attach(path).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)
     }
 
-    /// Makes detached mounts of the disk and, for a writable root, of the overlay.
+    /// Makes the detached mounts that init gets from a root daemon.
     fn mounts_for(
         &self,
         process: &Path,
-        attached: disk::Attached,
+        ground: Ground,
         root_id: u32,
         spec: &Spec,
-    ) -> Result<(Vec<OwnedFd>, Flush), LaunchError> {
+        footprint: &mut Footprint,
+    ) -> Result<Vec<OwnedFd>, LaunchError> {
         let user_namespace = &File::open(process.join("ns/user")).blame(Mechanism::Namespaces)?;
-        let disk = attached.mount(user_namespace).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk)?;
-        let flush = Flush(Arc::new(Disk::new(attached, &disk).blame(Mechanism::Disk)?));
-        if !spec.writable_root {
-            return Ok((vec![disk], flush));
-        }
-        let layers = Layers { state_dir: &self.state_dir, image: &spec.root.dir, disk, user_namespace, root_id };
-        Ok((layers.mount().blame(Mechanism::Mounts)?, flush))
+        let mount =
+            |number| disk::mount(number, user_namespace).blame(Mechanism::Disk)?.ok_or(LaunchError::DamagedDisk);
+        let image = spec.writable_root.then_some(&*spec.root.dir);
+        let sources = |disk| Sources { state_dir: &self.state_dir, image, disk, user_namespace, root_id };
+        let mut mounts = match ground {
+            Ground::Memory => Vec::new(),
+            Ground::Layers(layers, disk) => layers.mount(sources(mount(disk.number)?)).blame(Mechanism::Mounts)?,
+            Ground::Disk(attached) => {
+                let mounted = mount(attached.number)?;
+                let disk = Arc::new(Disk::new(attached, &mounted, root_id).blame(Mechanism::Disk)?);
+                footprint.flush = Some(Flush(disk.clone()));
+                match layers::recover(&disk) {
+                    Err(error) if is_shortage(&error) => return Err(error).blame(Mechanism::Disk)?,
+                    Err(error) => {
+                        tracing::error!(%error, "a rehearsal that was being kept cannot be finished");
+                        return Err(LaunchError::DamagedDisk);
+                    }
+                    Ok(()) => {}
+                }
+                match spec.writable_root {
+                    true => sources(mounted).mount_writable_root().blame(Mechanism::Mounts)?,
+                    false => vec![mounted],
+                }
+            }
+        };
+        mounts.extend(shared_folders::mount_all(&spec.mounts, &self.state_dir).blame(Mechanism::Mounts)?);
+        Ok(mounts)
     }
 
     fn describe(&self, &Confinement { landlock_abi, holds_connections }: &Confinement) -> Vec<Layer> {
@@ -241,6 +310,11 @@ impl Host {
         ];
         layers.into_iter().map(|(name, level)| Layer { name, level: level.into() }).collect()
     }
+}
+
+/// Whether an error is for lack of the host's memory, threads or descriptors, and so says nothing about a disk.
+fn is_shortage(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EAGAIN | libc::EMFILE | libc::ENFILE))
 }
 
 /// The host's id for the root of the sandbox that has this loop device.

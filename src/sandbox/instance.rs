@@ -13,7 +13,11 @@ use rustix::{
 };
 
 use super::{
-    cgroup::{Cgroup, remove_trees},
+    cgroup::{
+        Cgroup,
+        freeze::{FreezerGroup, thaw_tree},
+        remove_trees,
+    },
     channel::Channel,
     disk::{Disk, Flush},
     group::{Group, GroupPool, Spawned},
@@ -32,6 +36,7 @@ pub struct Sandbox {
     pub(super) spawned: Arc<Mutex<Spawned>>,
     /// The host's id for the sandbox's user, where that is not the daemon's own.
     pub(super) owner: Option<u32>,
+    pub(super) freezer: Option<FreezerGroup>,
     confinement: Confinement,
 }
 
@@ -39,6 +44,7 @@ pub struct Sandbox {
 /// other process, and the last exit frees the namespaces, the mounts and the loop device.
 pub struct Footprint {
     cgroup: Cgroup,
+    freezer: Option<FreezerGroup>,
     weight: Weight,
     /// Init's pid and pidfd.
     init: Option<(i32, OwnedFd)>,
@@ -56,7 +62,16 @@ impl Sandbox {
         confinement: Confinement,
     ) -> Self {
         let groups = Arc::new(GroupPool::new(work, limits));
-        Self { footprint: Mutex::new(Some(footprint)), channel, groups, spawned: Arc::default(), owner, confinement }
+        let freezer = footprint.freezer.clone();
+        Self {
+            footprint: Mutex::new(Some(footprint)),
+            channel,
+            groups,
+            spawned: Arc::default(),
+            owner,
+            freezer,
+            confinement,
+        }
     }
 
     pub(super) fn confinement(&self) -> &Confinement {
@@ -83,6 +98,18 @@ impl Sandbox {
         let pid = self.init_pid()?;
         let disk = rustix::fs::statvfs(format!("/proc/{pid}/root{WORKSPACE}")).ok().filter(|_| self.is_alive())?;
         Some((disk.f_blocks - disk.f_bfree) * disk.f_frsize)
+    }
+
+    /// How many files /run and /dev/shm hold, where those are in memory.
+    pub fn files_in_memory(&self) -> u64 {
+        let of = |place| rustix::fs::statfs(format!("/proc/{}/root{place}", self.init_pid()?)).ok();
+        let in_memory = ["/run", "/dev/shm"].into_iter().filter_map(of).filter(|it| it.f_type == libc::TMPFS_MAGIC);
+        in_memory.map(|it| it.f_files - it.f_ffree).sum()
+    }
+
+    /// Whether any of its processes has opened a connection or sent a datagram, on loopback too. If that cannot be told, one has.
+    pub fn has_used_network(&self) -> bool {
+        self.init_pid().and_then(sockets::attempts) != Some(0)
     }
 
     /// Its disk, which a rootless sandbox lacks. Whoever holds that keeps it mounted, even once the sandbox has stopped.
@@ -131,8 +158,8 @@ impl Sandbox {
 }
 
 impl Footprint {
-    pub fn new(cgroup: Cgroup) -> Self {
-        Self { cgroup, weight: Weight::default(), init: None, flush: None }
+    pub fn new(cgroup: Cgroup, freezer: Option<FreezerGroup>) -> Self {
+        Self { cgroup, freezer, weight: Weight::default(), init: None, flush: None }
     }
 
     /// Creates the session's cgroups. Returns `work`, and the descriptors through which init joins that
@@ -145,9 +172,14 @@ impl Footprint {
         init.create()?;
         work.create()?;
         work.limit(limits)?;
-        let mut cgroup_fds = work.entry_fds_with_cpuset()?;
-        cgroup_fds.extend(init.entry_fds_with_cpuset()?);
-        Ok((work, cgroup_fds))
+        let mut of_work = work.entry_fds_with_cpuset()?;
+        let mut of_init = init.entry_fds_with_cpuset()?;
+        if let Some(freezer) = &self.freezer {
+            std::fs::create_dir_all(&freezer.0).context("make the freezer's cgroup")?;
+            of_work.push(freezer.entry_fd()?);
+            of_init.push(freezer.parent().entry_fd()?);
+        }
+        Ok((work, of_work.into_iter().chain(of_init).collect()))
     }
 
     pub fn adopt_init(&mut self, pid: i32, pidfd: OwnedFd) {
@@ -157,11 +189,12 @@ impl Footprint {
 
 impl Drop for Footprint {
     fn drop(&mut self) {
+        let freezer = self.freezer.take().map(|freezer| freezer.0).inspect(|dir| thaw_tree(dir));
         if let Some((_, init)) = &self.init {
             let _ = pidfd_send_signal(init, Signal::KILL);
             is_readable(init.as_fd(), 60);
         }
-        if let Err(error) = remove_trees(&self.cgroup.dirs()) {
+        if let Err(error) = remove_trees(&self.cgroup.dirs().into_iter().chain(freezer).collect::<Vec<_>>()) {
             tracing::error!("a sandbox's cgroup stays until the daemon stops: {error:#}");
         }
     }

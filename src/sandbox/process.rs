@@ -19,6 +19,7 @@ use tokio::{
 };
 
 use super::{
+    cgroup::freeze::{FreezerGroup, Frozen},
     files::file_error,
     group::{Group, GroupId, Stillness},
     instance::Sandbox,
@@ -68,7 +69,8 @@ impl PreparedSpawn {
 
 impl Sandbox {
     pub fn prepare_spawn(&self) -> anyhow::Result<PreparedSpawn> {
-        let (group, cgroup_fds) = self.empty_group()?;
+        let (group, mut cgroup_fds) = self.empty_group()?;
+        cgroup_fds.extend(self.freezer.as_ref().map(FreezerGroup::entry_fd).transpose()?);
         Ok(PreparedSpawn { group, cgroup_fds, pipes: [pipe()?, pipe()?, pipe()?, pipe()?] })
     }
 
@@ -108,6 +110,17 @@ impl Sandbox {
     /// cgroup only as it starts, so the caller must ensure that no command is between `spawn` and `Status::started`.
     pub fn stillness(&self) -> Option<Stillness> {
         self.spawned.lock().stillness()
+    }
+
+    /// Says that the files are changing as if a process had run.
+    pub fn end_stillness(&self) {
+        self.spawned.lock().end_stillness();
+    }
+
+    /// Holds every command's processes still, until the result is dropped. File servers go on. This blocks.
+    pub fn freeze(&self) -> anyhow::Result<Frozen> {
+        let groups = self.spawned.lock().groups();
+        Frozen::new(groups.iter().map(|group| group.cgroup()), self.freezer.as_ref())
     }
 }
 

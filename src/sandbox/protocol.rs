@@ -1,11 +1,13 @@
 //! The messages between the daemon and the launcher, init and file servers, and the constants that they share.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, net::Ipv4Addr, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
-use crate::model::{Exit, FileInfo, FileKind, ListRequest, MoveRequest, Program, RemoveRequest, Search};
+use crate::model::{
+    Exit, FileInfo, FileKind, HOME, ListRequest, MoveRequest, Program, RemoveRequest, Search, WORKSPACE,
+};
 
 /// The uid and gid of `sandbox`, the user that commands run as unless their profile takes the image's.
 pub const USER: u32 = 1000;
@@ -19,6 +21,25 @@ pub const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tt
 /// Empty directories, relative to the state directory, where each init assembles its root in its own namespace.
 pub const ROOT_MOUNT: &str = "mnt/root";
 pub const DISK_MOUNT: &str = "mnt/disk";
+/// Nothing is ever mounted on this one.
+pub const EMPTY_FOLDER: &str = "mnt/empty";
+
+/// A directory on the session's disk.
+pub struct Scratch {
+    pub path: &'static str,
+    pub name: &'static str,
+    pub mode: u32,
+}
+
+pub const SCRATCH: [Scratch; 4] = [
+    Scratch { path: WORKSPACE, name: "workspace", mode: 0o755 },
+    Scratch { path: HOME, name: "home", mode: 0o750 },
+    Scratch { path: "/tmp", name: "tmp", mode: 0o1777 },
+    Scratch { path: "/var/tmp", name: "var-tmp", mode: 0o1777 },
+];
+/// The names on the disk of a working directory that is none of those, and of a writable root's changes.
+pub const WORKING_DIR: &str = "working-dir";
+pub const ROOT_CHANGES: &str = "root";
 
 /// A root file system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,9 +63,9 @@ pub enum Errand {
 
 pub type Launched = Result<i32, Fault>;
 
-/// The first message to init, sent once its ids are mapped. Its descriptors are the disk and the overlay, if any, then
-/// the files that join the cgroup `work`, and as many that join `init`. The answer is a `Ready`, with the
-/// descriptors of [`NetworkSockets`](super::NetworkSockets).
+/// The first message to init, sent once its ids are mapped. Its descriptors are those that `storage` names, a writable
+/// root, the shared folders unless `storage` is memory, the files that join the cgroup `work`, and as many that join
+/// `init`. The answer is a `Ready`, with the descriptors of [`NetworkSockets`](super::NetworkSockets).
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub root: Root,
@@ -56,8 +77,9 @@ pub struct Setup {
     pub mounts_working_dir: bool,
     /// How many CPUs the sandbox appears to have.
     pub cpus: usize,
-    /// The size of a tmpfs that takes the disk's place.
-    pub memory_disk: Option<u64>,
+    pub storage: Storage,
+    /// The host's shared folders, by their places in the sandbox.
+    pub mounts: BTreeMap<PathBuf, PathBuf>,
     pub shm_size: u64,
     /// The size up to which the kernel may grow a TCP socket's buffers by itself.
     pub socket_buffer: u64,
@@ -65,6 +87,17 @@ pub struct Setup {
     pub kernel_quotas: Vec<(String, u64)>,
     /// Cgroup directories, and where each appears under /sys/fs/cgroup.
     pub cgroup_views: Vec<(PathBuf, String)>,
+}
+
+/// Where a sandbox's writable folders lie.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Storage {
+    /// Comes with the disk.
+    Disk,
+    /// A tmpfs of this size.
+    Memory(u64),
+    /// Comes with an overlay for each of the folders.
+    Layers,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -130,7 +163,7 @@ pub struct Ended {
 #[derive(Serialize, Deserialize)]
 pub enum FileRequest {
     /// Answered by a `Stat`, with the descriptor.
-    Open(String),
+    Open(OsString),
     /// Answered like `Open`, with a file that holds the results.
     Search(String, Search),
     /// Answered by a `Vec<Option<Stat>>`. Links are not followed.
@@ -151,6 +184,14 @@ pub enum FileRequest {
     Snapshot,
     /// Comes with a snapshot. Answered by `Changes`.
     Compare,
+    /// Comes with a file that holds `Region`s. Answered by `()`, with one that holds a `Manifest`.
+    Describe,
+    /// Comes with a file that holds paths. Answered by `()`, with one that holds a digest for each.
+    Hash,
+    /// Comes with a file that holds a `Packing`, and an empty one for the pack. Answered by `()`.
+    Pack,
+    /// Comes with a pack. Answered by `()`.
+    Unpack,
     /// Answered by `()`, with the master and slave sides of a new pseudoterminal, in that order.
     Terminal,
     /// Answered by `()`, with TCP sockets in the sandbox's network: one for IPv4 and, if available, one for IPv6.
@@ -202,6 +243,14 @@ pub struct Stamp {
     pub changed: (i64, i64),
 }
 
+impl Setup {
+    /// The writable folders, as the sandbox sees them.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let scratch = SCRATCH.iter().map(|dir| dir.path.into());
+        scratch.chain(self.mounts_working_dir.then(|| self.working_dir.clone())).collect()
+    }
+}
+
 impl Placement {
     pub fn of(file: &FileInfo) -> Self {
         Self {
@@ -222,8 +271,7 @@ impl Stamp {
     /// Whether a write from now on would change the stamp. The kernel's file clock moves in ticks, so one in the same
     /// tick as the last might not.
     pub fn has_settled(self) -> bool {
-        let tick = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-        self.changed < (tick.tv_sec, tick.tv_nsec)
+        self.changed < super::tree::file_clock()
     }
 }
 

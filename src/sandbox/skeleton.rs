@@ -13,7 +13,7 @@ use super::{
     cgroup::V1_VIEWS,
     protocol::{DEVICES, GATEWAY, HOST_NAME, OWN_ADDRESS, USER},
 };
-use crate::model::{HOME, WORKSPACE};
+use crate::model::{HOME, MOUNT_POINTS};
 
 /// The directories that every root needs, parents first. None may be a link, since init mounts on them from outside.
 const DIRECTORIES: [&str; 8] = ["etc", "home", "home/sandbox", "proc", "tmp", "var", "var/tmp", "workspace"];
@@ -24,8 +24,6 @@ const DEV_LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
     ("ptmx", "pts/ptmx"),
 ];
-
-const MOUNT_POINTS: [&str; 8] = ["/dev", "/proc", "/run", "/sys", "/tmp", "/var/tmp", HOME, WORKSPACE];
 
 /// Whether a sandbox may see something other than its image at this path.
 pub fn is_mounted_over(path: &Path) -> bool {
@@ -58,6 +56,20 @@ pub fn add_runtime_files(root: &Path) -> io::Result<()> {
     if !machine_id.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() >= 32) {
         remove(&machine_id)?;
         fs::write(machine_id, format!("{}\n", uuid::Uuid::new_v4().simple()))?;
+    }
+    Ok(())
+}
+
+/// Makes an empty folder in a root, on which a shared folder is mounted. It follows no link in the image.
+pub fn add_mount_point(root: &Path, place: &Path) -> io::Result<()> {
+    let mut path = root.to_owned();
+    for name in place.iter().skip(1) {
+        path.push(name);
+        match fs::create_dir(&path) {
+            Ok(()) => fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?,
+            Err(_) if path.symlink_metadata().is_ok_and(|found| found.is_dir()) => {}
+            Err(error) => return Err(error),
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Counts the memory in a sandbox's TCP and UDP sockets.
+//! Counts the memory in a sandbox's TCP and UDP sockets, and their use.
 //!
 //! A cgroup's limit is not enough. The kernel lets every socket have one packet whatever the limit, and it charges
 //! nobody for a connection that has not been accepted yet.
@@ -24,6 +24,19 @@ pub fn socket_memory_of_host() -> u64 {
     let summary = fs::read_to_string("/proc/net/sockstat").unwrap_or_default();
     let pages = figure(&summary, "TCP:", "mem") + figure(&summary, "UDP:", "mem");
     pages * rustix::param::page_size() as u64 + figure(&summary, "TCP:", "alloc") * EMPTY_SOCKET
+}
+
+/// How many connections have been opened, and datagrams sent, in the network namespace of this process.
+pub fn attempts(pid: i32) -> Option<u64> {
+    // Each protocol has a row of names, and then a row of numbers. TCP's count IPv6 too.
+    let table = fs::read_to_string(format!("/proc/{pid}/net/snmp")).ok()?;
+    let counter = |protocol: &str, name: &str| {
+        let mut rows = table.lines().filter(|row| row.starts_with(protocol)).map(str::split_whitespace);
+        rows.next()?.zip(rows.next()?).find(|(own, _)| *own == name)?.1.parse::<u64>().ok()
+    };
+    let of_ipv6 = fs::read_to_string(format!("/proc/{pid}/net/snmp6")).unwrap_or_default();
+    let of_ipv6 = of_ipv6.lines().find_map(|row| row.strip_prefix("Udp6OutDatagrams")?.trim().parse().ok());
+    Some(counter("Tcp:", "ActiveOpens")? + counter("Udp:", "OutDatagrams")? + of_ipv6.unwrap_or(0))
 }
 
 /// Whether the sockets in the network namespace of this process hold more than half of the memory limit.

@@ -58,9 +58,21 @@ impl SteadyWrites {
     /// This blocks.
     pub fn append(&mut self, mut file: &File, data: &[u8]) -> io::Result<()> {
         file.write_all(data)?;
-        self.unsynced += data.len();
+        self.sync_if_due(file, data.len(), self.gives_way())
+    }
+
+    /// For a copy that is left to the kernel's writeback unless other sessions are busy. This blocks.
+    pub fn note_written(&mut self, file: &File, bytes: usize) -> io::Result<()> {
+        if self.gives_way() { self.sync_if_due(file, bytes, true) } else { Ok(()) }
+    }
+
+    fn gives_way(&self) -> bool {
         let Account { resources, tenant } = &self.account;
-        let gives_way = !(self.must_hurry)() && resources.space.books.lock().recent_callers.is_any_busy_but(tenant);
+        !(self.must_hurry)() && resources.space.books.lock().recent_callers.is_any_busy_but(tenant)
+    }
+
+    fn sync_if_due(&mut self, file: &File, bytes: usize, gives_way: bool) -> io::Result<()> {
+        self.unsynced += bytes;
         if self.unsynced < if gives_way { SYNC_EVERY_BESIDE_OTHERS } else { SYNC_EVERY } {
             return Ok(());
         }

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Books, Space, Survey, remove};
+use super::{Books, Space, Survey, remove, size_of_files};
 use crate::{
     model::{Error, Reason, Result},
     resources::{Account, Tenant},
@@ -91,6 +91,17 @@ impl Account {
         books.disks.insert(self.tenant.clone(), tracked);
         books.note(&self.tenant);
         Ok(attached)
+    }
+
+    /// Moves an image that was kept as a file to where the session's disk lies, which must not be attached. This blocks.
+    pub fn replace_disk(&self, from: &Path, image: &Path) -> std::io::Result<()> {
+        let size = size_of_files(from, |_| true);
+        std::fs::rename(from, image)?;
+        self.resources.space.change(&self.tenant, |holding| {
+            holding.files = holding.files.saturating_sub(size);
+            (holding.disk, holding.disk_on_host) = (size, size);
+        });
+        Ok(())
     }
 
     /// Removes the image of a disk that is not attached, if it is there. This blocks.

@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
     path::Path,
 };
 
@@ -11,6 +12,9 @@ use walkdir::WalkDir;
 
 use super::OVERDRAFT;
 use crate::{model::Result, resources::Account};
+
+/// The file name of every disk's image.
+pub const DISK_IMAGE: &str = "disk";
 
 const BLOCK: u64 = 4096;
 /// A file up to this size may come from the overdraft, so that a session with no room can still look and clean up.
@@ -95,7 +99,13 @@ impl Reservation {
 
     /// Leaves the room with the file, until [`Account::remove`] removes that.
     pub fn keep(self) {
-        self.account.resources.space.change(&self.account.tenant, |holding| holding.files += in_blocks(self.size));
+        let size = in_blocks(self.size);
+        self.keep_as(size);
+    }
+
+    /// Like `keep`, for files whose size was only estimated.
+    pub fn keep_as(self, size: u64) {
+        self.account.resources.space.change(&self.account.tenant, |holding| holding.files += size);
     }
 }
 
@@ -120,7 +130,13 @@ pub fn size_of_files(path: &Path, counts: impl Fn(&Path) -> bool) -> u64 {
         .into_iter()
         .flatten()
         .filter(|it| it.file_type().is_file() && counts(it.path()));
-    files.filter_map(|file| file.metadata().ok()).map(|found| in_blocks(found.len())).sum()
+    // The image of a disk is mostly holes.
+    let size = |file: walkdir::DirEntry| {
+        fs::symlink_metadata(file.path()).map_or(0, |found| {
+            if file.file_name() == DISK_IMAGE { found.blocks() * 512 } else { in_blocks(found.len()) }
+        })
+    };
+    files.map(size).sum()
 }
 
 /// Removes a file or a tree, if it is there.

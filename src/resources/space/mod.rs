@@ -19,7 +19,7 @@ pub use copies::SteadyWrites;
 pub use database_reserve::DatabaseReserve;
 use disks::TrackedDisk;
 pub use disks::{Allowance, AttachedDisk};
-pub use files::{Reservation, in_blocks, remove, size_of_files};
+pub use files::{DISK_IMAGE, Reservation, in_blocks, remove, size_of_files};
 use ledger::{Holding, Ledger, Room};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use cgroups_rs::hierarchies::is_cgroup2_unified_mode;
 
-use super::{Cgroup, remove_trees, write};
+use super::{Cgroup, freeze::FreezerGroup, remove_trees, write};
 
 /// Set when systemd has already been asked for a scope, so that it is asked only once.
 const ASKED: &str = "SANDBOXD_IN_SCOPE";
@@ -21,6 +21,8 @@ const AGAIN: &str = "SANDBOXD_AGAIN";
 /// The daemon's cgroup tree. Dropping it removes the cgroups.
 pub struct Tree {
     pub top: Cgroup,
+    /// On v1, its group in the freezer's hierarchy, if the daemon may have one.
+    freezer: Option<PathBuf>,
     note: PathBuf,
 }
 
@@ -61,11 +63,15 @@ impl Tree {
         let own = if is_cgroup2_unified_mode() { vacate_unified()? } else { own_legacy()? };
         let top = Cgroup { cpuset: own.cpuset.as_ref().map(|dir| dir.join(&name)), ..own.child(&name) };
 
-        let tree = Self { top, note };
+        let is_writable = |dir: &PathBuf| rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).is_ok();
+        let freezer = own_directory("freezer").ok().filter(is_writable).map(|dir| dir.join(&name));
+
+        let tree = Self { top, freezer, note };
         let dirs: Vec<_> = tree.dirs().iter().map(|dir| format!("{}\n", dir.display())).collect();
         fs::write(&tree.note, dirs.concat()).with_context(|| format!("write {}", tree.note.display()))?;
         tree.top.create()?;
         tree.top.enable_controllers()?;
+        tree.freezer.iter().try_for_each(fs::create_dir_all).context("make the freezer's cgroup")?;
         if let (Some(parent), Some(dir)) = (&own.cpuset, &tree.top.cpuset) {
             fs::create_dir_all(dir).with_context(|| format!("make {}", dir.display()))?;
             for file in ["cpuset.cpus", "cpuset.mems"] {
@@ -76,7 +82,11 @@ impl Tree {
     }
 
     pub fn dirs(&self) -> Vec<PathBuf> {
-        self.top.dirs().into_iter().chain(self.top.cpuset.clone()).collect()
+        self.top.dirs().into_iter().chain(self.top.cpuset.clone()).chain(self.freezer.clone()).collect()
+    }
+
+    pub fn freezer_for(&self, sandbox: &str) -> Option<FreezerGroup> {
+        self.freezer.as_ref().map(|dir| FreezerGroup(dir.join(sandbox)))
     }
 
     pub fn remove(&self) {
@@ -132,19 +142,19 @@ fn own_unified() -> Result<PathBuf> {
 }
 
 fn own_legacy() -> Result<Cgroup> {
+    let memory = own_directory("memory")?;
+    let pids = own_directory("pids")?;
+    let cpu = own_directory("cpu")?;
+    let cpuacct = own_directory("cpuacct")?;
+    Ok(Cgroup { unified: false, memory, pids, cpu, cpuacct, cpuset: own_directory("cpuset").ok() })
+}
+
+/// This process's group in the v1 hierarchy that has `controller`.
+fn own_directory(controller: &str) -> Result<PathBuf> {
     let mounts = fs::read_to_string("/proc/self/mountinfo").context("read /proc/self/mountinfo")?;
-    let find = |controller: &str| -> Result<PathBuf> {
-        let own = PathBuf::from(own_path(controller)?);
-        mounts
-            .lines()
-            .find_map(|mount| directory_under(mount, controller, &own))
-            .with_context(|| format!("the {controller} controller is not mounted"))
-    };
-    let memory = find("memory")?;
-    let pids = find("pids")?;
-    let cpu = find("cpu")?;
-    let cpuacct = find("cpuacct")?;
-    Ok(Cgroup { unified: false, memory, pids, cpu, cpuacct, cpuset: find("cpuset").ok() })
+    let own = PathBuf::from(own_path(controller)?);
+    let found = mounts.lines().find_map(|mount| directory_under(mount, controller, &own));
+    found.with_context(|| format!("the {controller} controller is not mounted"))
 }
 
 /// Where a group lies under the mount that one line of mountinfo describes, if that is a v1 hierarchy with `controller`.

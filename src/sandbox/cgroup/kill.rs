@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::{Cgroup, write};
+use super::{Cgroup, freeze::thaw_tree, write};
 
 /// How long to wait for killed processes to exit. One may be stuck in a slow disk write.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,6 +51,7 @@ impl Cgroup {
 /// Removes cgroups with all beneath them, killing what is left in them. One that is already gone is no error.
 pub fn remove_trees(dirs: &[PathBuf]) -> Result<()> {
     let began = Instant::now();
+    dirs.iter().for_each(|dir| thaw_tree(dir));
     for dir in dirs {
         while let Err(error) = remove_tree(dir) {
             if error.kind() != ErrorKind::ResourceBusy || began.elapsed() > KILL_TIMEOUT {

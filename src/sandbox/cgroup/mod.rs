@@ -2,6 +2,7 @@
 //! `sandboxd-<random>/<session>/{init, work/{<command>...}}`.
 
 pub mod delegate;
+pub mod freeze;
 mod kill;
 
 use std::{

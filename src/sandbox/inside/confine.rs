@@ -13,7 +13,6 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpabl
 
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
-use super::rootfs::SCRATCH;
 use crate::sandbox::protocol::{Ids, Setup, USER};
 
 /// Linux 5.19. The first ABI could not allow a rename from one directory to another.
@@ -128,8 +127,7 @@ pub fn apply_landlock(setup: &Setup) -> Result<u8> {
         ("/dev/shm".into(), scratch & !AccessFs::Execute),
         ("/proc".into(), existing_files),
     ];
-    rules.extend(SCRATCH.iter().map(|dir| (dir.path.into(), scratch)));
-    rules.extend(setup.mounts_working_dir.then(|| (setup.working_dir.clone(), scratch)));
+    rules.extend(setup.folders().into_iter().map(|folder| (folder, scratch)));
     rules.extend((!setup.writable_root).then(|| ("/run".into(), scratch & !AccessFs::Execute)));
     for entry in fs::read_dir("/")? {
         let path = entry?.path();

@@ -17,18 +17,19 @@ use rustix::{
     net::{AddressFamily, SocketFlags, SocketType, socket_with},
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
 };
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     changes, confine, enter_cgroup, listing,
     locate::Locator,
-    move_remove,
+    manifest, move_remove, pack,
     paths::{Result, by_descriptor, describe, make_directories, open_regular, resolve},
     search::search,
 };
 use crate::{
     model::{FileInfo, FileKind, Timestamp},
     sandbox::{
-        channel::{Channel, take},
+        channel::{Channel, from_file, take, to_file},
         protocol::{FileError, FileRequest, Rights, Setup, Stamp, Stat},
     },
 };
@@ -48,7 +49,7 @@ pub fn serve(setup: &Setup, daemon: &Channel, rights: Rights, cgroup_fds: &[Owne
         let (request, mut fds) = daemon.receive()?;
         match request {
             FileRequest::Open(path) => match open_regular(&path).and_then(|file| Ok((file.metadata()?, file))) {
-                Ok((found, file)) => daemon.send(&Result::Ok(stat(&path, &found, None, disk)), &[file.as_fd()]),
+                Ok((found, file)) => daemon.send(&Result::Ok(stat(path.as_ref(), &found, None, disk)), &[file.as_fd()]),
                 Err(error) => daemon.send(&Result::<Stat>::Err(error), &[]),
             },
             FileRequest::Search(path, asked) => match search(&path, &asked) {
@@ -73,6 +74,15 @@ pub fn serve(setup: &Setup, daemon: &Channel, rights: Rights, cgroup_fds: &[Owne
             FileRequest::Compare => {
                 daemon.send(&take(&mut fds).map(|[file]| changes::compare(file.into(), &setup.working_dir))?, &[])
             }
+            FileRequest::Describe => hand_over(daemon, through_files(&mut fds, manifest::describe)),
+            FileRequest::Hash => hand_over(daemon, through_files(&mut fds, manifest::digests)),
+            FileRequest::Pack => {
+                let [packing, file] = take(&mut fds)?;
+                daemon.send(&pack::pack(from_file(packing)?, file.into()), &[])
+            }
+            FileRequest::Unpack => {
+                daemon.send(&take(&mut fds).map(|[file]| pack::unpack(file.into(), setup.folders()))?, &[])
+            }
             FileRequest::Terminal => hand_over(daemon, terminal()),
             FileRequest::Sockets => hand_over(daemon, sockets()),
             FileRequest::List(request) => daemon.send(&listing::list(request), &[]),
@@ -91,6 +101,15 @@ fn hand_over(daemon: &Channel, made: Result<Vec<OwnedFd>>) -> io::Result<()> {
     }
 }
 
+/// Does work whose input and output are too large for messages.
+fn through_files<I: DeserializeOwned, O: Serialize>(
+    fds: &mut Vec<OwnedFd>,
+    work: fn(I) -> Result<O>,
+) -> Result<Vec<OwnedFd>> {
+    let [input] = take(fds)?;
+    Ok(vec![to_file(&work(from_file(input)?)?)?.into()])
+}
+
 fn terminal() -> Result<Vec<OwnedFd>> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let controller = openpt(flags)?;
@@ -104,16 +123,16 @@ fn sockets() -> Result<Vec<OwnedFd>> {
     Ok([make(AddressFamily::INET)?].into_iter().chain(make(AddressFamily::INET6)).collect())
 }
 
-fn stat(path: &str, found: &Metadata, link_target: Option<&OsStr>, disk: Option<u64>) -> Stat {
+fn stat(path: &Path, found: &Metadata, link_target: Option<&OsStr>, disk: Option<u64>) -> Stat {
     let stamp = Stamp { inode: found.ino(), size: found.len(), changed: (found.ctime(), found.ctime_nsec()) };
-    Stat { info: describe(path.as_ref(), found, link_target), stamp: (Some(found.dev()) == disk).then_some(stamp) }
+    Stat { info: describe(path, found, link_target), stamp: (Some(found.dev()) == disk).then_some(stamp) }
 }
 
 fn stat_link(path: &str, disk: Option<u64>) -> Result<Stat> {
     let handle = resolve(path.as_ref(), OFlags::NOFOLLOW)?;
     let found = handle.metadata()?;
     let target = found.is_symlink().then(|| fs::read_link(path)).transpose()?;
-    Ok(stat(path, &found, target.as_deref().map(Path::as_os_str), disk))
+    Ok(stat(path.as_ref(), &found, target.as_deref().map(Path::as_os_str), disk))
 }
 
 fn put_each(

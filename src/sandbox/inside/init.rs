@@ -55,22 +55,23 @@ pub fn main(single: SingleThreaded, daemon: Channel, refusals: &Refusals) {
 /// Builds and confines the sandbox. The order matters: each step gives up something that earlier ones need.
 fn set_up(setup: &Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(Confinement, Vec<OwnedFd>), Fault> {
     use Mechanism::*;
-    let disk = setup.memory_disk.is_none().then(|| take(&mut fds)).transpose().blame(Disk)?.map(|[disk]| disk);
-
-    let overlay = setup.writable_root.then(|| take(&mut fds)).transpose().blame(Disk)?.map(|[overlay]| overlay);
+    let mut given = rootfs::Given::take(setup, &mut fds).blame(Mounts)?;
     leave_the_launcher().blame(Namespaces)?;
     root_cgroup_namespace(&fds).blame(Cgroups)?;
     // The state directory is closed to everyone but the daemon's user, which we still are.
-    rootfs::attach_from_host(setup, disk, overlay).blame(Mounts)?;
+    rootfs::attach_from_host(setup, &mut given).blame(Mounts)?;
     confine::leave_the_daemons_user().blame(Namespaces)?;
-    let working_dir = rootfs::mount_scratch(setup).blame(Mounts)?;
+    let working_dir = rootfs::mount_scratch(setup, &mut given).blame(Mounts)?;
     rootfs::mount_proc().blame(Proc)?;
     rootfs::pivot().blame(Mounts)?;
     let (sockets, holds_connections) = network::set_up(setup.socket_buffer).blame(Network)?;
     confine::set_kernel_quotas(&setup.kernel_quotas).blame(Namespaces)?;
     cpus::hide_beyond(setup.cpus).blame(Proc)?;
     rootfs::seal_proc().blame(Proc)?;
-    working_dir.map_or(Ok(()), |folder| rootfs::mount_working_dir(&folder, &setup.working_dir)).blame(Mounts)?;
+    let late = working_dir.map(|folder| (folder, &setup.working_dir)).into_iter();
+    for (folder, path) in late.chain(given.shared_folders.into_iter().zip(setup.mounts.keys())) {
+        rootfs::mount_after_pivot(&folder, path).blame(Mounts)?;
+    }
 
     confine::set_resource_limits().blame(Capabilities)?;
     confine::drop_capabilities(setup.writable_root).blame(Capabilities)?;

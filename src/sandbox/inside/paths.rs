@@ -40,7 +40,7 @@ fn resolve_with(path: &Path, flags: OFlags, links: ResolveFlags) -> Result<File>
     }
 }
 
-pub fn open_regular(path: &str) -> Result<File> {
+pub fn open_regular(path: impl AsRef<Path>) -> Result<File> {
     let handle = resolve(path.as_ref(), OFlags::empty())?;
     match handle.metadata()? {
         found if found.is_file() => open_without_waiting(&handle),

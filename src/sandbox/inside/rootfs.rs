@@ -19,24 +19,20 @@ use rustix::{
 
 use super::paths::{by_descriptor, make_directories};
 use crate::{
-    model::{HOME, WORKSPACE},
-    sandbox::protocol::{DEVICES, DISK_MOUNT, Ids, ROOT_MOUNT, Setup},
+    sandbox::{
+        channel::take_some,
+        protocol::{DEVICES, DISK_MOUNT, Ids, ROOT_MOUNT, SCRATCH, Setup, Storage, WORKING_DIR},
+        shared_folders,
+    },
     sys,
 };
 
-/// A directory on the session's disk.
-pub struct Scratch {
-    pub path: &'static str,
-    name: &'static str,
-    mode: u32,
+/// The detached mounts that come with a [`Setup`].
+pub struct Given {
+    storage: Vec<OwnedFd>,
+    writable_root: Option<OwnedFd>,
+    pub shared_folders: Vec<OwnedFd>,
 }
-
-pub const SCRATCH: [Scratch; 4] = [
-    Scratch { path: WORKSPACE, name: "workspace", mode: 0o755 },
-    Scratch { path: HOME, name: "home", mode: 0o750 },
-    Scratch { path: "/tmp", name: "tmp", mode: 0o1777 },
-    Scratch { path: "/var/tmp", name: "var-tmp", mode: 0o1777 },
-];
 
 /// The files of /proc that are hidden. They describe the host, and no ordinary program needs them.
 const MASKED_IN_PROC: [&str; 4] = ["/proc/cmdline", "/proc/kallsyms", "/proc/keys", "/proc/timer_list"];
@@ -45,20 +41,37 @@ const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 const SEALED: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_RDONLY.union(MountAttrFlags::MOUNT_ATTR_NOSUID).union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
+impl Given {
+    pub fn take(setup: &Setup, fds: &mut Vec<OwnedFd>) -> Result<Self> {
+        let (storage, shared_folders) = match setup.storage {
+            Storage::Disk => (1, setup.mounts.len()),
+            Storage::Layers => (setup.folders().len(), setup.mounts.len()),
+            Storage::Memory(_) => (0, 0),
+        };
+        Ok(Self {
+            storage: take_some(fds, storage)?,
+            writable_root: take_some(fds, setup.writable_root.into())?.pop(),
+            shared_folders: take_some(fds, shared_folders)?,
+        })
+    }
+}
+
 /// Mounts all that comes from the host, and leaves the working directory at the new root.
-pub fn attach_from_host(setup: &Setup, disk: Option<OwnedFd>, overlay: Option<OwnedFd>) -> Result<()> {
+pub fn attach_from_host(setup: &Setup, given: &mut Given) -> Result<()> {
     let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
     nix::mount::mount(None::<&str>, "/", None::<&str>, private, None::<&str>).context("make the mounts private")?;
-    match (disk, setup.memory_disk) {
-        (Some(disk), _) => attach(&disk, DISK_MOUNT.as_ref())?,
-        // Each inode costs the kernel about 1 KiB, which the size does not count.
-        (None, size) => {
-            let size = size.context("no disk")?;
+    match setup.storage {
+        Storage::Disk => attach(&given.storage.remove(0), DISK_MOUNT.as_ref())?,
+        Storage::Layers => {}
+        Storage::Memory(size) => {
+            // Each inode costs the kernel about 1 KiB, which the size does not count.
             mount("tmpfs", DISK_MOUNT, PLAIN, &format!("size={size},nr_inodes={},mode=755", size / 8192))?;
+            // A rootless daemon can mount nothing itself.
+            given.shared_folders = shared_folders::mount_all(&setup.mounts, ".".as_ref())?;
         }
     }
 
-    match overlay {
+    match given.writable_root.take() {
         Some(overlay) => attach_writable(&overlay, &setup.root.dir)?,
         None => bind(&setup.root.dir, ROOT_MOUNT, SEALED)?,
     }
@@ -87,9 +100,11 @@ fn attach_writable(overlay: &OwnedFd, image: &Path) -> Result<()> {
 
 /// Mounts what belongs to this session alone. If the working directory has a folder on the disk, that is returned as a
 /// detached mount.
-pub fn mount_scratch(setup: &Setup) -> Result<Option<OwnedFd>> {
+pub fn mount_scratch(setup: &Setup, given: &mut Given) -> Result<Option<OwnedFd>> {
+    let mut layers = given.storage.drain(..);
+    let mut folder = |name, mode| layers.next().map_or_else(|| copy_of_mount(&on_disk(name, mode, setup.user)?), Ok);
     for dir in &SCRATCH {
-        bind(on_disk(dir.name, dir.mode, setup.user)?, in_root(dir.path.as_ref()), MountAttrFlags::empty())?;
+        attach(&folder(dir.name, dir.mode)?, in_root(dir.path.as_ref()))?;
     }
     if !setup.writable_root {
         mount_run(setup.shm_size / 4, setup.user)?;
@@ -101,7 +116,7 @@ pub fn mount_scratch(setup: &Setup) -> Result<Option<OwnedFd>> {
     let flags = if setup.writable_root { PLAIN | MsFlags::MS_NOEXEC } else { PLAIN };
     mount("tmpfs", "dev/shm", flags, &format!("size={},nr_inodes=16384,mode=1777", setup.shm_size))?;
     mount("devpts", "dev/pts", MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, "newinstance,ptmxmode=666,mode=620,max=128")?;
-    setup.mounts_working_dir.then(|| copy_of_mount(&on_disk("working-dir", 0o755, setup.user)?)).transpose()
+    setup.mounts_working_dir.then(|| folder(WORKING_DIR, 0o755)).transpose()
 }
 
 /// A folder of the disk, which is made if it is missing.
@@ -127,8 +142,8 @@ fn mount_run(size: u64, user: Ids) -> Result<()> {
     folders.iter().try_for_each(|folder| make_folder(&folder.path(), 0o755, Some(user))).context("fill /run")
 }
 
-/// This comes after the pivot and follows no link, since root in the sandbox may have replaced a folder on the way.
-pub fn mount_working_dir(folder: &OwnedFd, path: &Path) -> Result<()> {
+/// This follows no link, since root in the sandbox may have replaced a folder on the way.
+pub fn mount_after_pivot(folder: &OwnedFd, path: &Path) -> Result<()> {
     let place = make_directories(path).ok().with_context(|| format!("{} is not a folder", path.display()))?;
     attach(folder, &by_descriptor(&place).join("."))
 }

@@ -5,8 +5,8 @@ use libc::*;
 /// The system calls that building a sandbox needs, and that nothing inside it may use.
 #[rustfmt::skip]
 pub const SET_UP: &[c_long] = &[
-    SYS_mount, SYS_mount_setattr, SYS_move_mount, SYS_open_tree, SYS_pivot_root, SYS_sethostname, SYS_setns,
-    SYS_umount2,
+    SYS_fsconfig, SYS_fsmount, SYS_fsopen, SYS_mount, SYS_mount_setattr, SYS_move_mount, SYS_open_tree, SYS_pivot_root,
+    SYS_sethostname, SYS_setns, SYS_umount2,
 ];
 
 /// The system calls that ordinary programs use.
