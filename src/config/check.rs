@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     model::{Digest, HOST_IMAGE, SANDBOX, Size, is_image_name},
-    policy::{CommandRules, Org, key},
+    policy::{CommandRules, Org, Rehearse, key},
 };
 
 const TOO_SMALL: &str = "must be at least 8MiB; leave it out for no limit";
@@ -121,6 +121,7 @@ impl Config {
         let has_override = org.overrides.functions.contains_key(&crate::model::FunctionName::RunCommand);
         let problem = "lifts only the organization's own override of run_command, and there is none";
         require(has_override || org.commands.allow.is_empty(), &["commands", "allow"], problem)?;
+        require(has_override || !org.commands.allow_harmless, &["commands", "allow_harmless"], problem)?;
         check_rules(&org.commands, &["orgs", name])
     }
 }
@@ -134,7 +135,11 @@ fn check_rules(rules: &CommandRules, table: &[&str]) -> Checked {
         matches!(&**name, "PATH" | "ENV" | "SHELLOPTS" | "PS4") || name.starts_with("LD_") || name.starts_with("BASH")
     };
     let problem = "must not list PATH or a variable of the loader or the shell, since they choose what code runs";
-    require(!rules.variables.iter().any(picks_code), &[table, &["commands", "variables"]].concat(), problem)
+    let require = |holds, setting, problem| require(holds, &[table, &["commands", setting]].concat(), problem);
+    require(!rules.variables.iter().any(picks_code), "variables", problem)?;
+    require(rules.rehearsal_timeout.is_none_or(is_span), "rehearsal_timeout", "must be above zero and at most a year")?;
+    let is_possible = !rules.allow_harmless || rules.rehearse != Some(Rehearse::Never);
+    require(is_possible, "allow_harmless", "needs rehearsals, which rehearse = \"never\" turns off")
 }
 
 impl Profile {
@@ -161,6 +166,7 @@ impl Profile {
                 "must be the name of an HTTP header",
             )?;
         }
+        super::mounts::check_places(name, &self.mounts)?;
         let l = &self.limits;
         let rules = [
             ("max_command_timeout", is_span(l.max_command_timeout), "must be above zero and at most a year"),
@@ -172,6 +178,7 @@ impl Profile {
             ("disk", (8 << 20..=8 << 40).contains(&l.disk.0), "must be 8MiB to 8TiB"),
             ("output", (2..=1 << 40).contains(&l.output.0), "must be 2 bytes to 1TiB"),
             ("files_per_transfer", (1..=200_000).contains(&l.files_per_transfer), "must be 1 to 200000"),
+            ("snapshots", l.snapshots <= 100, "must be at most 100"),
             ("connections", (1..=65_535).contains(&l.connections), "must be 1 to 65535"),
         ];
         rules

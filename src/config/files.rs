@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::{Config, problem::Checked, secret::secret};
+use super::{Config, mounts, problem::Checked, secret::secret};
 use crate::policy::{Key, key};
 
 impl Config {
@@ -12,6 +12,7 @@ impl Config {
         let folder = self.resolve("".as_ref());
         let read = |file: &Path, key: Key| secret(&folder.join(file)).map_err(|problem| (key, problem));
         for (profile, its) in &mut self.profiles {
+            mounts::resolve_sources(profile, &mut its.mounts, &folder)?;
             for (name, secret) in Arc::make_mut(&mut its.secrets) {
                 secret.value = read(&secret.file, key(&["profiles", profile, "secrets", name, "file"]))?;
             }

@@ -4,6 +4,7 @@ mod check;
 mod cluster;
 mod connection;
 mod files;
+mod mounts;
 mod problem;
 mod secret;
 mod server;

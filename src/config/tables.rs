@@ -26,6 +26,7 @@ pub struct Profile {
     pub user: Whose,
     pub limits: Limits,
     pub network: Arc<Allowlist>,
+    pub mounts: super::mounts::Mounts,
     /// The secrets, keyed by the environment variable that holds each one's placeholder.
     pub secrets: Arc<BTreeMap<String, Secret>>,
 }
@@ -149,6 +150,7 @@ impl Profile {
             allow_private: self.network.allow_private.iter().map(ToString::to_string).collect(),
             writable_root: self.root == RootMode::Writable,
             secrets: self.secrets.iter().map(|(name, secret)| secret.summary(name)).collect(),
+            mounts: self.mounts.keys().map(|place| place.to_string_lossy().into_owned()).collect(),
             working_dir: layout.working_dir.clone(),
             user: layout.user.as_ref().map(|user| user.name.clone()),
         }
@@ -163,6 +165,7 @@ impl Default for Profile {
             working_dir: Whose::Sandbox,
             user: Whose::Sandbox,
             limits: Limits::default(),
+            mounts: BTreeMap::new(),
             network: Arc::default(),
             secrets: Arc::default(),
         }

@@ -36,11 +36,15 @@ pub struct ToolCall {
     pub decision: Option<Decision>,
     /// The grants that let it run with no decision of its own.
     pub grants: Vec<Grant>,
+    /// The command's latest rehearsal.
+    pub rehearsal: Option<Rehearsal>,
     pub result: Option<CommandResult>,
     pub published: Vec<Publication>,
     pub tool: Option<ToolPin>,
     /// A page of `list_artifacts`, or the one that `read_artifact` read.
     pub artifacts: Vec<Artifact>,
+    /// The snapshots that it listed, or the one that it made or used.
+    pub snapshots: Vec<Snapshot>,
     /// Where a listing continues.
     pub next_page: Option<Vec<u8>>,
     /// The call's files. They are stored separately, and absent from listings of calls. For a command's review, this
@@ -104,6 +108,8 @@ pub struct Decision {
     pub reason: String,
     /// The grants that came with an approval.
     pub grants: Vec<Grant>,
+    /// The name of the snapshot that the approver wants taken before the call acts.
+    pub snapshot: Option<Name>,
     pub at: Timestamp,
 }
 
@@ -139,10 +145,12 @@ impl ToolCall {
             review: None,
             decision: None,
             grants: Vec::new(),
+            rehearsal: None,
             result: None,
             published: Vec::new(),
             tool: None,
             artifacts: Vec::new(),
+            snapshots: Vec::new(),
             next_page: None,
             files: Arc::default(),
             file_count: 0,
@@ -215,6 +223,7 @@ impl ToolCall {
         self.queued_by = None;
         self.outcome = Some(outcome);
         self.credentials_to_remember.clear();
+        self.rehearsal.iter_mut().filter(|it| it.state == RehearsalState::Running).for_each(Rehearsal::void);
         self.finished_at = Some(Timestamp::now());
     }
 
@@ -283,7 +292,8 @@ impl Decision {
     }
 
     pub fn new(approved: bool, principal: &str, reason: String) -> Self {
-        Self { approved, principal: principal.to_owned(), user: None, reason, grants: Vec::new(), at: Timestamp::now() }
+        let (user, grants, snapshot) = Default::default();
+        Self { approved, principal: principal.to_owned(), user, reason, grants, snapshot, at: Timestamp::now() }
     }
 }
 

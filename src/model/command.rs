@@ -81,6 +81,8 @@ pub struct CommandResult {
     pub background: Option<EndedJob>,
     /// The jobs of earlier commands that were cut short, and that no result has told of before.
     pub ended_jobs: Vec<EndedJob>,
+    /// Whether this is the result of the command's rehearsal, after which it did not run again.
+    pub is_rehearsed: bool,
 }
 
 /// The end of all that one command left running.

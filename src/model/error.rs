@@ -106,10 +106,10 @@ impl Reason {
             Self::AuditBroken => "Compare the database with an export or a backup.",
             Self::Draining => "Retry once the daemon is back in service.",
             Self::SessionNotFound => "Open the session first.",
-            Self::SessionMismatch => "Use the identity that opened the session, or another conversation id.",
+            Self::SessionMismatch => "Use another conversation id, or the identity that opened this one.",
             Self::SessionRetired => "List the conversation in a Reconcile to restore it.",
             Self::ConversationDeleted => "Use a new conversation id.",
-            Self::WorkspaceReset => "Stage the files again, then retry with the new generation.",
+            Self::WorkspaceReset => "Stage the files that are missing, then retry with the new generation.",
             Self::CallNotFound => "Check the id; records are kept for a limited time.",
             Self::RequestIdReused => "Use a new request id for a new request.",
             Self::FunctionDisabled => "Do without it, or ask an operator to change the policy.",
@@ -189,6 +189,9 @@ impl Error {
     pub fn advice(&self) -> &'static str {
         match self.reason {
             Reason::ProviderError if self.started => "It may have had its effect: check that before sending it again.",
+            Reason::DiskLimit if self.details.get("limit").is_some_and(|it| it == "snapshots") => {
+                "Delete a snapshot, then send it again."
+            }
             reason => reason.advice(),
         }
     }

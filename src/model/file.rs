@@ -50,6 +50,8 @@ pub enum FileMark {
     Credential,
     Removed,
     BeingWritten,
+    /// On the workspace's own folder: all that it holds came from a snapshot or from another session.
+    Restored,
 }
 
 #[derive(Clone, Debug, PartialEq)]

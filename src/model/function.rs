@@ -22,10 +22,15 @@ macro_rules! with_built_in_functions {
             ReadFile(ReadRequest): Read, is_write = false;
             ListArtifacts(ListArtifactsRequest): Read, is_write = false;
             ReadArtifact(ReadArtifactRequest): Read, is_write = false;
+            ListSnapshots(ListSnapshotsRequest): Read, is_write = false;
             StageFiles(StageRequest): Draft, is_write = true;
             MoveFile(MoveRequest): Draft, is_write = true;
             RemoveFile(RemoveRequest): Draft, is_write = true;
+            CreateSnapshot(CreateSnapshotRequest): Draft, is_write = false;
+            ForkSession(ForkRequest): Draft, is_write = false;
             ResetWorkspace(ResetRequest): Update, is_write = false;
+            RestoreSnapshot(RestoreSnapshotRequest): Update, is_write = false;
+            DeleteSnapshot(DeleteSnapshotRequest): Update, is_write = false;
             RunCommand(Command) or RunInteractive: Execute, is_write = false;
             ForwardPort(ForwardRequest): Execute, is_write = false;
             PublishFiles(PublishRequest): Send, is_write = false;
@@ -105,6 +110,16 @@ impl Request {
         if let Self::RunCommand(command) = self { Some(command) } else { None }
     }
 
+    /// The existing snapshot that it is about.
+    pub fn snapshot(&self) -> Option<&Name> {
+        if let Self::RestoreSnapshot(RestoreSnapshotRequest(name)) | Self::DeleteSnapshot(DeleteSnapshotRequest(name)) =
+            self
+        {
+            return Some(name);
+        }
+        if let Self::ForkSession(request) = self { request.snapshot.as_ref() } else { None }
+    }
+
     /// The hosts that approving it would open.
     pub fn hosts(&self) -> &[String] {
         match self {
@@ -144,11 +159,13 @@ impl FunctionName {
         self.tool().map_or(SANDBOX, |(connection, _)| connection)
     }
 
-    /// The function's entry in a table of restrictions. If `run_interactive` has none, it inherits that of
-    /// `run_command`, so that it cannot be used to bypass the restriction.
+    /// The function's entry in a table of restrictions. One that could be used to get around another's restriction
+    /// inherits that, unless it has its own.
     pub fn restriction<'a, T>(&self, table: &'a BTreeMap<Self, T>) -> Option<(&'a Self, &'a T)> {
-        let inherited = || table.get_key_value(&Self::RunCommand).filter(|_| *self == Self::RunInteractive);
-        table.get_key_value(self).or_else(inherited)
+        table.get_key_value(self).or_else(|| {
+            let heirs = [(Self::RunInteractive, Self::RunCommand), (Self::RestoreSnapshot, Self::ResetWorkspace)];
+            table.get_key_value(&heirs.iter().find(|(heir, _)| heir == self)?.1)
+        })
     }
 }
 

@@ -2,6 +2,9 @@
 
 use super::{HOME, ImageUser, Result, WORKSPACE, WorkspacePath};
 
+/// Where a sandbox has folders of its own, in place of its image's.
+pub const MOUNT_POINTS: [&str; 8] = ["/dev", "/proc", "/run", "/sys", "/tmp", "/var/tmp", HOME, WORKSPACE];
+
 /// What a session has taken from its image. By default that is nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {

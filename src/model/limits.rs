@@ -24,6 +24,7 @@ pub struct Limits {
     pub transfer_out: Size,
     pub files_per_transfer: u32,
     pub connections: u32,
+    pub snapshots: u32,
 }
 
 /// Bytes, read as `"2GiB"` or as a number, and stored exactly.
@@ -77,6 +78,7 @@ impl Default for Limits {
             transfer_out: Size(2 << 30),
             files_per_transfer: 50_000,
             connections: 256,
+            snapshots: 8,
         }
     }
 }

@@ -71,6 +71,7 @@ pub enum ResetCause {
     Damaged,
     Restarted,
     NodeLost,
+    Restored,
 }
 
 /// An hourly transfer budget. The hour starts with the first transfer.
@@ -93,6 +94,8 @@ pub struct ProfileSummary {
     pub allow_private: Vec<String>,
     pub writable_root: bool,
     pub secrets: Vec<SecretSummary>,
+    /// Where the host's shared folders appear.
+    pub mounts: Vec<String>,
     /// The image's `WorkingDir` and the name of its `User`, if the session takes them.
     pub working_dir: Option<String>,
     pub user: Option<String>,
@@ -185,8 +188,12 @@ impl Reset {
     fn error(&self, generation: u32) -> Error {
         let Self { cause, at, lost_file_count: count, .. } = self;
         let files = within(1024, self.lost_files.iter().map(String::as_str));
+        let message = match cause {
+            ResetCause::Restored => format!("the workspace was restored from a snapshot at {at}"),
+            _ => format!("the workspace was reset at {at} ({cause}), and {count} staged files were lost"),
+        };
         Reason::WorkspaceReset
-            .because(format_args!("the workspace was reset at {at} ({cause}), and {count} staged files were lost"))
+            .because(message)
             .with("generation", generation)
             .with("cause", cause)
             .with("lost_files", serde_json::Value::from(files))

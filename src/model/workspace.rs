@@ -110,6 +110,7 @@ impl ReviewedWorkspace {
             (FileMark::Named, self.named_entries.contains(&entry.number)),
             (FileMark::New, entry.written_in > self.approved_position),
             (FileMark::Removed, entry.is_removal()),
+            (FileMark::Restored, entry.file.has(FileMark::Restored) && entry.written_in > self.approved_position),
             (FileMark::Credential, entry.file.has(FileMark::Credential)),
             (FileMark::ChangedSinceStaging, is_being_written || entry.file.own_digest() != entry.written_digest),
             (FileMark::ChangedSinceReview, entry.number > self.first_position),

@@ -38,6 +38,8 @@ pub struct Question<'a> {
     /// Present if the call holds a credential that is not waived.
     pub credential: Option<Certainty>,
     pub has_drifted: bool,
+    /// Whether the answer is only for giving out the result of a rehearsal that changed nothing.
+    pub is_harmless: bool,
     /// If the call is a write: the approved commands whose running processes could read it.
     pub running: &'a [Id],
     /// The hosts that the call asks for, and the profile's rules.
@@ -63,6 +65,7 @@ impl<'a> Question<'a> {
             script: None,
             credential: None,
             has_drifted: false,
+            is_harmless: false,
             running: &[],
             hosts: &[],
             network: &NO_NETWORK,
@@ -85,6 +88,10 @@ pub struct Verdict {
 impl Verdict {
     pub fn new(mode: Mode, key: Key) -> Self {
         Self { mode, key, detail: String::new(), grants: Vec::new() }
+    }
+
+    pub fn is_for_harmless(&self) -> bool {
+        self.key.last().is_some_and(|name| name == super::ALLOW_HARMLESS)
     }
 
     pub fn saying(self, detail: impl ToString) -> Self {
@@ -173,7 +180,9 @@ impl Policy<'_> {
                     .saying("no operator has accepted the tool as it now is")
             }),
             // An override that changes nothing is not worth naming.
-            overridden.map(|verdict| question.allow(verdict, org_rules.as_ref())).filter(|it| it.mode != Mode::Enabled),
+            overridden
+                .map(|verdict| question.allow(verdict, org_rules.as_ref()))
+                .filter(|it| it.mode != Mode::Enabled || it.is_for_harmless()),
             teams,
             Some(assigned),
         ];
@@ -191,9 +200,11 @@ impl Policy<'_> {
             .filter(|it| it.mode != Mode::Enabled)
             .into_iter()
             .chain(rules.into_iter().chain(others).chain(floors).flatten());
-        // The strictest verdict wins. Among equals, one that rests on a grant does, and then the first.
-        all.min_by_key(|verdict| (std::cmp::Reverse(verdict.mode), verdict.grants.is_empty()))
-            .expect("the assignment gives a mode")
+        // The strictest verdict wins. Among equals, one that rests on a rehearsal or a grant does, and then the first.
+        all.min_by_key(|verdict| {
+            (std::cmp::Reverse(verdict.mode), !verdict.is_for_harmless(), verdict.grants.is_empty())
+        })
+        .expect("the assignment gives a mode")
     }
 
     fn for_everyone(&self, function: &FunctionName, effect: Effect) -> Verdict {

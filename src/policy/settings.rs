@@ -7,7 +7,10 @@ use std::{
 
 use serde::Deserialize;
 
-use super::exemptions::{ExemptKinds, ExemptPaths};
+use super::{
+    exemptions::{ExemptKinds, ExemptPaths},
+    rehearsal::{Discard, Rehearse},
+};
 use crate::model::{Error, FunctionName, Name, Size, prefix_words};
 
 pub const EDITS_WHILE_RUNNING: &str = "edits_while_running";
@@ -117,6 +120,13 @@ pub struct CommandRules {
     pub deny: Vec<CommandRule>,
     /// The variables that an allowed command may be given.
     pub variables: BTreeSet<String>,
+    /// Whether a command whose rehearsal changes nothing needs no decision.
+    pub allow_harmless: bool,
+    pub rehearse: Option<Rehearse>,
+    #[serde(with = "humantime_serde")]
+    pub rehearsal_timeout: Option<Duration>,
+    /// The changes that leave a command harmless.
+    pub discard: Option<Discard>,
 }
 
 /// The words that a command starts with.

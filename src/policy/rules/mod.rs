@@ -32,12 +32,15 @@ fn is_builtin_that_changes_the_shell(program: &str) -> bool {
 }
 
 impl Question<'_> {
-    /// Turns the `confirm` of the rules' own layer into `enabled`, if they allow every part of the line.
+    /// Turns the `confirm` of the rules' own layer into `enabled`, if they allow every part of the line, or all
+    /// that is harmless.
     pub(super) fn allow(&self, verdict: Verdict, rules: Option<&Rules>) -> Verdict {
         let (Mode::Confirm, Some(command), Some((rules, table))) = (verdict.mode, self.command, rules) else {
             return verdict;
         };
-        if rules.allow.is_empty() {
+        if rules.allow_harmless && self.is_harmless && !command.as_root {
+            return Verdict::new(Mode::Enabled, [table.clone(), key(&[ALLOW_HARMLESS])].concat());
+        } else if rules.allow.is_empty() {
             return verdict;
         }
         match self.script.map_or(Err(NOT_PARSED.into()), |script| self.check_allowed(command, script, rules)) {

@@ -29,10 +29,14 @@ stored_struct!(ToolCall, format 2, without files {
     decision: Option<Decision>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     grants: Vec<Grant>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rehearsal: Option<Rehearsal>,
     result: Option<CommandResult>,
     published: Vec<Publication>,
     tool: Option<ToolPin>,
     artifacts: Vec<Artifact>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    snapshots: Vec<Snapshot>,
     next_page: Option<Vec<u8>>,
     file_count: usize,
     created_at: Timestamp,
@@ -83,6 +87,8 @@ stored_struct!(Decision {
     reason: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     grants: Vec<Grant>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    snapshot: Option<Name>,
     at: Timestamp,
 });
 
@@ -104,11 +110,21 @@ stored_enum!(Request in "snake_case" {
     ForwardPort(request: ForwardRequest),
     CallTool(request: ToolRequest),
     RequestHost(request: HostRequest),
+    CreateSnapshot(request: CreateSnapshotRequest),
+    ListSnapshots = ListSnapshotsRequest,
+    RestoreSnapshot(request: RestoreSnapshotRequest),
+    DeleteSnapshot(request: DeleteSnapshotRequest),
+    ForkSession(request: ForkRequest),
 });
 
 stored_as_its_field!(PublishRequest(Vec<WorkspacePath>));
 stored_as_its_field!(ListArtifactsRequest(Page));
 stored_as_its_field!(ReadArtifactRequest(Id));
+stored_as_its_field!(CreateSnapshotRequest(Option<Name>));
+stored_as_its_field!(RestoreSnapshotRequest(Name));
+stored_as_its_field!(DeleteSnapshotRequest(Name));
+
+stored_struct!(ForkRequest { conversation: ConversationId, snapshot: Option<Name> });
 
 stored_struct!(Command {
     program: Program,
@@ -192,7 +208,27 @@ stored_struct!(CommandResult {
     background: Option<EndedJob>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ended_jobs: Vec<EndedJob>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_rehearsed: bool,
 });
+
+stored_struct!(Rehearsal {
+    id: Id,
+    state: RehearsalState,
+    asked_by: String,
+    started_at: Timestamp,
+    gaps: Vec<String>,
+    outcome: Option<Outcome>,
+    result: Option<CommandResult>,
+    changes: Vec<FileChange>,
+    change_count: usize,
+});
+
+stored_enum!(RehearsalState in "snake_case" { Running, Complete, Incomplete, Void });
+
+stored_struct!(FileChange { kind: ChangeKind, path: String, detail: String });
+
+stored_enum!(ChangeKind in "snake_case" { Created, Changed, Removed, Renamed, Mode, Touched, Many });
 
 stored_struct!(EndedJob {
     call_id: Id,
@@ -252,7 +288,7 @@ stored_struct!(FileInfo {
 stored_enum!(FileKind in "snake_case" { File, Directory, Symlink, Other, Missing });
 
 stored_enum!(FileMark in "snake_case" {
-    Binding, Named, New, ChangedSinceStaging, ChangedSinceReview, Credential, Removed, BeingWritten,
+    Binding, Named, New, ChangedSinceStaging, ChangedSinceReview, Credential, Removed, BeingWritten, Restored,
 });
 
 stored_struct!(Publication {

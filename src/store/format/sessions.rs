@@ -1,4 +1,4 @@
-//! The stored forms of sessions and their profiles.
+//! The stored forms of sessions, their profiles and their snapshots.
 
 use std::time::Duration;
 
@@ -46,7 +46,7 @@ stored_struct!(Reset {
     lost_file_count: usize,
 });
 
-stored_enum!(ResetCause in "snake_case" { Requested, Expired, Retired, Damaged, Restarted, NodeLost });
+stored_enum!(ResetCause in "snake_case" { Requested, Expired, Retired, Damaged, Restarted, NodeLost, Restored });
 
 stored_struct!(Budget { used: u64, renews_at: Timestamp });
 
@@ -62,6 +62,8 @@ stored_struct!(ProfileSummary {
     allow_private: Vec<String>,
     writable_root: bool,
     secrets: Vec<SecretSummary>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    mounts: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     working_dir: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -83,6 +85,30 @@ stored_struct!(Limits {
     transfer_out: Size,
     files_per_transfer: u32,
     connections: u32,
+    #[serde(default = "usual_snapshots", skip_serializing_if = "is_usual_snapshots")]
+    snapshots: u32,
+});
+
+fn usual_snapshots() -> u32 {
+    8
+}
+
+fn is_usual_snapshots(count: &u32) -> bool {
+    *count == usual_snapshots()
+}
+
+stored_struct!(Snapshot, format 1 {
+    id: Id,
+    name: Name,
+    created_at: Timestamp,
+    created_by: String,
+    before_call: Option<Id>,
+    size: u64,
+    revision: Digest,
+    image: String,
+    layout: Layout,
+    storage: WorkspaceStorage,
+    was_idle: bool,
 });
 
 stored_struct!(SecretSummary {

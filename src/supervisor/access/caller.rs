@@ -156,6 +156,11 @@ impl Caller {
         Ok((!is_beyond_limits).then_some(filter))
     }
 
+    /// A rehearsal is kept from the agent: from every runtime, and from any other token of the call's own principal.
+    pub fn sees_rehearsal_of(&self, call: &ToolCall) -> bool {
+        self.token().is_none_or(|token| token.role != Role::Runtime && !self.made(call))
+    }
+
     pub fn made(&self, call: &ToolCall) -> bool {
         call.principal == self.principal()
     }

@@ -55,6 +55,11 @@ rights! {
         ListArtifacts: Runtime | Operator;
         ReadArtifact: Runtime | Operator;
         ResetWorkspace: Runtime | Operator;
+        CreateSnapshot: Runtime;
+        ListSnapshots: Runtime | Operator;
+        RestoreSnapshot: Runtime | Operator;
+        DeleteSnapshot: Runtime | Operator;
+        ForkSession: Runtime;
         DeleteConversation: Runtime | Operator;
         Reconcile: Runtime | Operator;
     }
@@ -64,6 +69,7 @@ rights! {
         WatchToolCall: Runtime | Approver | Operator;
         WatchPending: Runtime | Approver | Operator;
         ReadReviewFile: Approver;
+        RehearseToolCall: Approver;
         ApproveToolCall: Approver;
         RejectToolCall: Approver;
         CancelToolCall: Runtime | Operator;

@@ -3,18 +3,22 @@
 
 mod artifacts;
 mod files;
+mod fork;
 mod forward;
 mod hosts;
 mod publish;
 mod reset;
 mod run;
+mod snapshots;
 mod tool;
 
 pub use artifacts::{list_artifacts, read_artifact};
 pub use files::{Download, FolderPart, Part, list_files, move_file, read_file, remove_file, stage_files};
+pub use fork::fork_session;
 pub use forward::forward_port;
 pub use hosts::request_host;
 pub use publish::publish_files;
 pub use reset::reset_workspace;
 pub use run::{resize_terminal, run_command, signal_command, write_stdin};
+pub use snapshots::{create_snapshot, delete_snapshot, list_snapshots, restore_snapshot};
 pub use tool::call_tool;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
+
 use super::{
     Gate,
     admitted::{Admission, Screened},
@@ -39,14 +41,23 @@ impl Gate {
     async fn pass(&self, job: &Job) -> Result<()> {
         self.freeze_if_needed(job).await?;
         let mut admission = self.admit(job).await?;
-        admission.workspace.take_if(|_| !function_of(&job.call.request).binds().depends_on_workspace());
-        tokio::join!(biased; function::act(admission), self.reviews.remember_approved(job)).0
+        admission.snapshot_for_approver().await?;
+        let acting = match admission.rehearsed.take() {
+            Some(rehearsed) => self.rehearsals.conclude(admission, rehearsed).boxed(),
+            None => {
+                self.rehearsals.discard(job).await;
+                function::act(admission)
+            }
+        };
+        tokio::join!(biased; acting, self.reviews.remember_approved(job)).0
     }
 
-    /// Policy, record, approval, slot, check again. It starts over if the review has changed since its approval.
+    /// Policy, record, rehearsal, approval, slot, check again. It starts over if the review has changed since its approval.
     async fn admit(&self, job: &Job) -> Result<Admission> {
         loop {
-            if let Some(verdict) = self.approvals.ask_policy(job).await? {
+            if let Some(verdict) = self.approvals.ask_policy(job).await?
+                && !self.rehearsals.rehearse_first(job).await?
+            {
                 self.approvals.await_approval(job, &verdict).await?;
             }
             let slot = self.slots.take(job).await?;
@@ -77,7 +88,13 @@ impl Gate {
         self.verdicts.parse_once(job).await?;
         let link = self.connections.pin_definition(job).await?;
         let mut locked = self.reviews.lock(job).await?;
-        let Some(verdict) = self.approvals.may_start(job, &mut locked).await? else { return Ok(None) };
+        let (rehearsed, verdict) = match self.rehearsals.harmless(job) {
+            Some((rehearsed, verdict)) => (Some(rehearsed), verdict),
+            None => match self.approvals.may_start(job, &mut locked).await? {
+                Some(verdict) => (self.rehearsals.approved(job, &locked)?, verdict),
+                None => return Ok(None),
+            },
+        };
         let Locked { sandbox, workspace } = locked;
         let function = function_of(&job.call.request);
         let admission = Admission {
@@ -86,8 +103,11 @@ impl Gate {
             calls: self.calls.clone(),
             job: job.clone(),
             sandbox,
-            workspace: Some(workspace),
-            may_start_process: function.needs() == Needs::Process && matches!(function.binds(), Binds::Workspace(_)),
+            workspace,
+            may_start_process: rehearsed.is_none()
+                && function.needs() == Needs::Process
+                && matches!(function.binds(), Binds::Workspace(_)),
+            rehearsed,
             slot: None,
             prepared_spawn: None,
             link,
@@ -99,7 +119,7 @@ impl Gate {
     async fn store_as_running(&self, admission: &Admission, verdict: &Verdict) -> Result<Option<PreparedSpawn>> {
         let call = &admission.job.call;
         let start = |call: &mut ToolCall| {
-            states::note_grants(call, verdict);
+            states::note_grounds(call, verdict);
             states::start(call);
             Ok(())
         };
@@ -151,6 +171,7 @@ impl Gate {
     }
 
     async fn clean_up(&self, job: &Job) {
+        self.rehearsals.discard(job).await;
         let record = job.call.current();
         let inputs = inputs::all_of(&self.shared.dir, &record);
         if record.is_finished() && !record.can_be_continued() && !inputs.is_empty() {

@@ -12,6 +12,7 @@ use super::{
     credentials::{findings_for, weigh_credentials},
     output::{self, OutputLog},
     reader::WorkspaceReader,
+    rehearsals::Rehearsed,
 };
 use crate::{
     config::Profile,
@@ -46,6 +47,8 @@ pub struct Admission {
     /// The workspace lock, held since the last check. It is absent if the review binds nothing in the workspace.
     pub(super) workspace: Option<LockedWorkspace>,
     pub(super) may_start_process: bool,
+    /// The rehearsal whose result the call gives, in place of acting.
+    pub(super) rehearsed: Option<Arc<Rehearsed>>,
     pub(super) slot: Option<Permit>,
     pub(super) prepared_spawn: Option<PreparedSpawn>,
     /// The link on which the tool's definition was checked.

@@ -11,6 +11,7 @@ use super::{
     connections::Connections,
     grants::{Giving, Grants},
     inputs,
+    rehearsals::Rehearsals,
     reviews::{Locked, Reviews},
     states,
     verdicts::Verdicts,
@@ -37,6 +38,7 @@ pub struct Approvals {
     reviews: Arc<Reviews>,
     connections: Arc<Connections>,
     grants: Arc<Grants>,
+    rehearsals: Arc<Rehearsals>,
     pending_calls: Quota,
 }
 
@@ -48,8 +50,18 @@ impl Approvals {
         reviews: Arc<Reviews>,
         connections: Arc<Connections>,
         grants: Arc<Grants>,
+        rehearsals: Arc<Rehearsals>,
     ) -> Arc<Self> {
-        Arc::new(Self { shared, calls, verdicts, reviews, connections, grants, pending_calls: Quota::default() })
+        Arc::new(Self {
+            shared,
+            calls,
+            verdicts,
+            reviews,
+            connections,
+            grants,
+            rehearsals,
+            pending_calls: Quota::default(),
+        })
     }
 
     pub async fn approve(
@@ -93,6 +105,9 @@ impl Approvals {
         }
         decision.user = caller.user().cloned();
         if decision.approved && call.current().state == CallState::Pending {
+            if giving.snapshot_first {
+                decision.snapshot = Some(self.name_snapshot_before(&call.current()).await?);
+            }
             decision.grants = self.grants.draft(caller, &call.current(), giving)?;
         }
         let holder = self.calls.sessions.loaded(&call.current().key).filter(|_| !decision.grants.is_empty());
@@ -105,6 +120,13 @@ impl Approvals {
             Ok(decided)
         };
         self.shared.tasks.detach(work).await
+    }
+
+    /// Fails if the snapshot could not be taken, so that the approver hears of it before anything runs.
+    async fn name_snapshot_before(&self, call: &ToolCall) -> Result<Name> {
+        let sessions = &self.calls.sessions;
+        sessions.check_place_before(&*sessions.find(&call.key).await?, call).await?;
+        format!("before-{}", &call.id[call.id.len() - 8..]).parse()
     }
 
     pub(super) fn pending_count(&self) -> usize {
@@ -132,6 +154,10 @@ impl Approvals {
         if session.permissions.has_grants() {
             permissions.mark_changed();
         }
+        // A rehearsal does not outlast its daemon.
+        if call.current().review.is_some() && call.current().rehearsal.is_some() {
+            outdated.mark_changed();
+        }
         let claim = session.claim(Counted::Pending, &self.shared.config());
         let _counted = match call.current().review {
             Some(_) => self.pending_calls.take_regardless(&claim),
@@ -146,20 +172,30 @@ impl Approvals {
         loop {
             let current = record.borrow_and_update().clone();
             let (CallState::Pending, Some(review)) = (current.state, &current.review) else {
+                self.rehearsals.discard_unless_shown(job).await;
                 return current.error.clone().map_or(Ok(()), Err);
             };
             // A review shows its profile and the open hosts too.
             let changes = [outdated.changed().boxed(), config.changed().boxed(), permissions.changed().boxed()];
-            tokio::select! {
+            let is_requested = tokio::select! {
                 why = call.stopped() => return Err(why),
-                _ = record.changed() => {}
-                _ = select_all(changes) => match self.reconsider(job, verdict).await {
-                    // A failed refresh is safe to skip, since the review is checked again before the call starts.
-                    Err(error) if error.recoverable() || error.reason == Reason::AlreadyDecided => {}
-                    other => other?,
-                },
+                _ = record.changed() => continue,
+                _ = select_all(changes) => false,
+                () = call.rehearsals.requested() => true,
                 // A sleep does not count time while the host is suspended, so expiry is judged by the clock.
-                () = sleep(review.expires_at.remaining()) => review.check_current()?,
+                () = sleep(review.expires_at.remaining()) => {
+                    review.check_current()?;
+                    continue;
+                }
+            };
+            let refreshed = match is_requested {
+                true => self.present_rehearsed(job, verdict).await,
+                false => self.reconsider(job, verdict).await,
+            };
+            match refreshed {
+                // A failed refresh is safe to skip, since the review is checked again before the call starts.
+                Err(error) if error.recoverable() || error.reason == Reason::AlreadyDecided => {}
+                other => other?,
             }
         }
     }
@@ -213,7 +249,20 @@ impl Approvals {
                 return self.calls.update(&job.call, Box::new(|call| states::release(call, &verdict))).await.map(drop);
             }
         }
-        self.present(job, paused_by).await
+        self.present(job, paused_by).await?;
+        if self.rehearsals.rehearse_if_due(job).await { self.present(job, paused_by).await } else { Ok(()) }
+    }
+
+    /// Rehearses the call for the approvers who have asked, unless its review has a rehearsal that holds.
+    async fn present_rehearsed(&self, job: &Job, paused_by: &Verdict) -> Result<()> {
+        let mut presented = self.present(job, paused_by).await;
+        let mut rehearsed = Ok(());
+        if presented.is_ok() {
+            rehearsed = self.rehearsals.rehearse_if_asked(job).await;
+            presented = self.present(job, paused_by).await;
+        }
+        job.call.rehearsals.answer_requests(&rehearsed.and(presented.clone()));
+        presented
     }
 
     /// A write needs confirmation while an approved command has a process. Most end soon, so it waits a little first.
@@ -236,7 +285,7 @@ impl Approvals {
         let draft = self.reviews.draft(job, &mut locked).await?;
         let record = job.call.current();
         self.verdicts.screen_job(job)?;
-        if record.review.as_ref().is_some_and(|review| draft.shows_the_same_as(review, &record.files)) {
+        if draft.shows_the_same_as(&record) {
             return Ok(());
         }
         self.reviews.remember_shown(job, locked.sandbox.clone(), draft.files()).await;
@@ -253,6 +302,8 @@ impl Approvals {
             }
             Ok(())
         };
-        self.calls.update(&job.call, Box::new(present)).await.map(drop)
+        self.calls.update(&job.call, Box::new(present)).await?;
+        self.rehearsals.discard_unless_shown(job).await;
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::output::Progress;
+use super::{output::Progress, rehearsals};
 use crate::{
     model::*,
     policy::Script,
@@ -38,6 +38,7 @@ pub struct Call {
     /// The digest of the review that was last drafted, if no process ran meanwhile.
     pub(super) drafted: Mutex<Option<(Digest, Stillness)>>,
     pub(super) output: Arc<Progress>,
+    pub(super) rehearsals: rehearsals::OfCall,
     /// What its function has left for the requests that follow the call.
     pub(super) handover: watch::Sender<Option<Arc<dyn Any + Send + Sync>>>,
 }
@@ -46,9 +47,9 @@ impl Call {
     pub(super) fn new(record: ToolCall, request: Request, takes_slot: bool) -> Arc<Self> {
         let output = Progress::new(record.result.as_ref());
         let record = watch::Sender::new(Arc::new(record));
-        let (writing, script, drafted, handover) = Default::default();
+        let (writing, script, drafted, rehearsals, handover) = Default::default();
         let handle = CallHandle::new(record.subscribe());
-        Arc::new(Self { handle, request, takes_slot, record, writing, script, drafted, output, handover })
+        Arc::new(Self { handle, request, takes_slot, record, writing, script, drafted, output, rehearsals, handover })
     }
 
     /// A stored call that no task drives.

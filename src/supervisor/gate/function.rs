@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::admitted::{Admission, Admitted, Screened};
+use super::{
+    admitted::{Admission, Admitted, Screened},
+    rehearsals::Rehearsing,
+};
 use crate::{model::*, policy::guard::Field, supervisor::access::rights::Right};
 
 /// Something that an agent can do. The type of a function's arguments implements this, in `functions/`.
@@ -51,6 +54,14 @@ pub trait Function: Send + Sync + 'static {
         Self: Sized,
     {
         async { Err(Error::provider("the function has nothing to freeze")) }
+    }
+
+    /// Does the work in a throwaway sandbox, and ends all that it has started. Only a command can.
+    fn rehearse(_: Rehearsing<Self>) -> impl Future<Output = Result<(Outcome, CommandResult)>> + Send
+    where
+        Self: Sized,
+    {
+        async { Err(Error::provider("the function cannot be rehearsed")) }
     }
 
     /// Does the work, and finishes the call. If it returns an error, the gate fails the call with that.

@@ -27,6 +27,8 @@ pub struct Grants {
 pub struct Giving {
     pub scopes: Vec<Scope>,
     pub duration: Option<Duration>,
+    /// Whether a snapshot is taken before the call acts.
+    pub snapshot_first: bool,
 }
 
 impl Grants {
@@ -70,7 +72,7 @@ impl Grants {
 
     /// The grants that would come with `giver`'s approval of a call. They are stored with that decision.
     pub(super) fn draft(&self, giver: &Caller, call: &ToolCall, giving: Giving) -> Result<Vec<Grant>> {
-        let Giving { mut scopes, duration } = giving;
+        let Giving { mut scopes, duration, .. } = giving;
         if let Request::RequestHost(request) = &call.request {
             scopes.push(Scope::Host(request.host.clone()));
         }

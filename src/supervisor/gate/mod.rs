@@ -23,8 +23,10 @@ mod output;
 mod output_pipe;
 mod reader;
 mod recovery;
+mod rehearsals;
 mod reviews;
 mod slots;
+mod snapshots;
 mod states;
 mod submission;
 mod verdicts;
@@ -44,6 +46,7 @@ pub use jobs::AtWork;
 pub use output::{Chunk, OutputLog};
 pub use output_pipe::OutputPipe;
 pub use reader::{Content, Piece, ReadOnlyFiles, WorkspaceReader, stream_file};
+pub use rehearsals::{Rehearsals, Rehearsing};
 pub use reviews::Reviews;
 use slots::Slots;
 pub use submission::{Attachments, Submission, Target};
@@ -67,8 +70,9 @@ pub struct Gate {
     reviews: Arc<Reviews>,
     connections: Arc<Connections>,
     grants: Arc<Grants>,
+    rehearsals: Arc<Rehearsals>,
     approvals: Arc<Approvals>,
-    slots: Slots,
+    slots: Arc<Slots>,
 }
 
 /// The parts of the supervisor that the gate is built on.
@@ -91,6 +95,15 @@ impl Gate {
         let connections =
             Connections::new(shared.clone(), sessions.clone(), calls.clone(), verdicts.clone(), accepted_tools);
         let grants = Grants::new(shared.clone(), sessions.clone());
+        let slots = Arc::new(Slots::new(shared.clone(), calls.clone()));
+        let rehearsals = Arc::new(Rehearsals {
+            shared: shared.clone(),
+            sessions: sessions.clone(),
+            calls: calls.clone(),
+            verdicts: verdicts.clone(),
+            reviews: reviews.clone(),
+            slots: slots.clone(),
+        });
         let approvals = Approvals::new(
             shared.clone(),
             calls.clone(),
@@ -98,9 +111,9 @@ impl Gate {
             reviews.clone(),
             connections.clone(),
             grants.clone(),
+            rehearsals.clone(),
         );
-        let slots = Slots::new(shared.clone(), calls.clone());
-        Arc::new(Self { shared, sessions, calls, verdicts, reviews, connections, grants, approvals, slots })
+        Arc::new(Self { shared, sessions, calls, verdicts, reviews, connections, grants, rehearsals, approvals, slots })
     }
 
     pub fn calls(&self) -> &Arc<Calls> {
@@ -121,6 +134,10 @@ impl Gate {
 
     pub fn grants(&self) -> &Arc<Grants> {
         &self.grants
+    }
+
+    pub fn rehearsals(&self) -> &Rehearsals {
+        &self.rehearsals
     }
 
     pub fn approvals(&self) -> &Approvals {

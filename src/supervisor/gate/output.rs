@@ -71,6 +71,12 @@ impl Progress {
         *self.at_finish.get_or_init(|| self.extents())
     }
 
+    /// Makes logs that have been written elsewhere the command's whole output.
+    pub fn take_over(&self, extents: [OutputExtent; 2]) {
+        self.written.send_replace(extents);
+        self.finish();
+    }
+
     /// Cuts `extents` down to the command's own output.
     pub fn without_background(&self, extents: [OutputExtent; 2]) -> [OutputExtent; 2] {
         let Some(own) = self.at_finish.get() else { return extents };
@@ -120,6 +126,10 @@ impl OutputLog {
         }
         let rest = pipe.take_rest().await?;
         if kept.is_ok() && !rest.is_empty() { self.append(rest).await.inspect_err(on_failure) } else { kept }
+    }
+
+    pub fn extent(&self) -> OutputExtent {
+        self.extent
     }
 
     pub async fn append(&mut self, data: Vec<u8>) -> Result<()> {
@@ -172,6 +182,20 @@ fn next_kept(offset: u64, OutputExtent { written, limit }: OutputExtent, with_ri
         false if with_ring => offset.max(written.saturating_sub(limit - head))..written,
         false => offset..offset,
     }
+}
+
+/// The parts of a finished log's file in the order of the stream, each with how many bytes before it are not kept.
+pub fn kept_ranges(extent: OutputExtent) -> Vec<(u64, Range<u64>)> {
+    let mut ranges = Vec::new();
+    let mut offset = 0;
+    while offset < extent.written {
+        let kept = next_kept(offset, extent, true);
+        let place = place_of(kept.start, kept.end - kept.start, extent.limit);
+        let skipped = kept.start - offset;
+        offset = kept.start + (place.end - place.start);
+        ranges.push((skipped, place));
+    }
+    ranges
 }
 
 /// The next chunk for a reader at `offset`, if there is one.

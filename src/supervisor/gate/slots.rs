@@ -45,6 +45,18 @@ impl Slots {
         self.queued(job, full, async { turn.await.map_err(Error::provider) }).await.map(Some)
     }
 
+    /// Waits for a slot, and leaves the call's record as it is. Safe to cancel.
+    pub async fn take_for_rehearsal(&self, job: &Job) -> Result<Permit> {
+        let config = self.shared.config();
+        let claim = job.session.claim(Counted::Commands, &config);
+        let full = match self.running_commands.take(&claim) {
+            Ok(slot) => return Ok(slot),
+            Err(full) => full,
+        };
+        let turn = self.running_commands.queue(&claim, config.concurrency.queued_per_user)?;
+        timeout(config.concurrency.queue_timeout, turn).await.map_err(|_| full)?.map_err(Error::provider)
+    }
+
     /// Only calls that hold a local slot poll the database, which bounds the polling.
     pub async fn await_room_in_cluster(&self, job: &Job, full: Error) -> Result<()> {
         let poll = async {

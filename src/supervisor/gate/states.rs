@@ -63,14 +63,15 @@ pub fn release(call: &mut ToolCall, verdict: &Verdict) -> Result<()> {
         call.set_files(Vec::new());
     }
     call.review = None;
+    call.rehearsal.iter_mut().for_each(Rehearsal::void);
     call.state = CallState::Queued;
-    note_grants(call, verdict);
+    note_grounds(call, verdict);
     Ok(())
 }
 
-/// Has a call that nobody has decided name the grants that it runs under.
-pub fn note_grants(call: &mut ToolCall, verdict: &Verdict) {
-    if call.review.is_none() && (call.rule == GRANT || !verdict.grants.is_empty()) {
+/// Has a call that nobody has decided name the grants that it runs under, or the rule that finds it harmless.
+pub fn note_grounds(call: &mut ToolCall, verdict: &Verdict) {
+    if call.review.is_none() && (call.rule == GRANT || !verdict.grants.is_empty() || verdict.is_for_harmless()) {
         call.rule = verdict.rule();
         call.grants.clone_from(&verdict.grants);
     }
@@ -80,6 +81,7 @@ pub fn start(call: &mut ToolCall) {
     call.state = CallState::Running;
     call.queued_by = None;
     call.started_at.get_or_insert_with(Timestamp::now);
+    call.rehearsal.iter_mut().filter(|it| it.state == RehearsalState::Running).for_each(Rehearsal::void);
 }
 
 /// Lets a partial publish go on with the copies that were approved.
@@ -121,7 +123,7 @@ pub fn newly_granted<'a>(before: &ToolCall, after: &'a ToolCall) -> &'a [Grant] 
     after.decision.as_ref().filter(|_| before.decision.is_none()).map_or(&[], |decision| &decision.grants)
 }
 
-/// A step is audited if it is a decision, or publishes something.
+/// A step is audited if it is a decision, begins a rehearsal for an approver, or publishes something.
 pub fn audit_entries(before: &ToolCall, after: &ToolCall) -> Vec<Change> {
     let org = Some(&after.key.org);
     let mut entries = Vec::new();
@@ -130,7 +132,12 @@ pub fn audit_entries(before: &ToolCall, after: &ToolCall) -> Vec<Change> {
         let entry = Change::new(org, &decision.principal, action, &after.id);
         let entry = entry.with("function", after.request.function()).with("rule", &after.rule);
         let entry = decision.user.iter().fold(entry, |entry, user| entry.with("user", user));
+        let entry = decision.snapshot.iter().fold(entry, |entry, name| entry.with("snapshot", name));
         entries.push(entry.with("digest", review.digest).with("reason", &decision.reason));
+    }
+    let is_new = |it: &&Rehearsal| before.rehearsal.as_ref().is_none_or(|last| last.id != it.id);
+    if let Some(rehearsal) = after.rehearsal.as_ref().filter(is_new).filter(|it| it.asked_by != DAEMON) {
+        entries.push(Change::new(org, &rehearsal.asked_by, "call.rehearsed", &after.id));
     }
     for artifact in newly_published(before, after) {
         let entry = Change::new(org, &after.principal, "artifact.published", &artifact.id);

@@ -11,6 +11,7 @@ use crate::{
     config::{Config, RootMode},
     model::*,
     policy::masking::mask,
+    sandbox::check_shared_folder,
     supervisor::{
         access::{Authorized, rights},
         cluster::Cluster,
@@ -78,6 +79,13 @@ impl Configuration {
         let writable = config.profiles.iter().find(|(_, profile)| profile.root == RootMode::Writable);
         if let Some((name, _)) = writable.filter(|_| self.workspace_storage != WorkspaceStorage::Disk) {
             return Err(Error::invalid(format_args!("profiles.{name}.root can be writable only under a root daemon")));
+        }
+        for (name, profile) in &config.profiles {
+            for (place, source) in &profile.mounts {
+                let refuse =
+                    |why| Error::invalid(format_args!("profiles.{name}.mounts.{place:?} cannot be shared: {why:#}"));
+                check_shared_folder(source, self.shared.dir.path()).map_err(refuse)?;
+            }
         }
         let old = self.shared.store.settings().await?;
         let new: BTreeMap<_, _> =

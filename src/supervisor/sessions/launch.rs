@@ -1,20 +1,22 @@
 //! Builds sandboxes: for a session that needs one, and as spares ahead of need.
 
 use std::{
-    fs,
+    collections::BTreeMap,
+    fs::{self, File},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{live::LiveSandbox, seed, session::Session, spares::Spares};
+use super::{copies::settle_arrivals, live::LiveSandbox, seed, session::Session, spares::Spares};
 use crate::{
     config::{Profile, RootMode, Whose},
     egress::{self, Authority, Egress},
     model::*,
-    resources::blocking,
-    sandbox::{Host, LaunchError, NetworkSockets, Root, SocketOwners, Spec},
+    resources::{Account, Work, blocking},
+    sandbox::{Host, LaunchError, Layers, NetworkSockets, Root, Sandbox, Spec},
     supervisor::{
         images::{Hold, Images},
         shared::Shared,
@@ -33,6 +35,13 @@ pub struct SandboxFactory {
     host: Arc<Host>,
     authority: Arc<Authority>,
     spares: Arc<Spares>,
+}
+
+/// What a sandbox's egress goes by.
+struct Network {
+    policy: Box<dyn Fn() -> egress::Policy + Send + Sync>,
+    changes: watch::Receiver<()>,
+    span: tracing::Span,
 }
 
 impl SandboxFactory {
@@ -77,28 +86,23 @@ impl SandboxFactory {
         let launched = match is_new.then(|| self.spares.take(&spec, &disk)).flatten() {
             Some(spare) => Ok(spare),
             None => {
-                let host = self.host.clone();
-                blocking(move || host.launch(&spec, &disk, is_new)).await?
+                let (host, shared, account, spec) =
+                    (self.host.clone(), self.shared.clone(), session.account.clone(), spec.clone());
+                let workspace = WorkspaceId::of_session(&record);
+                let launch = move || {
+                    settle_arrivals(&shared.dir, &account, &workspace).map(|()| host.launch(&spec, &disk, is_new))
+                };
+                blocking(launch).await??
             }
         };
-        let (sandbox, sockets) = match launched {
+        let launched = match launched {
             Ok(launched) => launched,
             Err(LaunchError::DamagedDisk) => return Ok(None),
             Err(LaunchError::Fault(fault)) => return Err(Error::provider(fault)),
         };
         self.shared.metrics.sandbox_start.observe(began.elapsed().as_secs_f64());
 
-        let live = Arc::new(LiveSandbox {
-            disk: sandbox.disk().map(|disk| session.account.attach(disk)).transpose()?,
-            egress: self.serve_egress(session, sockets, sandbox.socket_owners())?,
-            sandbox,
-            account: session.account.clone(),
-            limits: profile.limits,
-            env: image.env,
-            layout,
-            forwarded: Arc::default(),
-            stopped: CancellationToken::new(),
-        });
+        let live = self.assemble(launched, spec, image.env, &session.account, self.network_of(session, &record))?;
         if !seeds.is_empty() {
             self.images.narrow(images, &session.record().image);
         }
@@ -115,11 +119,78 @@ impl SandboxFactory {
         Ok(Some(live))
     }
 
+    /// A sandbox in memory for the workspace that `record` describes, with the files of a pack.
+    pub(super) async fn launch_from_pack(
+        &self,
+        session: &Session,
+        record: &SessionRecord,
+        pack: File,
+    ) -> Result<Arc<LiveSandbox>> {
+        let image = self.images.open(&record.image)?;
+        let spec = spec_for(&self.shared.profile(record)?, image.root, record.layout.clone());
+        fs::create_dir_all(self.shared.dir.outputs(&session.id)).map_err(Error::provider)?;
+        let (host, own_spec) = (self.host.clone(), spec.clone());
+        let fill = move || {
+            let (sandbox, sockets) = host.launch_beside(&own_spec, None).map_err(Error::provider)?;
+            sandbox.files()?.unpack(&pack)?;
+            Result::<_>::Ok((sandbox, sockets))
+        };
+        let launched = session.account.run(Work::Long, fill).await??;
+        self.assemble(launched, spec, image.env, &session.account, self.network_of(session, record))
+    }
+
+    /// A sandbox like `base` that reaches no host. Without layers, its folders are empty.
+    pub(super) async fn launch_beside(
+        &self,
+        base: &LiveSandbox,
+        layers: Option<Arc<Layers>>,
+    ) -> Result<Arc<LiveSandbox>> {
+        let (host, spec) = (self.host.clone(), base.spec.clone());
+        let launch = move || {
+            host.launch_beside(&spec, layers.as_deref()).inspect_err(|_| layers.iter().for_each(|it| it.remove()))
+        };
+        let launched = base.account.run(Work::Long, launch).await?.map_err(Error::provider)?;
+        let network = self.shared.config().network.clone();
+        let closed = move || egress::Policy {
+            allowlist: Arc::default(),
+            secrets: Arc::default(),
+            network: network.clone(),
+            max_connections: 1,
+        };
+        let network = Network { policy: Box::new(closed), changes: watch::channel(()).1, span: tracing::Span::none() };
+        self.assemble(launched, base.spec.clone(), base.env.clone(), &base.account, network)
+    }
+
+    fn assemble(
+        &self,
+        (sandbox, sockets): (Sandbox, NetworkSockets),
+        spec: Spec,
+        env: BTreeMap<String, String>,
+        account: &Account,
+        Network { policy, changes, span }: Network,
+    ) -> Result<Arc<LiveSandbox>> {
+        let serve = || {
+            Egress::serve(sockets, sandbox.socket_owners(), self.authority.clone(), account.clone(), policy, changes)
+        };
+        Ok(Arc::new(LiveSandbox {
+            disk: sandbox.disk().map(|disk| account.attach(disk)).transpose()?,
+            egress: span.in_scope(serve).map_err(Error::provider)?,
+            sandbox,
+            account: account.clone(),
+            limits: spec.limits.clone(),
+            env,
+            layout: spec.layout.clone(),
+            spec,
+            forwarded: Arc::default(),
+            stopped: CancellationToken::new(),
+        }))
+    }
+
     /// The egress asks for its policy at each connection, so a reload holds at once.
-    fn serve_egress(&self, session: &Session, sockets: NetworkSockets, owners: SocketOwners) -> Result<Egress> {
+    fn network_of(&self, session: &Session, record: &SessionRecord) -> Network {
         let span = tracing::info_span!(parent: None, "egress", session = %session.id);
         let config = self.shared.watch_config();
-        let SessionRecord { profile, generation, .. } = session.record();
+        let SessionRecord { profile, generation, .. } = record.clone();
         let permissions = session.permissions.clone();
         let policy = move || {
             let config = config.borrow();
@@ -132,9 +203,7 @@ impl SandboxFactory {
                 max_connections: profile.map_or(0, |profile| profile.limits.connections as usize),
             }
         };
-        let (authority, account, changes) =
-            (self.authority.clone(), session.account.clone(), session.permissions.watch());
-        span.in_scope(|| Egress::serve(sockets, owners, authority, account, policy, changes)).map_err(Error::provider)
+        Network { policy: Box::new(policy), changes: session.permissions.watch(), span }
     }
 
     /// Replaces all spares, at the start and after a reload. The new ones are built for the default profile.
@@ -171,5 +240,6 @@ impl SandboxFactory {
 }
 
 fn spec_for(profile: &Profile, root: Root, layout: Layout) -> Spec {
-    Spec { root, writable_root: profile.root == RootMode::Writable, limits: profile.limits.clone(), layout }
+    let writable_root = profile.root == RootMode::Writable;
+    Spec { root, writable_root, limits: profile.limits.clone(), layout, mounts: profile.mounts.clone() }
 }

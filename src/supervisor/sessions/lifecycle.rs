@@ -167,12 +167,14 @@ impl Sessions {
         Ok(())
     }
 
-    /// Removes a stopped session's disk and, `with_folder`, its output and copies too.
+    /// Removes a stopped session's disk and, `with_folder`, its output, snapshots and copies too.
     async fn remove_files(&self, session: &Session, with_folder: bool) -> Result<()> {
         let account = session.account.clone();
         let disk = self.shared.dir.disk(&session.id);
         let folder = with_folder.then(|| self.shared.dir.session(&session.id));
+        let arrivals = self.shared.dir.arrivals(&session.id);
         let remove = move || {
+            account.remove(&arrivals)?;
             account.remove_disk(&disk)?;
             folder.map_or(Ok(()), |folder| account.remove(&folder))
         };

@@ -11,7 +11,7 @@ use crate::{
     model::*,
     policy::placeholder,
     resources::{Account, Allowance, AttachedDisk, Permit, Work},
-    sandbox::{Exec, Files, Sandbox},
+    sandbox::{Exec, Files, Sandbox, Spec},
 };
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin";
@@ -27,6 +27,7 @@ pub struct LiveSandbox {
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
     pub layout: Layout,
+    pub spec: Spec,
     /// Each connection that is being forwarded holds a clone.
     pub forwarded: Arc<()>,
     pub stopped: CancellationToken,

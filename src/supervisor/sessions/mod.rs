@@ -3,8 +3,10 @@
 //! Front doors get the use cases that act on whole sessions. A sandbox is handed only to the gate.
 
 mod call_handle;
+mod copies;
 mod delete;
 mod expiry;
+mod fork;
 mod key_locks;
 mod launch;
 mod lifecycle;
@@ -16,14 +18,18 @@ mod policing;
 mod reconcile;
 mod recovery;
 mod registry;
+mod rehearsal;
+mod restore;
 mod seed;
 mod session;
+mod snapshots;
 mod spares;
 pub mod workspace;
 
 use std::{collections::HashMap, sync::Arc};
 
 pub use call_handle::{CallHandle, Processes};
+pub use copies::Copier;
 use key_locks::KeyLocks;
 pub use launch::SandboxFactory;
 pub use links::Link;
@@ -32,7 +38,9 @@ pub use open::{Opening, SessionView};
 use parking_lot::Mutex;
 pub use permissions::{OpenHosts, granted_hosts};
 pub use reconcile::Reconciliation;
+pub use rehearsal::{RehearsalSandbox, Side};
 pub use session::{Session, not_found};
+pub use snapshots::Wanted;
 pub use spares::Spares;
 
 use super::{cluster::Cluster, governance::Agents, images::Images, shared::Shared};

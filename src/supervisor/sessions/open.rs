@@ -108,13 +108,19 @@ impl Sessions {
         let session = Session::new(record, &self.shared.resources);
         session.account.check_room(NEW_WORKSPACE).inspect_err(|error| self.shared.metrics.observe_refusal(error))?;
         // The limits come first, so that a session over one of them leaves no record.
-        let permit = self.permit_to_live(&session).inspect_err(|error| self.shared.metrics.observe_refusal(error))?;
-        self.shared.store.check_room(&session.claim(Counted::Sessions, &self.shared.config())).await?;
-        session.life.lock().await.permit = Some(permit);
+        self.count_as_live(&session).await?;
         self.shared.store.create_session(&session.record(), change).await?;
         self.in_memory.lock().insert(opening.key.clone(), session.clone());
         tracing::info!(session = %session.id, org = %key.org, conversation = &*key.conversation, "session opened");
         Ok((session, true))
+    }
+
+    /// Takes a place among the live sessions for one that has no record yet.
+    pub(super) async fn count_as_live(&self, session: &Session) -> Result<()> {
+        let permit = self.permit_to_live(session).inspect_err(|error| self.shared.metrics.observe_refusal(error))?;
+        self.shared.store.check_room(&session.claim(Counted::Sessions, &self.shared.config())).await?;
+        session.life.lock().await.permit = Some(permit);
+        Ok(())
     }
 
     pub(in crate::supervisor) fn view(&self, record: SessionRecord) -> SessionView {

@@ -9,7 +9,8 @@ impl Sessions {
     /// Kills the commands of each session whose sockets hold too much memory. Returns whether there was one.
     pub(in crate::supervisor) async fn enforce_socket_limits(&self) -> bool {
         let busy = self.all_in_memory().into_iter().filter(|session| has_processes(session));
-        let sandboxes: Vec<_> = busy.filter_map(|session| settled_sandbox(&session)).collect();
+        let rehearsing = self.all_in_memory().into_iter().filter_map(|session| session.rehearsal.lock().upgrade());
+        let sandboxes: Vec<_> = busy.filter_map(|session| settled_sandbox(&session)).chain(rehearsing).collect();
         let enforce = move || sandboxes.iter().filter(|live| live.sandbox.enforce_socket_limit()).count() > 0;
         blocking(enforce).await.unwrap_or(true)
     }

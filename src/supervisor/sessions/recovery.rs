@@ -15,6 +15,7 @@ impl Sessions {
                 self.rest(&session, life, SessionState::Suspended, None).await?;
             }
             if record.storage == Some(WorkspaceStorage::Memory) {
+                session.account.remove(&self.shared.dir.snapshots(&session.id))?;
                 self.erase(&session, life, ResetCause::Restarted).await?;
             }
         }

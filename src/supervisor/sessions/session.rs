@@ -3,7 +3,7 @@
 //! `admission` is locked before `life`. `workspace` is never held while waiting for either.
 
 use std::sync::{
-    Arc, OnceLock,
+    Arc, OnceLock, Weak,
     atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
@@ -46,6 +46,10 @@ pub struct Session {
     reviews_outdated: watch::Sender<()>,
     /// The calls that are unfinished, or have left processes running.
     calls: Mutex<Vec<Arc<CallHandle>>>,
+    /// Held to make, delete or copy a snapshot. It comes after `workspace`.
+    pub(super) snapshots: tokio::sync::Mutex<()>,
+    /// The sandbox of its latest rehearsal. The workspace's lock lets only one run at a time.
+    pub(super) rehearsal: Mutex<Weak<LiveSandbox>>,
     pub links: Links,
     pub permissions: Arc<Permissions>,
     /// Bytes of output stored since old output was last pruned.
@@ -92,6 +96,8 @@ impl Session {
             workspace: Arc::default(),
             reviews_outdated: watch::Sender::new(()),
             calls: Mutex::default(),
+            snapshots: Default::default(),
+            rehearsal: Mutex::default(),
             links: Links::default(),
             permissions: Arc::default(),
             new_output: AtomicU64::new(0),

@@ -10,8 +10,8 @@ use std::{
 use anyhow::{Context, ensure};
 
 use crate::{
-    model::{Id, Stream},
-    resources::{DatabaseReserve, remove},
+    model::{Id, Stream, WorkspaceId},
+    resources::{DISK_IMAGE, DatabaseReserve, remove},
 };
 
 /// The folders that are closed to other users, so that the state directory itself need not be.
@@ -115,7 +115,22 @@ impl StateDir {
     }
 
     pub fn disk(&self, session: &Id) -> PathBuf {
-        self.session(session).join("disk")
+        self.session(session).join(DISK_IMAGE)
+    }
+
+    /// Holds a folder for each snapshot, under its id.
+    pub fn snapshots(&self, session: &Id) -> PathBuf {
+        self.session(session).join("snapshots")
+    }
+
+    /// Holds the copies that a restore or a fork has made, until the session has taken them over.
+    pub fn arrivals(&self, session: &Id) -> PathBuf {
+        self.session(session).join("arrivals")
+    }
+
+    /// The copy that a generation of a workspace starts from.
+    pub fn arrival(&self, workspace: &WorkspaceId) -> PathBuf {
+        self.arrivals(&workspace.session).join(workspace.generation.to_string())
     }
 
     pub fn outputs(&self, session: &Id) -> PathBuf {

@@ -3,9 +3,10 @@
 
 mod ending;
 mod interactive;
+mod rehearse;
 mod streams;
 
-use std::{io::Write, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{io::Write, os::fd::OwnedFd, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use ending::{out_of_room, outlast, oversee};
@@ -24,8 +25,11 @@ use crate::{
     sandbox::{Group, Input, Process},
     supervisor::{
         access::rights,
-        gate::{Admission, Admitted, Binds, Event, Function, Gate, Needs, Spooled, Submission, Target, findings_for},
-        sessions::{LiveSandbox, OpenHosts, Processes},
+        gate::{
+            Admission, Admitted, Binds, Event, Function, Gate, Needs, Rehearsing, Spooled, Submission, Target,
+            findings_for,
+        },
+        sessions::{LiveSandbox, OpenHosts, Processes, Session},
     },
 };
 
@@ -84,6 +88,10 @@ impl Function for Command {
         self.timeout
     }
 
+    async fn rehearse(rehearsing: Rehearsing<Self>) -> Result<(Outcome, CommandResult)> {
+        rehearse::rehearse(rehearsing).await
+    }
+
     async fn act(mut call: Admitted<Self>) -> Result<()> {
         let outcome = run(&mut call).await;
         // The controls hold the command's cgroup and its stdin.
@@ -122,7 +130,7 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
     }
     let exec = live.exec_for(&profile, &call.request);
     let limits = profile.limits;
-    let input = input_of(call, &live, &limits).await?;
+    let input = input_of(&call.request, &call.shared().dir.input(&call.handle().id), &session, &live, &limits).await?;
     let files_before =
         if call.request.list_changes { live.with_files(|files| files.snapshot()).await.ok() } else { None };
 
@@ -145,7 +153,8 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
 
     // Keep its output until its first process ends.
     let exited = CancellationToken::new();
-    let mut streams = Streams::new(call, [stdout, stderr], limits.output.0, exec.on_terminal);
+    let logs = Stream::BOTH.map(|stream| call.output_log(stream, limits.output.0));
+    let mut streams = Streams::new(&session.account, [stdout, stderr], logs, exec.on_terminal);
     let wait = async {
         let _exited = exited.drop_guard_ref();
         let controls = Controls::new(call, &group, stdin, exec.on_terminal, &exited);
@@ -182,6 +191,7 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
         changes: if call.request.list_changes { Some(changes_since(&live, files_before).await) } else { None },
         background: None,
         ended_jobs: session.take_untold_jobs(),
+        is_rehearsed: false,
     };
     let was_stopped_for_room = call.handle().why_stopped().is_some_and(|why| why.is_about_storage());
     let is_out_of_room = was_stopped_for_room || allowance.as_ref().is_some_and(Allowance::has_reached_ceiling);
@@ -249,8 +259,15 @@ async fn record_denials(call: &Admission, denials: &DenialLog, ended: &Cancellat
     }
 }
 
-async fn input_of(call: &Admitted<Command>, live: &Arc<LiveSandbox>, limits: &Limits) -> Result<Input> {
-    match call.request.stdin {
+/// `stored` is where the bytes that came with the command lie.
+async fn input_of(
+    command: &Command,
+    stored: &Path,
+    session: &Session,
+    live: &Arc<LiveSandbox>,
+    limits: &Limits,
+) -> Result<Input> {
+    match command.stdin {
         Stdin::Null | Stdin::File(_) => Ok(Input::None),
         Stdin::Open => Ok(Input::Pipe),
         Stdin::Terminal(size) => {
@@ -258,11 +275,11 @@ async fn input_of(call: &Admitted<Command>, live: &Arc<LiveSandbox>, limits: &Li
             resize(&sides[0], size).map(|()| Input::Terminal(sides))
         }
         Stdin::Bytes { size, sha256 } => {
-            let bytes = tokio::fs::read(call.shared().dir.input(&call.handle().id)).await.map_err(Error::provider)?;
+            let bytes = tokio::fs::read(stored).await.map_err(Error::provider)?;
             if Digest::of(&bytes) != sha256 {
                 return Err(Error::provider("the stored stdin is damaged"));
             }
-            call.session().spend_in(size, limits)?;
+            session.spend_in(size, limits)?;
             Ok(Input::Bytes(bytes))
         }
     }

@@ -6,8 +6,9 @@ use tokio_util::sync::CancellationToken;
 use super::ending::out_of_room;
 use crate::{
     model::*,
+    resources::Account,
     supervisor::{
-        gate::{Admission, OutputLog, OutputPipe},
+        gate::{OutputLog, OutputPipe},
         sessions::CallHandle,
     },
 };
@@ -18,10 +19,12 @@ pub struct Streams {
 }
 
 impl Streams {
-    /// Each log keeps `limit` bytes at most.
-    pub fn new(call: &Admission, pipes: [Receiver; 2], limit: u64, is_terminal: bool) -> Self {
-        let pipes = pipes.map(|pipe| OutputPipe::new(pipe, call.session().account.clone(), is_terminal));
-        Self { pipes, logs: Stream::BOTH.map(|stream| call.output_log(stream, limit)) }
+    pub fn new(account: &Account, pipes: [Receiver; 2], logs: [OutputLog; 2], is_terminal: bool) -> Self {
+        Self { pipes: pipes.map(|pipe| OutputPipe::new(pipe, account.clone(), is_terminal)), logs }
+    }
+
+    pub fn extents(&self) -> [OutputExtent; 2] {
+        self.logs.each_ref().map(OutputLog::extent)
     }
 
     /// Keeps all that is written until `ended`. After a failure, which `on_failure` hears of at once, it drops the rest.

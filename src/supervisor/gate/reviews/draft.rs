@@ -30,6 +30,7 @@ pub struct Draft {
     profile: ProfileSummary,
     background: Vec<ProcessInfo>,
     open_hosts: Vec<String>,
+    rehearsal: Option<Rehearsal>,
 }
 
 /// The files of a review.
@@ -50,7 +51,10 @@ impl Reviews {
         let sandbox = || live.as_ref().ok_or_else(|| Error::provider("the review needs a sandbox"));
         let shown = match function_of(&job.call.request).binds() {
             Binds::Nothing | Binds::FrozenCopies => Shown::only(call.files.iter().map(bound).collect()),
-            Binds::Workspace(command) => self.files_of_command(job, command, sandbox()?, workspace, &profile).await?,
+            Binds::Workspace(command) => {
+                let workspace = workspace.as_mut().ok_or_else(|| Error::provider("the review needs the workspace"))?;
+                self.files_of_command(job, command, sandbox()?, workspace, &profile).await?
+            }
             Binds::Upload => Shown::only(files_of_upload(sandbox()?, call.files.clone()).await?),
             Binds::Paths(paths) => Shown::only(files_at(sandbox()?, &paths).await?),
         };
@@ -58,12 +62,19 @@ impl Reviews {
         let shows_processes = function.effect() == Effect::Execute || function.is_write();
         let background = if shows_processes { background(&job.session).await? } else { Vec::new() };
 
-        let digest = digest_of(&call, &profile, &shown);
         let stillness = live.as_ref().and_then(|live| live.sandbox.stillness());
-        let is_surveyed = workspace.loaded().is_some_and(|workspace| workspace.surveyed_during == stillness);
+        let rehearsal = job.call.rehearsals.current(locked).map(|it| it.report.clone());
+        // A rehearsal never changes, and its id is random. So the id stands for all of it, and tells the agent nothing.
+        let digest = digest_of(&call, &profile, &shown);
+        let digest = rehearsal.as_ref().map_or(digest, |rehearsal| Digest::of_value(&(digest, &rehearsal.id)));
+        let is_surveyed = locked
+            .workspace
+            .as_ref()
+            .and_then(LockedWorkspace::loaded)
+            .is_some_and(|workspace| workspace.surveyed_during == stillness);
         *job.call.drafted.lock() = stillness.filter(|_| is_surveyed).map(|stillness| (digest, stillness));
         let open_hosts = job.session.permissions.open_hosts(self.shared.config().policy(), call.generation);
-        Ok(Draft { digest, shown, profile, background, open_hosts })
+        Ok(Draft { digest, shown, profile, background, open_hosts, rehearsal })
     }
 
     /// Whether a command's review is known to hold with no look at the files: nothing has been written or has run.
@@ -74,7 +85,7 @@ impl Reviews {
     ) -> Result<bool> {
         let call = job.call.current();
         let (Some(review), Some(reviewed), Some(workspace)) =
-            (&call.review, call.reviewed_workspace(), workspace.loaded())
+            (&call.review, call.reviewed_workspace(), workspace.as_ref().and_then(LockedWorkspace::loaded))
         else {
             return Ok(false);
         };
@@ -91,6 +102,9 @@ impl Reviews {
         if let Some(Limits { memory, cpus, processes, .. }) = live.as_ref().map(|live| live.limits.clone()) {
             profile.limits = Limits { memory, cpus, processes, ..profile.limits };
             profile.writable_root = record.writable_root;
+        }
+        if let Some(live) = live {
+            profile.mounts = live.spec.mounts.keys().map(|place| place.to_string_lossy().into_owned()).collect();
         }
         Ok(profile)
     }
@@ -143,7 +157,9 @@ impl Draft {
         &self.shown.files
     }
 
-    pub fn shows_the_same_as(&self, review: &Review, files: &[FileInfo]) -> bool {
+    pub fn shows_the_same_as(&self, ToolCall { review, files, rehearsal, .. }: &ToolCall) -> bool {
+        let is_cut_off = rehearsal.as_ref().is_some_and(|it| it.state == RehearsalState::Running);
+        let Some(review) = review.as_ref().filter(|_| !is_cut_off) else { return false };
         let outline = |files: &[FileInfo]| -> BTreeSet<_> {
             let unbound = files.iter().filter(|file| !file.has(FileMark::Binding));
             unbound.map(|file| (file.path.clone(), file.size, file.modified)).collect()
@@ -159,6 +175,11 @@ impl Draft {
     /// Makes `call` pending on this review.
     pub fn put_in(self, call: &mut ToolCall, expires_at: Timestamp) {
         let last = call.review.take();
+        let has_just_rehearsed = call.rehearsal.as_ref().is_some_and(|it| it.state == RehearsalState::Running);
+        match self.rehearsal {
+            Some(rehearsal) => call.rehearsal = Some(rehearsal),
+            None => call.rehearsal.iter_mut().for_each(Rehearsal::void),
+        }
         call.files = Arc::new(self.shown.files);
         call.file_count = self.shown.count;
         call.state = CallState::Pending;
@@ -168,7 +189,9 @@ impl Draft {
             expires_at: last.as_ref().map_or(expires_at, |last| last.expires_at),
             profile: self.profile,
             background: self.background,
-            changes: last.as_ref().map_or(0, |last| last.changes + u32::from(last.digest != self.digest)),
+            changes: last
+                .as_ref()
+                .map_or(0, |last| last.changes + u32::from(last.digest != self.digest && !has_just_rehearsed)),
             voided: last.as_ref().map_or(0, |last| last.voided),
             proposed_grants: last.map(|last| last.proposed_grants).unwrap_or_default(),
             open_hosts: self.open_hosts,

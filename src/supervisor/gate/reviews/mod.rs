@@ -26,7 +26,8 @@ pub struct Reviews {
 pub struct Locked {
     /// Present if the call's function needs one.
     pub sandbox: Option<Arc<LiveSandbox>>,
-    pub workspace: LockedWorkspace,
+    /// Present if what its review binds depends on it. Other calls need not wait for a rehearsal or a snapshot.
+    pub workspace: Option<LockedWorkspace>,
 }
 
 impl Reviews {
@@ -39,7 +40,10 @@ impl Reviews {
             true => Some(self.sessions.resume(session).await?),
             false => None,
         };
-        let workspace = call.unless_stopped(LockedWorkspace::acquire(&self.shared, session)).await?;
+        let workspace = match function_of(&call.request).binds().depends_on_workspace() {
+            true => Some(call.unless_stopped(LockedWorkspace::acquire(&self.shared, session)).await?),
+            false => None,
+        };
         Ok(Locked { sandbox, workspace })
     }
 }

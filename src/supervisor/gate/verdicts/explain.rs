@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{Subject, Verdicts};
 use crate::{
     model::*,
-    policy::{Allowlist, GRANT, Host, Mode, Rule, Verdict, guard, key},
+    policy::{Allowlist, GRANT, Host, Mode, Rehearse, Rule, Script, Verdict, guard, key},
     supervisor::{
         access::{Authorized, Caller, rights},
         gate::credentials::{findings_for, first_unwaived},
@@ -33,6 +33,7 @@ pub struct Explanation {
     pub command_limits: [usize; 3],
     pub max_grant: Duration,
     pub self_approval: Vec<FunctionName>,
+    pub rehearses_first: bool,
 }
 
 pub struct Ruling {
@@ -85,6 +86,7 @@ impl Verdicts {
             profile: profile.summary(&session.profile, &session.image, &self.images.layout_of(&session)),
             command_limits: config.claim(Counted::Commands, &session.key.org, &session.user).limits,
             max_grant: config.approvals.max_grant,
+            rehearses_first: config.policy().rehearsal(&session.key.org, &session.agent).may_come_first,
             self_approval: config.policy().self_approval(&session.key.org).cloned().collect(),
         })
     }
@@ -107,7 +109,24 @@ impl Verdicts {
     }
 
     pub(in crate::supervisor::gate) fn ruling(&self, session: &SessionRecord, subject: &Subject) -> Ruling {
-        let verdict = self.verdict(session, subject);
+        let mut verdict = self.verdict(session, subject);
+        let may_be_rehearsed = verdict.mode == Mode::Confirm
+            && subject.function == FunctionName::RunCommand
+            && self.shared.config().policy().rehearsal(&session.key.org, &session.agent).when != Rehearse::Never;
+        let any = Command::new(Program::Shell("true".into()));
+        let script = subject.command.is_none().then(|| Script::of(&any));
+        let (command, script) = (subject.command.or(Some(&any)), subject.script.or(script.as_ref()));
+        let of_command = Subject {
+            command,
+            script,
+            credential: subject.credential,
+            grants: subject.grants,
+            ..Subject::of(FunctionName::RunCommand)
+        };
+        if let Some(lifted) = may_be_rehearsed.then(|| self.on_harmless(session, of_command)).flatten() {
+            verdict =
+                verdict.saying(format_args!("{} lets it through if its rehearsal changes nothing", lifted.rule()));
+        }
         let (effect, _) = self.effect(&session.key.org, subject);
         let line = self.shared.config().line_of(&verdict.key);
         Ruling { subject: subject.function.to_string(), effect: Some(effect), verdict, line }

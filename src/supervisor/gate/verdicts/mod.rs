@@ -45,6 +45,7 @@ pub struct Subject<'a> {
     pub running: &'a [Id],
     pub hosts: &'a [String],
     pub grants: &'a [Grant],
+    pub is_harmless: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -59,6 +60,7 @@ impl<'a> Subject<'a> {
             running: &[],
             hosts: &[],
             grants: &[],
+            is_harmless: false,
         }
     }
 
@@ -135,6 +137,21 @@ impl Verdicts {
         self.screen(session, generation, &call.request, Some(call))
     }
 
+    /// The verdict that lets a command's result be given out if its rehearsal is harmless. It never lets the command run.
+    pub(super) fn if_harmless(&self, job @ Job { session, call }: &Job) -> Option<Verdict> {
+        let (record, grants) = (session.record(), session.grants());
+        let subject =
+            Subject { script: call.script.get(), grants: &grants, ..Subject::of_call(&call.current(), &call.request) };
+        self.screen_job(job).ok().and_then(|_| self.on_harmless(&record, subject))
+    }
+
+    /// A command's output can hold any file, so the agent must be free to read.
+    fn on_harmless(&self, session: &SessionRecord, subject: Subject) -> Option<Verdict> {
+        let verdict = self.verdict(session, &Subject { is_harmless: true, ..subject });
+        let may_read = || self.verdict(session, &Subject::of(FunctionName::ReadFile)).mode == Mode::Enabled;
+        Some(verdict).filter(|it| it.mode == Mode::Enabled && it.is_for_harmless() && may_read())
+    }
+
     /// Reads a command's line off the runtime's threads, if there is a rule or a granted prefix to hold it against.
     pub(super) async fn parse(
         &self,
@@ -170,7 +187,7 @@ impl Verdicts {
     }
 
     pub(super) fn verdict(&self, session: &SessionRecord, subject: &Subject) -> Verdict {
-        let Subject { ref function, command, script, credential, running, hosts, grants, .. } = *subject;
+        let Subject { ref function, command, script, credential, running, hosts, grants, is_harmless, .. } = *subject;
         let (effect, is_unaccepted) = self.effect(&session.key.org, subject);
         let asker = Asker::of(session);
         let is_in_image = |program: &str| {
@@ -192,6 +209,7 @@ impl Verdicts {
             script,
             credential,
             has_drifted,
+            is_harmless,
             running,
             hosts,
             network: &network,

@@ -1,6 +1,7 @@
 //! What the daemon knows of a workspace's files: its revision, and an entry for each file that came through the API.
 
 mod format_1;
+pub(super) mod inheritance;
 mod record;
 mod survey;
 mod writes;

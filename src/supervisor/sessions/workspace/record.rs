@@ -160,14 +160,31 @@ impl Workspace {
         if let Some(earlier) = self.removals.insert(path.clone(), self.head.position) {
             self.end_entry(earlier);
         }
-        let file = FileInfo { path, marks: vec![FileMark::Removed], ..FileInfo::default() };
-        let number = self.head.position;
-        self.unsaved.added.push(Entry { number, file, written_in: number, written_digest: None });
+        self.unsaved.added.push(removal(path, self.head.position));
+    }
+
+    pub fn unapproved_removals(&self) -> impl Iterator<Item = Entry> {
+        self.removals.iter().map(|(path, &number)| removal(path.clone(), number))
+    }
+
+    /// Records the entries of the workspace that this one is a copy of, as if they had just been written.
+    pub fn inherit(&mut self, entries: Vec<Entry>) {
+        for entry in entries.into_iter().filter(|entry| !entry.file.has(FileMark::Restored)) {
+            match entry.is_removal() {
+                true => self.add_removal(entry.file.path),
+                false => _ = self.add(entry.file, self.head.position + 1, entry.written_digest, None),
+            }
+        }
+        let (path, marks) = (WORKSPACE.into(), vec![FileMark::Restored]);
+        let whole = FileInfo { path, kind: FileKind::Directory, mode: Some(0o755), marks, ..FileInfo::default() };
+        self.add(whole, self.head.position + 1, None, None);
+        self.settle();
     }
 
     /// Records a staged file as a survey has found it. If it differs, the reviews that bound it are void.
-    pub fn observe(&mut self, Stat { info, stamp }: Stat) {
+    pub fn observe(&mut self, Stat { mut info, stamp }: Stat) {
         let Some(staged) = self.files.get_mut(&info.path) else { return };
+        info.marks.extend(staged.entry.file.has(FileMark::Restored).then_some(FileMark::Restored));
         let was_bound = !staged.entry.file.has(FileMark::BeingWritten);
         let is_bound = !info.has(FileMark::BeingWritten);
         let unbound_at = (!is_bound).then(Timestamp::now);
@@ -235,6 +252,11 @@ impl Workspace {
         let staged = StagedFile { entry, stamp: stamp.filter(|stamp| stamp.has_settled()), unbound_at: None };
         self.files.entry(staged.entry.file.path.clone()).or_insert(staged)
     }
+}
+
+fn removal(path: String, number: u64) -> Entry {
+    let file = FileInfo { path, marks: vec![FileMark::Removed], ..FileInfo::default() };
+    Entry { number, file, written_in: number, written_digest: None }
 }
 
 #[cfg(test)]

@@ -7,9 +7,10 @@ use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use tokio::sync::OwnedMutexGuard;
 
-use super::{format_1, record::Workspace, survey::Inspector};
+use super::{format_1, inheritance, record::Workspace, survey::Inspector};
 use crate::{
     model::*,
+    resources::Work,
     sandbox::{Files, Stat},
     supervisor::{
         sessions::{LiveSandbox, Session},
@@ -33,6 +34,13 @@ impl LockedWorkspace {
     /// The workspace, if it is in memory.
     pub fn loaded(&self) -> Option<&Workspace> {
         self.lock.as_ref()
+    }
+
+    pub async fn revision(&mut self, live: &Arc<LiveSandbox>) -> Result<Digest> {
+        match self.loaded().filter(|it| *it.id() == WorkspaceId::of_session(&self.session.record())) {
+            Some(workspace) => Ok(workspace.head().revision),
+            None => self.with(live, |workspace, _| Ok(workspace.head().revision)).await,
+        }
     }
 
     /// Notes that an approver has seen all that is there now, so that the next review leads with what comes later.
@@ -102,7 +110,7 @@ impl LockedWorkspace {
             let empty = Workspace::new(id.clone(), WorkspaceHead::new(&id), Vec::new(), 0);
             let staged = self.shared.store.staged_files_of_format_1(&record.id).await?;
             if staged.is_empty() {
-                return Ok(empty);
+                return self.inherit(empty, live).await;
             }
             let adopt = move |it: &mut _, live: &_| format_1::adopt(it, live, staged, record.last_command_at);
             let (workspace, approved_position) = self.change(empty, live, adopt).await?;
@@ -114,6 +122,20 @@ impl LockedWorkspace {
         let workspace = Workspace::new(id, head, entries, record.approved_position);
         let (workspace, settled) = self.change(workspace, live, settle_by_inspection).await?;
         settled.map(|()| workspace)
+    }
+
+    /// A workspace that a restore or a fork has made starts with the staged files of its copy.
+    async fn inherit(&self, empty: Workspace, live: &Arc<LiveSandbox>) -> Result<Workspace> {
+        let arrival = self.shared.dir.arrival(empty.id());
+        if !arrival.exists() {
+            return Ok(empty);
+        }
+        let folder = arrival.clone();
+        let (workspace, taken) = self.change(empty, live, move |it, _| inheritance::take_over(it, &folder)).await?;
+        taken?;
+        let account = self.session.account.clone();
+        self.session.account.run(Work::Short, move || account.remove(&arrival)).await??;
+        Ok(workspace)
     }
 
     /// Runs `work` and stores its changes. The outer error is the store's, and the inner one that of `work`.
