@@ -9,7 +9,7 @@ use crate::{
     model::*,
     policy::Mode,
     proto::{self, call_event},
-    supervisor::{DescribeCall, Event, SessionView, functions::FolderPart},
+    supervisor::{Caller, DescribeCall, Event, SessionView, functions::FolderPart},
 };
 
 /// The size limit of one page of a call's files. A page and the largest command together fit in a 4 MiB message.
@@ -34,7 +34,7 @@ macro_rules! same_variants {
 
 same_variants! {
     SessionState => SessionState: Live Suspended Retired;
-    ResetCause => ResetCause: Requested Expired Retired Damaged Restarted NodeLost;
+    ResetCause => ResetCause: Requested Expired Retired Damaged Restarted NodeLost Restored;
     NodeState => NodeState: Serving Draining Away Silent Lost;
     CallState => CallState: Pending Queued Running Finished;
     Outcome => Outcome: Exited Signaled TimedOut OutOfMemory Succeeded Cancelled Rejected ApprovalExpired ReviewChanged
@@ -43,7 +43,11 @@ same_variants! {
     DenialReason => DenialReason: NotAllowed Denied PrivateAddress SniMismatch HostMismatch Malformed TooManyConnections
         UntrustedServer;
     FileKind => FileKind: File Directory Symlink Other Missing;
-    FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview Credential Removed BeingWritten;
+    FileMark => FileMark: Binding Named New ChangedSinceStaging ChangedSinceReview Credential Removed BeingWritten
+        Restored;
+    RehearsalState => RehearsalState: Running Complete Incomplete Void;
+    RehearsalPart => RehearsalPart: Stdout Stderr Diff;
+    ChangeKind => ChangeKind: Created Changed Removed Renamed Mode Touched Many;
     Role => Role: Runtime Approver Operator Admin Delegator;
     ImageState => ImageState: Unapproved Approved Retired;
     Mode => Mode: Enabled Confirm Disabled;
@@ -114,9 +118,11 @@ impl From<&ProfileSummary> for proto::Profile {
                 transfer_out_bytes: limits.transfer_out.0,
                 files_per_transfer: limits.files_per_transfer,
                 connections: limits.connections,
+                snapshots: limits.snapshots,
             }),
             allow: profile.allow.clone(),
             ask: profile.ask.clone(),
+            mounts: profile.mounts.clone(),
             deny: profile.deny.clone(),
             allow_private: profile.allow_private.clone(),
             writable_root: profile.writable_root,
@@ -170,6 +176,8 @@ pub fn call_from(call: &ToolCall, first: usize, files: &[FileInfo]) -> proto::To
         }),
         decision: call.decision.as_ref().map(Into::into),
         grants: all(&call.grants),
+        rehearsal: None,
+        snapshots: all(&call.snapshots),
         result: call.result.as_ref().map(Into::into),
         files,
         file_count: call.file_count as u32,
@@ -194,6 +202,41 @@ impl From<&ToolCall> for proto::ToolCall {
     }
 }
 
+/// Encodes a call with its rehearsal, if the caller may see that. No other encoding has it.
+pub fn call_for(caller: &Caller, call: &ToolCall) -> proto::ToolCall {
+    let rehearsal = call.rehearsal.as_ref().filter(|_| caller.sees_rehearsal_of(call));
+    proto::ToolCall { rehearsal: rehearsal.map(Into::into), ..call.into() }
+}
+
+impl From<&Rehearsal> for proto::Rehearsal {
+    fn from(rehearsal: &Rehearsal) -> Self {
+        let change = |FileChange { kind, path, detail }| proto::FileChange { kind: kind.into(), path, detail };
+        Self {
+            state: rehearsal.state.into(),
+            notice: rehearsal.notice(),
+            asked_by: rehearsal.asked_by.clone(),
+            start_time: time(rehearsal.started_at),
+            outcome: rehearsal.outcome.map_or(0, Into::into),
+            result: rehearsal.result.as_ref().map(Into::into),
+            changes: rehearsal.changes.iter().cloned().map(change).collect(),
+            change_count: rehearsal.change_count as u32,
+        }
+    }
+}
+
+impl From<&Snapshot> for proto::Snapshot {
+    fn from(snapshot: &Snapshot) -> Self {
+        Self {
+            name: snapshot.name.to_string(),
+            create_time: time(snapshot.created_at),
+            created_by: snapshot.created_by.clone(),
+            before_call_id: text(snapshot.before_call.as_ref()),
+            size: snapshot.size,
+            revision: snapshot.revision.to_string(),
+        }
+    }
+}
+
 impl From<&Decision> for proto::Decision {
     fn from(decision: &Decision) -> Self {
         Self {
@@ -202,6 +245,7 @@ impl From<&Decision> for proto::Decision {
             user: text(decision.user.as_ref()),
             reason: decision.reason.clone(),
             grants: all(&decision.grants),
+            snapshot: text(decision.snapshot.as_ref()),
             decide_time: time(decision.at),
         }
     }
@@ -287,6 +331,7 @@ impl From<&CommandResult> for proto::CommandResult {
             left_running: all(&result.left_running),
             background: result.background.as_ref().map(Into::into),
             ended_jobs: all(&result.ended_jobs),
+            rehearsed: result.is_rehearsed,
             changes: result.changes.clone().map(|Changes { created, changed, removed, incomplete }| proto::Changes {
                 created,
                 changed,

@@ -64,7 +64,9 @@ impl From<&Agent> for proto::Agent {
 }
 
 impl From<Explanation> for proto::Explanation {
-    fn from(Explanation { rulings, profile, command_limits, max_grant, self_approval }: Explanation) -> Self {
+    fn from(
+        Explanation { rulings, profile, command_limits, max_grant, self_approval, rehearses_first }: Explanation,
+    ) -> Self {
         let [commands_per_user, commands_per_org, _] = command_limits.map(|limit| limit.try_into().unwrap_or(u32::MAX));
         Self {
             rulings: rulings.into_iter().map(Into::into).collect(),
@@ -72,6 +74,7 @@ impl From<Explanation> for proto::Explanation {
             commands_per_user,
             commands_per_org,
             max_grant: span(max_grant),
+            rehearses_first,
             self_approval: self_approval.iter().map(ToString::to_string).collect(),
         }
     }

@@ -269,6 +269,43 @@ impl sandbox_server::Sandbox for Api {
         reply(CallToolResponse { call: Some((&*call).into()), result_json: result.unwrap_or_default() })
     }
 
+    async fn create_snapshot(&self, request: Request<CreateSnapshotRequest>) -> Reply<CreateSnapshotResponse> {
+        let (caller, CreateSnapshotRequest { session, request_id, name }) = enter(request)?;
+        let target = decode::target(caller, session, &request_id)?;
+        let call = functions::create_snapshot(&self.supervisor.gate, target, decode::optional(&name)?).await?;
+        reply(CreateSnapshotResponse { call: Some((&*call).into()) })
+    }
+
+    async fn list_snapshots(&self, request: Request<ListSnapshotsRequest>) -> Reply<ListSnapshotsResponse> {
+        let (caller, ListSnapshotsRequest { session, request_id }) = enter(request)?;
+        let call =
+            functions::list_snapshots(&self.supervisor.gate, decode::target(caller, session, &request_id)?).await?;
+        reply(ListSnapshotsResponse { call: Some((&*call).into()) })
+    }
+
+    async fn delete_snapshot(&self, request: Request<DeleteSnapshotRequest>) -> Reply<DeleteSnapshotResponse> {
+        let (caller, DeleteSnapshotRequest { session, request_id, name }) = enter(request)?;
+        let target = decode::target(caller, session, &request_id)?;
+        let call = functions::delete_snapshot(&self.supervisor.gate, target, name.parse()?).await?;
+        reply(DeleteSnapshotResponse { call: Some((&*call).into()) })
+    }
+
+    async fn restore_snapshot(&self, request: Request<RestoreSnapshotRequest>) -> Reply<RestoreSnapshotResponse> {
+        let (caller, RestoreSnapshotRequest { session, request_id, name }) = enter(request)?;
+        let target = decode::target(caller, session, &request_id)?;
+        let (call, session) = functions::restore_snapshot(&self.supervisor.gate, target, name.parse()?).await?;
+        reply(RestoreSnapshotResponse { call: Some((&*call).into()), session: Some(session.into()) })
+    }
+
+    async fn fork_session(&self, request: Request<ForkSessionRequest>) -> Reply<ForkSessionResponse> {
+        let (caller, ForkSessionRequest { session, request_id, new_conversation, snapshot }) = enter(request)?;
+        let target = decode::target(caller, session, &request_id)?;
+        let asked =
+            model::ForkRequest { conversation: new_conversation.parse()?, snapshot: decode::optional(&snapshot)? };
+        let call = functions::fork_session(&self.supervisor.gate, target, asked).await?;
+        reply(ForkSessionResponse { call: Some((&*call).into()) })
+    }
+
     async fn reset_workspace(&self, request: Request<ResetWorkspaceRequest>) -> Reply<ResetWorkspaceResponse> {
         let (caller, request) = enter(request)?;
         let (call, session) = functions::reset_workspace(

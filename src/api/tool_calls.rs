@@ -1,6 +1,6 @@
 //! The ToolCalls service.
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use tonic::Request;
 
 use super::{
@@ -28,7 +28,7 @@ impl tool_calls_server::ToolCalls for Api {
         let first = decode::position(&request.file_page_token)?;
         let call = self.supervisor.gate.calls().get(&caller, &request.id.parse()?).await?;
         match first {
-            None => reply(&*call),
+            None => reply(encode::call_for(&caller, &call)),
             Some(first) => reply(encode::call_from(
                 &call,
                 first,
@@ -78,18 +78,29 @@ impl tool_calls_server::ToolCalls for Api {
         let (caller, request) = enter(request)?;
         let org = caller.org_filter(decode::optional(&request.org)?)?;
         let conversation = decode::optional(&request.conversation)?;
-        stream(self.supervisor.gate.calls().watch_pending(caller, org, conversation).map_ok(|call| (&*call).into()))
+        let pending = self.supervisor.gate.calls().watch_pending(caller.clone(), org, conversation);
+        stream(pending.map_ok(move |call| encode::call_for(&caller, &call)))
     }
 
     async fn read_review_file(&self, request: Request<ReadReviewFileRequest>) -> Reply<Self::ReadReviewFileStream> {
         let (caller, request) = enter(request)?;
-        let content = self
-            .supervisor
-            .gate
-            .reviews()
-            .read_file(&caller, &request.id.parse()?, decode::optional(&request.path)?)
-            .await?;
+        let gate = &self.supervisor.gate;
+        let id = request.id.parse()?;
+        let part = decode::variant::<model::RehearsalPart, RehearsalPart>(request.rehearsal_part)?;
+        let content = match (part, decode::optional(&request.path)?) {
+            (None, path) => gate.reviews().read_file(&caller, &id, path).await?.left_stream(),
+            (Some(part), None) => gate.rehearsals().read(&caller, &id, part).await?.right_stream(),
+            (Some(_), Some(_)) => {
+                return Err(model::Error::invalid("give a path or a rehearsal_part, and not both").into());
+            }
+        };
         stream(content.map_ok(|data| ReadReviewFileResponse { data }))
+    }
+
+    async fn rehearse_tool_call(&self, request: Request<RehearseToolCallRequest>) -> Reply<ToolCall> {
+        let (caller, request) = enter(request)?;
+        let call = self.supervisor.gate.rehearsals().request(&caller, &request.id.parse()?).await?;
+        reply(encode::call_for(&caller, &call))
     }
 
     async fn approve_tool_call(&self, request: Request<ApproveToolCallRequest>) -> Reply<ToolCall> {
@@ -97,6 +108,7 @@ impl tool_calls_server::ToolCalls for Api {
         let giving = Giving {
             scopes: request.grants.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?,
             duration: decode::span(request.grant_duration)?,
+            snapshot_first: request.snapshot_first,
         };
         let approvals = self.supervisor.gate.approvals();
         reply(&*approvals.approve(&caller, &request.id.parse()?, request.digest.parse()?, giving).await?)

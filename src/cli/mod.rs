@@ -7,6 +7,7 @@ mod locations;
 mod options;
 mod paging;
 mod prompt;
+mod rehearsal;
 mod render;
 mod standalone;
 
@@ -58,9 +59,12 @@ enum Command {
     Hosts(hosts::Hosts),
     /// Print a link that signs in to the web console, once
     Console(console::Console),
-    /// List, reset, delete and reconcile sessions
+    /// List, fork, reset, delete and reconcile sessions
     #[command(subcommand)]
     Sessions(sessions::Sessions),
+    /// Create, list, restore and delete copies of a workspace
+    #[command(subcommand)]
+    Snapshots(snapshots::Snapshots),
     /// Release workspace files as artifacts, after review
     Publish(publish::Publish),
     /// List and fetch published files
@@ -157,6 +161,7 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
             Command::Migrate(files) => migrate::execute(&global, files).await,
             Command::Review(review) => review.execute(&global).await,
             Command::Sessions(sessions) => sessions.execute(&global).await,
+            Command::Snapshots(snapshots) => snapshots.execute(&global).await,
             Command::Config(config) => config.execute(&global).await,
         }
         .map(|()| ExitCode::SUCCESS)

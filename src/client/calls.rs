@@ -27,6 +27,30 @@ impl Client {
         Ok(self.calls().get_tool_call(request).await?.into_inner())
     }
 
+    /// Returns a pending command's call once it has been rehearsed.
+    pub async fn rehearse(&self, id: &str) -> Result<ToolCall> {
+        Ok(self.calls().rehearse_tool_call(RehearseToolCallRequest { id: id.into() }).await?.into_inner())
+    }
+
+    /// Up to `limit` bytes of a review's file from `offset` on, and the size of all of it.
+    pub async fn read_for_review(
+        &self,
+        request: ReadReviewFileRequest,
+        offset: u64,
+        limit: usize,
+    ) -> Result<(Vec<u8>, u64)> {
+        let mut messages = self.calls().read_review_file(request).await?.into_inner();
+        let mut data = Vec::new();
+        let mut size = 0;
+        // Read to the end, since only then does the daemon report bytes that differ from the reviewed ones.
+        while let Some(message) = messages.message().await? {
+            let room = limit - data.len();
+            data.extend(message.data.iter().skip(offset.saturating_sub(size) as usize).take(room));
+            size += message.data.len() as u64;
+        }
+        Ok((data, size))
+    }
+
     /// Waits for a call to finish, including any approval. If the call failed, returns its error.
     pub async fn finished(&self, call: Option<ToolCall>) -> Result<ToolCall> {
         let mut call = call.context("the daemon's answer has no call")?;
@@ -63,4 +87,9 @@ pub fn destination(Denial { host, port, .. }: &Denial) -> String {
 /// What an approver could open of all that a command was denied.
 pub fn hosts_to_ask_for(result: &CommandResult) -> BTreeSet<&str> {
     result.denials.iter().map(|denial| denial.ask.as_str()).filter(|host| !host.is_empty()).collect()
+}
+
+/// What a call that is no command and has no path is about.
+pub fn named_in_arguments(call: &ToolCall) -> Option<&String> {
+    ["host", "new_conversation", "snapshot"].iter().find_map(|name| call.arguments.get(*name))
 }

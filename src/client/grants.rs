@@ -16,12 +16,16 @@ pub struct Giving {
     /// How long the grants last, or a requested host stays open [default: 1h]
     #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub duration: Option<Duration>,
+    /// Take a snapshot of the workspace just before the call acts
+    #[arg(long = "snapshot")]
+    pub snapshot_first: bool,
 }
 
 impl Client {
     pub async fn approve(&self, id: String, digest: String, giving: Giving) -> Result<ToolCall> {
-        let grant_duration = giving.duration.map(TryInto::try_into).transpose()?;
-        let request = ApproveToolCallRequest { id, digest, grants: giving.grants, grant_duration };
+        let Giving { grants, duration, snapshot_first } = giving;
+        let grant_duration = duration.map(TryInto::try_into).transpose()?;
+        let request = ApproveToolCallRequest { id, digest, grants, grant_duration, snapshot_first };
         Ok(self.calls().approve_tool_call(request).await?.into_inner())
     }
 }

@@ -14,7 +14,7 @@ mod upload;
 mod workspace;
 
 use anyhow::{Context, Result};
-pub use calls::{describe_end, destination, hosts_to_ask_for};
+pub use calls::{describe_end, destination, hosts_to_ask_for, named_in_arguments};
 pub use download::Fetch;
 pub use failure::Failure;
 pub use grants::{Giving, describe_grant};

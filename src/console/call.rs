@@ -205,6 +205,7 @@ impl FileRow<'_> {
             FileMark::New if is_removed => None,
             FileMark::Removed => Some(("warn", "removed")),
             FileMark::BeingWritten => Some(("warn", "being written")),
+            FileMark::Restored => Some(("warn", "restored or forked")),
             FileMark::New => Some(("info", "new")),
             FileMark::ChangedSinceStaging => Some(("warn", "changed since staging")),
             FileMark::ChangedSinceReview => Some(("bad", "changed since review")),

@@ -134,6 +134,24 @@ arguments! {
 
     pub struct Nothing {}
 
+    pub struct CreateSnapshot {
+        /// The default is a number.
+        #[serde(default)]
+        pub name: String,
+    }
+
+    pub struct NamedSnapshot {
+        pub name: String,
+    }
+
+    pub struct ForkSession {
+        /// The new conversation's id is this one's, a dot, and this name.
+        pub name: String,
+        /// The default is the workspace as it is now.
+        #[serde(default)]
+        pub snapshot: String,
+    }
+
     #[derive(Default)]
     pub struct GetToolCall {
         pub id: String,
@@ -155,7 +173,7 @@ arguments! {
         pub page_token: String,
     }
 
-    pub struct CancelToolCall {
+    pub struct OneCall {
         pub id: String,
     }
 
@@ -164,6 +182,8 @@ arguments! {
         /// One of the review's files. Leave it out for the command's stdin.
         #[serde(default)]
         pub path: String,
+        /// In place of a path: stdout, stderr or diff, of the call's rehearsal.
+        pub rehearsal_part: Option<String>,
         /// In bytes: an earlier result's next_offset.
         #[serde(default)]
         pub offset: u64,
@@ -178,6 +198,9 @@ arguments! {
         pub grants: Vec<String>,
         /// How long they last, or a requested host stays open. The default is an hour.
         pub grant_seconds: Option<u32>,
+        /// Takes a snapshot of the workspace just before the call acts.
+        #[serde(default)]
+        pub snapshot_first: bool,
     }
 
     pub struct RevokeGrant {

@@ -11,6 +11,7 @@ mod http;
 mod names;
 mod records;
 mod report;
+mod snapshots;
 mod window;
 mod work;
 

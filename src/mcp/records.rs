@@ -9,8 +9,7 @@ use serde_json::Value;
 use super::{
     Turn,
     arguments::{
-        ApproveToolCall, CancelToolCall, GetToolCall, ListToolCalls, Listing, ReadReviewFile, RejectToolCall,
-        RevokeGrant,
+        ApproveToolCall, GetToolCall, ListToolCalls, Listing, OneCall, ReadReviewFile, RejectToolCall, RevokeGrant,
     },
     files::page_of_file,
     report::{PAGE, Report},
@@ -67,31 +66,32 @@ impl Turn<'_> {
         Ok(Report { calls, ..Report::default() }.paged(page.next_page_token).into())
     }
 
-    pub async fn cancel_tool_call(&self, CancelToolCall { id }: CancelToolCall) -> Result<CallToolResult> {
+    pub async fn cancel_tool_call(&self, OneCall { id }: OneCall) -> Result<CallToolResult> {
         self.record(&id, "").await?;
         Ok(done(self.server.client.calls().cancel_tool_call(CancelToolCallRequest { id }).await?.get_ref()))
     }
 
-    pub async fn read_review_file(
-        &self,
-        ReadReviewFile { id, path, offset }: ReadReviewFile,
-    ) -> Result<CallToolResult> {
-        let request = ReadReviewFileRequest { id, path };
-        let mut messages = self.server.client.calls().read_review_file(request).await?.into_inner();
-        let mut data = Vec::new();
-        let mut seen = 0;
-        // Read to the end of the stream, where the daemon reports if these are not the reviewed bytes.
-        while let Some(message) = messages.message().await? {
-            let room = BUDGET - data.len();
-            data.extend(message.data.iter().skip(offset.saturating_sub(seen) as usize).take(room));
-            seen += message.data.len() as u64;
-        }
-        Ok(page_of_file(Report::default(), "", offset, data, seen))
+    pub async fn read_review_file(&self, asked: ReadReviewFile) -> Result<CallToolResult> {
+        let ReadReviewFile { id, path, rehearsal_part, offset } = asked;
+        let rehearsal_part = match rehearsal_part {
+            Some(word) => RehearsalPart::from_str_name(&format!("REHEARSAL_PART_{}", word.to_uppercase()))
+                .ok_or(Failure::invalid("rehearsal_part is stdout, stderr or diff"))?,
+            None => RehearsalPart::Unspecified,
+        };
+        let request = ReadReviewFileRequest { id, path, rehearsal_part: rehearsal_part.into() };
+        let (data, size) = self.server.client.read_for_review(request, offset, BUDGET).await?;
+        Ok(page_of_file(Report::default(), "", offset, data, size))
+    }
+
+    pub async fn rehearse_tool_call(&self, OneCall { id }: OneCall) -> Result<CallToolResult> {
+        self.server.client.rehearse(&id).await?;
+        self.get_tool_call(GetToolCall { id, ..GetToolCall::default() }).await
     }
 
     pub async fn approve_tool_call(&self, asked: ApproveToolCall) -> Result<CallToolResult> {
-        let duration = asked.grant_seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        Ok(done(&self.server.client.approve(asked.id, asked.digest, Giving { grants: asked.grants, duration }).await?))
+        let ApproveToolCall { id, digest, grants, grant_seconds, snapshot_first } = asked;
+        let duration = grant_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        Ok(done(&self.server.client.approve(id, digest, Giving { grants, duration, snapshot_first }).await?))
     }
 
     pub async fn list_grants(&self, Listing { page_token }: Listing) -> Result<CallToolResult> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    client::{Failure, describe_end, destination, hosts_to_ask_for, is_write_beside_process, json},
+    client::{Failure, describe_end, destination, hosts_to_ask_for, is_write_beside_process, json, named_in_arguments},
     model::{Timestamp, describe_approver, shorten},
     proto::{self, CallState, Outcome, ToolCall},
 };
@@ -47,6 +47,9 @@ pub struct Report {
     pub calls: Option<Vec<Summary>>,
     /// Those that were listed or given, or that let the call run.
     pub grants: Option<Vec<Grant>>,
+    pub snapshots: Option<Vec<String>>,
+    /// The id of the conversation that a fork has made.
+    pub fork: Option<String>,
     pub next_page_token: Option<String>,
     /// For an approver: who asks, the whole request, the profile, the files and the digest.
     pub review: Option<Map<String, Value>>,
@@ -89,7 +92,7 @@ pub struct Grant {
 pub struct Problem {
     reason: String,
     message: String,
-    /// Whether the same call can succeed later.
+    // Whether the same call can succeed later. As a description, this would be in every tool's schema.
     recoverable: bool,
 }
 
@@ -97,8 +100,11 @@ impl Report {
     pub fn failed(Failure { reason, message, recoverable, advice, mut details }: Failure) -> Self {
         let advice = details
             .get("lost_files")
-            .map(|lost| {
-                format!("The workspace is empty now. Write its files again, then repeat the call. Lost: {lost}")
+            .map(|lost| match details.get("cause").is_some_and(|cause| cause == "restored") {
+                true => "The files are a snapshot's now. Look at them again before you repeat the call.".into(),
+                false => {
+                    format!("The workspace is empty now. Write its files again, then repeat the call. Lost: {lost}")
+                }
             })
             .or(advice);
         let unknown = "Look in list_tool_calls for whether it started, before you send it again.";
@@ -118,6 +124,7 @@ impl Report {
         let given = call.decision.iter().flat_map(|decision| &decision.grants);
         let grants: Vec<_> = call.grants.iter().chain(given).map(Grant::from).collect();
         let artifacts: Vec<_> = call.published.iter().flat_map(|it| &it.artifact).take(PAGE).map(File::from).collect();
+        let is_done = call.outcome() == Outcome::Succeeded;
         let deadline = result.left_running.first().and_then(|process| process.deadline);
         let failure = call.error.clone().map(|error| Self::failed(error.into())).unwrap_or_default();
         Self {
@@ -134,6 +141,9 @@ impl Report {
             ended_jobs: some(result.background.iter().chain(&result.ended_jobs).map(describe_end).collect()),
             files: (!artifacts.is_empty()).then_some(artifacts),
             grants: (!grants.is_empty()).then_some(grants),
+            snapshots: (is_done && (call.function == "list_snapshots" || !call.snapshots.is_empty()))
+                .then(|| call.snapshots.iter().map(|it| it.name.clone()).collect()),
+            fork: call.arguments.get("new_conversation").filter(|_| is_done).cloned(),
             next: failure.next.or_else(|| advice(call).map(String::from)).or_else(|| advice_on_denials(&result)),
             error: failure.error,
             ..Self::default()
@@ -229,9 +239,9 @@ impl From<ToolCall> for Summary {
     fn from(call: ToolCall) -> Self {
         let status =
             if call.outcome == 0 { json::word("CallState", call.state) } else { json::word("Outcome", call.outcome) };
+        let named = named_in_arguments(&call).cloned().unwrap_or_default();
         let command = call.command.unwrap_or_default();
-        let host = call.arguments.get("host").cloned().unwrap_or_default();
-        let request = [command.shell, command.argv.join(" "), call.path, call.arguments_json, host].concat();
+        let request = [command.shell, command.argv.join(" "), call.path, call.arguments_json, named].concat();
         Self { id: call.id, function: call.function, status, agent: call.agent, request: shorten(&request, 200).into() }
     }
 }

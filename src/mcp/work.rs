@@ -96,7 +96,7 @@ impl Turn<'_> {
         let session =
             Some(SessionRef { org: call.org.clone(), conversation: call.conversation.clone(), generation: 0 });
         match call.function.as_str() {
-            "reset_workspace" => {
+            "reset_workspace" | "restore_snapshot" => {
                 let mut generations = self.server.generations.lock();
                 let known = generations.entry((call.org, call.conversation)).or_default();
                 *known = (call.generation + 1).max(*known);

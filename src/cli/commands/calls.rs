@@ -11,6 +11,7 @@ use crate::{
         options::Global,
         paging::pages,
         prompt,
+        rehearsal::{self, Extent},
         render::{print, report},
     },
     client::{Client, Giving, json},
@@ -29,6 +30,8 @@ pub enum Calls {
         #[arg(long)]
         files: bool,
     },
+    /// Run a pending command in a throwaway sandbox, and show its review with all that it did
+    Rehearse { id: String },
     /// Approve a pending call, after showing its review
     Approve {
         id: String,
@@ -105,7 +108,14 @@ impl Calls {
                 return match (global.json, files) {
                     (true, _) => print::json(&json::of(&client.whole(call).await?)),
                     (false, true) => print::line(prompt::all_files(&client, &call).await?),
-                    (false, false) => print::line(prompt::describe(&client, &call).await?),
+                    (false, false) => print::line(prompt::describe(&client, &call, Extent::Start).await?),
+                };
+            }
+            Self::Rehearse { id } => {
+                let call = client.rehearse(&id).await?;
+                return match global.json {
+                    true => print::json(&rehearsal::as_json(&client, &call).await?),
+                    false => print::line(prompt::describe(&client, &call, Extent::Whole).await?),
                 };
             }
             Self::Approve { id, digest: Some(digest), giving, .. } => client.approve(id, digest, giving).await?,
@@ -114,7 +124,7 @@ impl Calls {
                     prompt::show(&client, &call).await?;
                     prompt::approve_with(&client, &call, giving).await?
                 }
-                call => prompt::ask(&client, &call, giving, false).await?.unwrap_or(call),
+                call => prompt::ask(&client, &call, giving, prompt::Setting::OneCall).await?.unwrap_or(call),
             },
             Self::Reject { id, reason } => {
                 calls.reject_tool_call(RejectToolCallRequest { id, reason }).await?.into_inner()

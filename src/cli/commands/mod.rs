@@ -25,5 +25,6 @@ pub mod run;
 pub mod serve;
 pub mod sessions;
 pub mod shell;
+pub mod snapshots;
 pub mod tokens;
 pub mod verify;

@@ -6,7 +6,7 @@ use clap::Args;
 use crate::{
     cli::{
         options::Global,
-        prompt::{NoAnswer, ask, next_pending, watch},
+        prompt::{NoAnswer, Setting, ask, next_pending, watch},
         render::{print, report},
     },
     client::Failure,
@@ -25,7 +25,7 @@ impl Review {
         print::note("waiting for calls; Ctrl-C ends");
         let mut pending = watch(&client, self.org).await?;
         while let Some(call) = next_pending(&client, &mut pending).await? {
-            match ask(&client, &call, Default::default(), true).await {
+            match ask(&client, &call, Default::default(), Setting::Queue).await {
                 Ok(Some(decided)) => print::outcome(global.json, &decided, report::decided(&decided) + "\n")?,
                 Ok(None) => {}
                 Err(error) if error.is::<NoAnswer>() => return Ok(()),

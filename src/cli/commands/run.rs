@@ -60,6 +60,9 @@ pub struct Run {
     /// With --standalone: approve without asking
     #[arg(long, short, requires = "standalone")]
     yes: bool,
+    /// With --standalone: rehearse the command first, and show what it did
+    #[arg(long, requires = "standalone")]
+    rehearse: bool,
     /// With --standalone: the configuration file
     #[arg(long, value_name = "FILE", requires = "standalone")]
     config: Option<PathBuf>,
@@ -90,12 +93,15 @@ impl Run {
     /// Plays the approver for a private daemon.
     async fn decide(&self, client: &Client) -> Result<()> {
         let mut pending = prompt::watch(client, None).await?;
-        while let Some(call) = prompt::next_pending(client, &mut pending).await? {
+        while let Some(mut call) = prompt::next_pending(client, &mut pending).await? {
+            if self.rehearse && call.command.is_some() {
+                call = client.rehearse(&call.id).await?;
+            }
             if self.yes {
                 prompt::show(client, &call).await?;
                 prompt::approve(client, &call).await?;
             } else {
-                prompt::ask(client, &call, Default::default(), false).await?;
+                prompt::ask(client, &call, Default::default(), prompt::Setting::Standalone).await?;
             }
         }
         Ok(())
@@ -122,9 +128,11 @@ impl Run {
             workspace.stage(self.stage.clone(), self.stage_options.clone(), request_id).await?;
         }
         let mut sink = Sink { collect: as_json, ..Sink::default() };
+        let mut was_pending = false;
         let on_state = |call: &ToolCall| {
             *id = Some(call.id.clone());
-            if call.state() == CallState::Pending && !self.standalone {
+            let is_pending = call.state() == CallState::Pending;
+            if !std::mem::replace(&mut was_pending, is_pending) && is_pending && !self.standalone {
                 print::waiting(call);
             }
         };

@@ -33,6 +33,16 @@ pub enum Sessions {
     },
     /// Show a session, with its limits and isolation
     Show(Named),
+    /// Make a new conversation whose workspace starts as a copy of this one's
+    Fork {
+        #[command(flatten)]
+        session: Named,
+        /// An id that has never been used
+        new_conversation: String,
+        /// Copy this snapshot, and not the workspace as it is now
+        #[arg(long, value_name = "NAME")]
+        snapshot: Option<String>,
+    },
     /// Stop a session's processes and empty its workspace; this needs approval by default
     Reset {
         #[command(flatten)]
@@ -96,14 +106,22 @@ impl Sessions {
                 let session = named.get(&client).await?;
                 print::outcome(global.json, &session, describe(&session))
             }
+            Self::Fork { session: parent, new_conversation, snapshot } => {
+                let request = ForkSessionRequest {
+                    session: client.workspace(parent.get(&client).await?).session,
+                    request_id: new_request_id(),
+                    new_conversation: new_conversation.clone(),
+                    snapshot: snapshot.unwrap_or_default(),
+                };
+                client.finished(client.sandbox().fork_session(request).await?.into_inner().call).await?;
+                let fork = Named { conversation: new_conversation, ..parent }.get(&client).await?;
+                print::outcome(global.json, &fork, format_args!("forked as {}", escape(&fork.conversation)))
+            }
             Self::Reset { session: named, yes } => {
                 let session = client.workspace(named.get(&client).await?).session;
                 let request = ResetWorkspaceRequest { session, request_id: new_request_id() };
-                let mut call = client.sandbox().reset_workspace(request).await?.into_inner().call;
-                if let Some(pending) = call.take_if(|call| yes && call.state() == CallState::Pending) {
-                    call = Some(prompt::approve(&client, &pending).await?);
-                }
-                client.finished(call).await?;
+                prompt::finish(&client, client.sandbox().reset_workspace(request).await?.into_inner().call, yes)
+                    .await?;
                 let session = named.get(&client).await?;
                 print::outcome(global.json, &session, format_args!("reset; now at generation {}", session.generation))
             }
@@ -198,7 +216,10 @@ fn describe(session: &Session) -> String {
     if let Some(reset) = &session.last_reset {
         let at = print::time(reset.reset_time);
         let cause = json::word("ResetCause", reset.cause);
-        sheet.add("Last reset", format!("{at} ({cause}); {} staged files were lost", reset.lost_file_count));
+        match reset.cause() {
+            ResetCause::Restored => sheet.add("Restored", at),
+            _ => sheet.add("Last reset", format!("{at} ({cause}); {} staged files were lost", reset.lost_file_count)),
+        }
     }
     sheet.add("Opened", print::time(session.create_time));
     sheet.add("Last used", print::time(session.last_use_time));

@@ -4,7 +4,7 @@ use humantime::format_duration;
 
 use super::print::{columns, size, span, time};
 use crate::{
-    client::{Failure, describe_end, describe_grant, destination, hosts_to_ask_for, json::word},
+    client::{Failure, describe_end, describe_grant, destination, hosts_to_ask_for, json::word, named_in_arguments},
     model::{describe_approver, escape, indented, shorten},
     proto::*,
 };
@@ -44,6 +44,7 @@ impl Sheet {
         self.add("  if asked", profile.ask.join(", "));
         self.add("  except", profile.deny.join(", "));
         self.add("  private", profile.allow_private.join(", "));
+        self.add("Mounts", profile.mounts.join(", "));
         self.add("Root", if profile.writable_root { "writable" } else { "" });
         self.add("Runs as", &profile.user);
         self.add("Works in", &profile.working_dir);
@@ -62,6 +63,9 @@ pub fn describe(call: &ToolCall) -> String {
     let mut sheet = Sheet::default();
     sheet.add("Call", format!("{} ({}, {})", call.id, call.function, status(call)));
     sheet.add("OPENS HOST", call.review.as_ref().map_or("", |review| &review.host_notice));
+    if let Some(rehearsal) = call.rehearsal.as_ref().filter(|_| call.state() == CallState::Pending) {
+        sheet.add("REHEARSED", &rehearsal.notice);
+    }
     if let Some(command) = &call.command {
         let default_timeout = call.review.as_ref().and_then(|review| review.profile.as_ref()?.limits?.command_timeout);
         add_command(&mut sheet, command, default_timeout);
@@ -104,6 +108,11 @@ pub fn describe(call: &ToolCall) -> String {
         let Decision { principal, user, decide_time, reason, grants, .. } = decision;
         sheet.add(verb, format!("by {} at {} {reason}", describe_approver(principal, Some(user)), time(*decide_time)));
         grants.iter().for_each(|grant| sheet.add("  granting", grant_with_end(grant)));
+        sheet.add("  snapshot", &decision.snapshot);
+    }
+    if call.result.as_ref().is_some_and(|result| result.rehearsed) {
+        let fate = if call.decision.is_some() { "whose changes were kept" } else { "which was harmless" };
+        sheet.add("Result", format!("that of its rehearsal, {fate}"));
     }
     call.result.iter().flat_map(remarks).for_each(|remark| sheet.add("Note", remark));
     if let Some(error) = call.error.clone().map(Failure::from) {
@@ -117,7 +126,9 @@ pub fn decided(call: &ToolCall) -> String {
     let decision = call.decision.clone().unwrap_or_default();
     let headline = format!("{} {}", call.id, if decision.approved { "approved" } else { "rejected" });
     let grants = decision.grants.iter().map(|grant| format!("\ngranted {}", escape(&grant_with_end(grant))));
-    [headline].into_iter().chain(grants).collect()
+    let snapshot =
+        (!decision.snapshot.is_empty()).then(|| format!("\nthe snapshot {} is taken first", decision.snapshot));
+    [headline].into_iter().chain(grants).chain(snapshot).collect()
 }
 
 fn grant_with_end(grant: &Grant) -> String {
@@ -233,12 +244,17 @@ pub fn file_name(file: &File) -> String {
 
 /// The state or, once there is one, the outcome.
 pub fn status(call: &ToolCall) -> String {
-    let result = call.result.as_ref();
     match call.outcome() {
         Outcome::Unspecified => word("CallState", call.state),
+        outcome => ending(outcome, call.result.as_ref()),
+    }
+}
+
+pub fn ending(outcome: Outcome, result: Option<&CommandResult>) -> String {
+    match outcome {
         Outcome::Exited => format!("exited {}", result.map_or(0, CommandResult::exit_code)),
         Outcome::Signaled => format!("signaled {}", result.map_or(0, CommandResult::signal)),
-        _ => word("Outcome", call.outcome),
+        _ => word("Outcome", outcome.into()),
     }
 }
 
@@ -247,7 +263,7 @@ pub fn gist(call: &ToolCall) -> String {
     match &call.command {
         Some(command) if command.hosts.is_empty() => shorten(&command_line(command), 60).into_owned(),
         Some(command) => format!("(opens {}) {}", command.hosts.join(", "), shorten(&command_line(command), 60)),
-        None if let Some(host) = call.arguments.get("host") => host.clone(),
+        None if let Some(name) = named_in_arguments(call) => name.clone(),
         None if !call.arguments_json.is_empty() => shorten(&call.arguments_json, 60).into_owned(),
         None if let Some(port) = call.arguments.get("port") => format!("port {port}"),
         None if call.path.is_empty() && call.file_count > 0 => format!("{} files", call.file_count),

@@ -37,6 +37,7 @@ pub async fn policy(trial: &Trial) -> Result<Finding> {
             Err(error) => match Failure::of(&error).reason.as_str() {
                 "FUNCTION_DISABLED" => Mode::Disabled,
                 "NOT_FOUND" | "FILE_NOT_FOUND" => Mode::Enabled,
+                "DISK_LIMIT" if subject == "create_snapshot" && trial.limits.snapshots == 0 => Mode::Enabled,
                 _ => return Err(error),
             },
         };
@@ -109,6 +110,26 @@ async fn call(trial: &Trial, workspace: &Workspace, function: FunctionName) -> R
         FunctionName::RequestHost => {
             let host = host_to_ask_for(trial).await?.unwrap_or_else(|| "verify.invalid".into());
             sandbox.request_host(RequestHostRequest { session, host, ..Default::default() }).await?.into_inner().call
+        }
+        FunctionName::ListSnapshots => {
+            sandbox.list_snapshots(ListSnapshotsRequest { session, ..Default::default() }).await?.into_inner().call
+        }
+        FunctionName::CreateSnapshot => {
+            sandbox.create_snapshot(CreateSnapshotRequest { session, ..Default::default() }).await?.into_inner().call
+        }
+        FunctionName::RestoreSnapshot => {
+            let request = RestoreSnapshotRequest { session, name: "absent".into(), ..Default::default() };
+            sandbox.restore_snapshot(request).await?.into_inner().call
+        }
+        FunctionName::DeleteSnapshot => {
+            let request = DeleteSnapshotRequest { session, name: "absent".into(), ..Default::default() };
+            sandbox.delete_snapshot(request).await?.into_inner().call
+        }
+        FunctionName::ForkSession => {
+            let new_conversation = format!("verify-{}", new_request_id());
+            let request =
+                ForkSessionRequest { session, new_conversation, snapshot: "absent".into(), ..Default::default() };
+            sandbox.fork_session(request).await?.into_inner().call
         }
         FunctionName::Tool(name) => anyhow::bail!("{name} would act on another server"),
         FunctionName::StageFiles => trial.upload(workspace, vec![1]).await?,

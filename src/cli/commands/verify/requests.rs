@@ -33,7 +33,7 @@ pub async fn grants(trial: &Trial) -> Result<Finding> {
         ensure!(!should_pause, "a command ran with neither an approval nor a grant");
         return Ok((Pass, format!("commands need no approval, so no grant adds to that; {users}")));
     }
-    let giving = Giving { grants: vec!["commands".into()], duration: None };
+    let giving = Giving { grants: vec!["commands".into()], ..Giving::default() };
     let approved = prompt::approve_with(&trial.approver, &first, giving).await;
     let longest = span(trial.policy.max_grant);
     if longest.is_zero() {

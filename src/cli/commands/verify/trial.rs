@@ -64,7 +64,7 @@ impl Trial {
         }
     }
 
-    /// Returns at the call's first state, and decides nothing.
+    /// Returns once policy has paused the call or let it go on, and decides nothing.
     pub async fn ask(&self, workspace: &Workspace, line: &str, timeout: Option<Duration>) -> Result<Attempt> {
         let timeout = timeout.map(TryInto::try_into).transpose()?;
         self.send(workspace, Command { shell: line.into(), timeout, ..Default::default() }).await
@@ -75,13 +75,18 @@ impl Trial {
         let request = RunCommandRequest { session: workspace.session.clone(), command, ..Default::default() };
         let events = self.client.sandbox().run_command(request).await?.into_inner();
         let mut attempt = Attempt { events, call: ToolCall::default() };
-        attempt.until(|call| !call.id.is_empty()).await?;
+        let may_yet_pause = |call: &ToolCall| call.state() == CallState::Queued && call.queued_by.is_empty();
+        attempt.until(|call| !call.id.is_empty() && !may_yet_pause(call)).await?;
         Ok(attempt)
     }
 
     /// Returns once the command runs, has ended, or waits under a limit.
     pub async fn start(&self, workspace: &Workspace, line: &str, timeout: Option<Duration>) -> Result<Attempt> {
-        let mut attempt = self.ask(workspace, line, timeout).await?;
+        let timeout = timeout.map(TryInto::try_into).transpose()?;
+        // The checks are of commands that really run, and one whose stdin is open is never rehearsed.
+        let open_stdin = self.policy.rehearses_first;
+        let mut attempt =
+            self.send(workspace, Command { shell: line.into(), timeout, open_stdin, ..Default::default() }).await?;
         if attempt.call.state() == CallState::Pending {
             prompt::approve(&self.approver, &attempt.call).await?;
         }
