@@ -6,7 +6,7 @@ from ._client import AsyncClient
 from ._result import Result
 from ._session import AsyncSession
 from .errors import SandboxError
-from .v1.call_pb2 import Artifact, File, Grant, ToolCall
+from .v1.call_pb2 import Artifact, File, Grant, Snapshot, ToolCall
 
 __all__ = [
     "Artifact",
@@ -18,6 +18,7 @@ __all__ = [
     "Result",
     "SandboxError",
     "Session",
+    "Snapshot",
     "ToolCall",
     "errors",
 ]

@@ -32,6 +32,14 @@ def _blocking(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[C
     return call
 
 
+def _opening(method: Callable[Concatenate[Any, P], AsyncSession]) -> Callable[Concatenate[Any, P], "Session"]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> "Session":
+        return Session(method(self, *args, **kwargs))
+
+    return call
+
+
 class Session:
     """A conversation's sandbox, from `Client.open`. It has the methods of `AsyncSession`, and they block."""
 
@@ -40,7 +48,7 @@ class Session:
 
     @property
     def info(self) -> session_pb2.Session:
-        """The session as it was when opened or reset, with its profile and limits."""
+        """The session as it was when opened, reset or restored, with its profile and limits."""
         return self._inner.info
 
     @property
@@ -58,16 +66,13 @@ class Session:
     request_host = _blocking(AsyncSession.request_host)
     publish = _blocking(AsyncSession.publish)
     read_artifact = _blocking(AsyncSession.read_artifact)
+    snapshot = _blocking(AsyncSession.snapshot)
+    list_snapshots = _blocking(AsyncSession.list_snapshots)
+    restore = _blocking(AsyncSession.restore)
+    delete_snapshot = _blocking(AsyncSession.delete_snapshot)
+    fork = _opening(_blocking(AsyncSession.fork))
     reset = _blocking(AsyncSession.reset)
     delete = _blocking(AsyncSession.delete)
-
-
-def _opening(method: Callable[Concatenate[Any, P], AsyncSession]) -> Callable[Concatenate[Any, P], Session]:
-    @functools.wraps(method)
-    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Session:
-        return Session(method(self, *args, **kwargs))
-
-    return call
 
 
 class _Inner(AsyncClient):
@@ -97,6 +102,8 @@ class Client:
     open = _opening(_blocking(AsyncClient.open))
     get_call = _blocking(AsyncClient.get_call)
     read_review_file = _blocking(AsyncClient.read_review_file)
+    rehearse = _blocking(AsyncClient.rehearse)
+    read_rehearsal = _blocking(AsyncClient.read_rehearsal)
     approve = _blocking(AsyncClient.approve)
     reject = _blocking(AsyncClient.reject)
     cancel = _blocking(AsyncClient.cancel)

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from datetime import timedelta
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from . import _address, _status, errors
 from ._calls import get_call
@@ -126,14 +126,31 @@ class AsyncClient:
         parts = await self._link.collect("ToolCalls/ReadReviewFile", request, api.ReadReviewFileResponse)
         return b"".join(part.data for part in parts)
 
+    async def rehearse(self, call: ToolCall) -> ToolCall:
+        """Runs a pending command in a throwaway sandbox. Approve the call that this returns, which has `rehearsal`."""
+        request = api.RehearseToolCallRequest(id=call.id)
+        return await self._link.call("ToolCalls/RehearseToolCall", request, ToolCall)
+
+    async def read_rehearsal(self, call: ToolCall, part: Literal["stdout", "stderr", "diff"]) -> bytes:
+        """What a pending call's rehearsal printed, or a line for each change with the diffs of text files."""
+        request = api.ReadReviewFileRequest(id=call.id, rehearsal_part=f"REHEARSAL_PART_{part.upper()}")
+        pieces = await self._link.collect("ToolCalls/ReadReviewFile", request, api.ReadReviewFileResponse)
+        return b"".join(piece.data for piece in pieces)
+
     async def approve(
-        self, call: ToolCall, *, grants: str | Sequence[str] = (), duration: float | None = None
+        self,
+        call: ToolCall,
+        *,
+        grants: str | Sequence[str] = (),
+        duration: float | None = None,
+        snapshot_first: bool = False,
     ) -> ToolCall:
         """Approves exactly the review in `call`. If that is no longer the present one, raises `ReviewChanged`.
 
         Each of `grants` is "prefix:WORDS", "commands" or "edits". They, or a requested host, last `duration` seconds.
+        With `snapshot_first`, the snapshot that `decision.snapshot` names is taken just before the call acts.
         """
-        request = api.ApproveToolCallRequest(id=call.id, digest=call.review.digest)
+        request = api.ApproveToolCallRequest(id=call.id, digest=call.review.digest, snapshot_first=snapshot_first)
         request.grants.extend([grants] if isinstance(grants, str) else grants)
         if duration is not None:
             request.grant_duration.FromTimedelta(timedelta(seconds=duration))

@@ -38,7 +38,7 @@ class AsyncSession:
 
     @property
     def info(self) -> session_pb2.Session:
-        """The session as it was when opened or reset, with its profile and limits."""
+        """The session as it was when opened, reset or restored, with its profile and limits."""
         return self._info
 
     @property
@@ -217,6 +217,48 @@ class AsyncSession:
             request = api.ReadArtifactRequest(session=self._ref(), request_id=call.request_id, id=artifact_id)
             await call.answer(partial(download, self._link, "Sandbox/ReadArtifact", request, sink))
         return sink.content.getvalue()
+
+    async def snapshot(self, name: str = "", *, request_id: str | None = None, wait: bool = True) -> pb.Snapshot:
+        """Saves all of the workspace's files as they are now. Without a name, the snapshot gets the next number."""
+        async with self._call(request_id, wait) as call:
+            request = api.CreateSnapshotRequest(session=self._ref(), request_id=call.request_id, name=name)
+            send = partial(self._link.call, "Sandbox/CreateSnapshot", request, api.CreateSnapshotResponse)
+            snapshot: pb.Snapshot = (await call.answer(send)).call.snapshots[0]
+            return snapshot
+
+    async def list_snapshots(self, *, request_id: str | None = None, wait: bool = True) -> list[pb.Snapshot]:
+        """The conversation's snapshots, oldest first."""
+        async with self._call(request_id, wait) as call:
+            request = api.ListSnapshotsRequest(session=self._ref(), request_id=call.request_id)
+            send = partial(self._link.call, "Sandbox/ListSnapshots", request, api.ListSnapshotsResponse)
+            return list((await call.answer(send)).call.snapshots)
+
+    async def restore(self, name: str, *, request_id: str | None = None, wait: bool = True) -> None:
+        """Stops every process, and replaces the workspace's files with a snapshot's."""
+        async with self._call(request_id, wait) as call:
+            request = api.RestoreSnapshotRequest(session=self._ref(), request_id=call.request_id, name=name)
+            send = partial(self._link.call, "Sandbox/RestoreSnapshot", request, api.RestoreSnapshotResponse)
+            self._info = (await call.answer(send)).session
+            self._generation = self._info.generation
+
+    async def delete_snapshot(self, name: str, *, request_id: str | None = None, wait: bool = True) -> None:
+        """Deletes a snapshot."""
+        async with self._call(request_id, wait) as call:
+            request = api.DeleteSnapshotRequest(session=self._ref(), request_id=call.request_id, name=name)
+            await call.answer(partial(self._link.call, "Sandbox/DeleteSnapshot", request, api.DeleteSnapshotResponse))
+
+    async def fork(
+        self, conversation: str, *, snapshot: str = "", request_id: str | None = None, wait: bool = True
+    ) -> "AsyncSession":
+        """Makes a new conversation whose workspace starts as a copy of this one, or of one of its snapshots."""
+        async with self._call(request_id, wait) as call:
+            request = api.ForkSessionRequest(
+                session=self._ref(), request_id=call.request_id, new_conversation=conversation, snapshot=snapshot
+            )
+            await call.answer(partial(self._link.call, "Sandbox/ForkSession", request, api.ForkSessionResponse))
+        named = api.GetSessionRequest(org=self._info.org, conversation=conversation)
+        info = await self._link.call("Sandbox/GetSession", named, session_pb2.Session)
+        return AsyncSession(self._link, info, info.generation)
 
     async def reset(self, *, request_id: str | None = None, wait: bool = True) -> None:
         """Stops every process and empties the workspace."""

@@ -60,7 +60,7 @@ class Unavailable(SandboxError):
 
 
 class WorkspaceReset(SandboxError):
-    """The workspace's files were lost. The session has the new generation: stage them again, and go on."""
+    """The workspace's files were lost or restored. The session has the new generation: stage them again, and go on."""
 
     @property
     def lost_files(self) -> list[str]:
