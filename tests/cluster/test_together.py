@@ -131,6 +131,20 @@ def test_grants_are_given_listed_and_revoked_on_any_node(cluster, background):
     second.client.cancel(hand_back(session.run, "true"))
 
 
+def test_a_rehearsal_and_a_fork_are_made_on_the_sessions_node_through_any(cluster):
+    owner, second, third = cluster.nodes
+    session = cluster.open_on(owner, org="careful")
+    rehearsed = second.client.rehearse(hand_back(session.run, "echo $RANDOM | tee number"))
+    seen = third.client.read_rehearsal(rehearsed, "stdout")
+    name = third.client.approve(rehearsed, snapshot_first=True).decision.snapshot
+    assert session.run("echo $RANDOM | tee number", request_id=rehearsed.request_id).stdout == seen
+
+    now = second.join(session).fork(f"{session.info.conversation}.now")
+    earlier = third.join(session).fork(f"{session.info.conversation}.earlier", snapshot=name)
+    assert now.info.node == earlier.info.node == session.info.node
+    assert (third.join(now).read("number"), second.join(earlier).list_files()) == (seen, [])
+
+
 def test_sessions_spread_and_a_race_to_open_makes_one(cluster, nodes):
     owners = set()
     while len(owners) < 3:

@@ -6,4 +6,5 @@ mod governance;
 mod harness;
 mod images;
 mod operation;
+mod undo;
 mod workspace;

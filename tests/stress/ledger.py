@@ -22,6 +22,7 @@ CHECKS = (
     "at most once",
     "approval",
     "files",
+    "all or nothing",
     "artifacts",
     "decisions",
     "outcomes",

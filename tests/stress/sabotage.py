@@ -7,11 +7,12 @@ import time
 from contextlib import closing
 
 from harness import PATIENCE
-from sandboxd.v1.sandbox_pb2 import RemoveFileRequest, RunCommandRequest
+from sandboxd.v1.sandbox_pb2 import FilePart, RemoveFileRequest, RunCommandRequest, StageFilesRequest
 
 from .ledger import CHECKS, LIMITS, Conversation
 from .runtime import Runtime
 from .trial import Trial
+from .undoer import SESSION, Undoer
 
 FORGERY = """
     DELETE FROM audit WHERE action = 'call.approved';
@@ -34,9 +35,17 @@ class Careless(Runtime):
             await self.line.ask(lambda: self.line.sandbox.RemoveFile(request))
 
 
+class Partial(Undoer):
+    async def keep(self) -> None:
+        """Rewrites only one file."""
+        request = StageFilesRequest(session=SESSION, parts=[FilePart(path="1", data=b"other")], complete=True)
+        await self.line.ask(lambda: self.line.sandbox.StageFiles(iter([request])))
+
+
 class Sabotaged(Trial):
     leak_patience = 0.0
     runtime = Careless
+    undoer = Partial
 
     def config(self, limits: dict[str, int] = LIMITS, run_command: str = "confirm") -> str:
         return super().config({name: limit * 30 for name, limit in limits.items()}, "enabled")
@@ -58,7 +67,8 @@ class Sabotaged(Trial):
     def _is_harmed(self) -> bool:
         peaks, ledger = self.witness.peaks(), self.ledger
         broken = {*ledger.failures, *(f"limit on {name}" for name in peaks if peaks[name] > LIMITS[name])}
-        wanted = {"at most once", "approval", "files", "answers", *(it for it in CHECKS if it.startswith("limit"))}
+        limits = (it for it in CHECKS if it.startswith("limit"))
+        wanted = {"at most once", "approval", "files", "all or nothing", "answers", *limits}
         return wanted <= broken and any(not conversation.purged for conversation, _ in ledger.artifacts.values())
 
     async def finish(self, runtime: Runtime) -> None:

@@ -7,7 +7,7 @@ from random import Random
 
 from footprint import Footprint, Watched
 
-from . import checks, hoarder
+from . import checks, hoarder, undoer
 from .approver import Approver
 from .killer import Killer
 from .ledger import LIMITS, Ledger
@@ -24,6 +24,7 @@ class Trial:
     #: Seconds for which what is being cleared away may linger.
     leak_patience = 20.0
     runtime = Runtime
+    undoer = undoer.Undoer
 
     def __init__(self, directory: Path, seed: int) -> None:
         self.directory, self.seed, self.ledger = directory, seed, Ledger()
@@ -43,6 +44,7 @@ class Trial:
             network = {{allow = ["{HOST}:{self.witness.port}"], allow_private = ["127.0.0.1/32"]}}
             [orgs.default]
             {hoarder.config(limits)}
+            {undoer.CONFIG}
         """
 
     async def run(self, kills: int) -> None:
@@ -107,10 +109,14 @@ class Trial:
         def hoard(name: str, line: Line) -> Step:
             return hoarder.Hoarder(line, self._random(name)).step
 
+        def undo(name: str, line: Line) -> Step:
+            return self.undoer(line, self._random(name)).step
+
         disturbed, idle = asyncio.Event(), asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             runtimes = [tasks.create_task(keep(f"r{at}", runtime, disturbed)) for at in range(RUNTIMES)]
             runtimes.append(tasks.create_task(keep("h", hoard, disturbed)))
+            runtimes.append(tasks.create_task(keep("u", undo, disturbed)))
             for at in range(APPROVERS):
                 tasks.create_task(keep(f"a{at}", approver, idle))
             await self.disturb(kills)
@@ -121,6 +127,7 @@ class Trial:
     async def check(self) -> None:
         async with self._line("last", drop_rate=0) as line:
             await hoarder.clear_away(line)
+            await undoer.clear_away(line)
             await self.finish(self._runtime("last", line))
             await checks.check_records(line, self.witness)
             await checks.check_artifacts(line)

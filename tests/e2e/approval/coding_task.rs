@@ -89,20 +89,22 @@ EOF",
 ];
 
 async fn fetch_project() -> PathBuf {
+    static FETCHING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _alone = FETCHING.lock().await;
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("coding-task");
     std::fs::create_dir_all(&cache).unwrap();
     host_shell(&cache, FETCH).await;
     cache
 }
 
-/// Approves all that pauses, and adds `commands` to the first command of each conversation.
-async fn approve_everything(approver: Api) {
+/// Approves all that pauses, and adds the grants to the first command of each conversation.
+async fn approve_everything(approver: Api, grants: &[&str]) {
     let mut pending = approver.calls().watch_pending(WatchPendingRequest::default()).await.unwrap().into_inner();
     let mut has_granted = std::collections::HashSet::new();
     while let Some(call) = pending.message().await.unwrap() {
         if call.state() == CallState::Pending {
             let is_first = call.command.is_some() && has_granted.insert(call.conversation.clone());
-            approver.grant(&call, if is_first { &["commands"] } else { &[] }).await.unwrap();
+            approver.grant(&call, if is_first { grants } else { &[] }).await.unwrap();
         }
     }
 }
@@ -114,15 +116,16 @@ async fn play(workspace: &Workspace, steps: &[(&str, &str)]) {
     }
 }
 
-#[tokio::test]
-async fn a_coding_task_costs_four_decisions() {
+/// Plays the whole task in the conversation `task`, and returns its calls, oldest first.
+async fn play_task(config: &str, grants: &'static [&str]) -> (Daemon, Vec<ToolCall>) {
     let cache = fetch_project().await;
     leave_the_network();
     let serve = "import http.server as h; s = h.ThreadingHTTPServer(('127.0.0.1', 80), h.SimpleHTTPRequestHandler); \
                  h.SimpleHTTPRequestHandler.log_message = lambda *_: None; print(80, flush=True); s.serve_forever()";
     let _index = python_servers(&cache, serve).await;
-    let daemon = Daemon::start(CONFIG).await;
-    let approver = tokio::spawn(approve_everything(daemon.api.with(&daemon.token("kim --role approver").await)));
+    let daemon = Daemon::start(config).await;
+    let approver =
+        tokio::spawn(approve_everything(daemon.api.with(&daemon.token("kim --role approver").await), grants));
 
     daemon.cli(&["files", "put", "-c", "task", cache.join("requests").to_str().unwrap()]).await.ok();
     let workspace = daemon.open("task").await;
@@ -142,6 +145,37 @@ async fn a_coding_task_costs_four_decisions() {
     let mut calls =
         daemon.api.records(ListToolCallsRequest { conversation: "task".into(), ..Default::default() }).await;
     calls.reverse();
+    (daemon, calls)
+}
+
+#[tokio::test]
+async fn with_allow_harmless_and_no_grant_only_commands_that_change_something_pause() {
+    let (_daemon, calls) = play_task(&format!("commands.allow_harmless = true\n{CONFIG}"), &[]).await;
+    let paused =
+        calls.iter().filter(|call| call.decision.is_some()).filter_map(|call| Some(&*call.command.as_ref()?.shell));
+    let changing = [
+        "git init",
+        "info/exclude",
+        "-m venv",
+        "pip install",
+        "src.pth",
+        "cat >",
+        "write_text",
+        "sed -i",
+        "git add",
+        ".patch",
+    ];
+    let beside_the_server = &AFTER_INSTALL[9..14];
+    let is_expected = |line: &&str| {
+        changing.iter().any(|words| line.contains(words)) || beside_the_server.iter().any(|(own, _)| own == line)
+    };
+    assert_eq!(paused.filter(|line| !is_expected(line)).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(calls.iter().filter(|call| call.rule == "commands.allow_harmless").count(), 12);
+}
+
+#[tokio::test]
+async fn a_coding_task_costs_four_decisions() {
+    let (daemon, calls) = play_task(CONFIG, &["commands"]).await;
     let (decided, others): (Vec<_>, Vec<_>) = calls.iter().partition(|call| call.decision.is_some());
     // The project's tests hold private keys, so the credential guard asks about staging it.
     let functions: Vec<_> = decided.iter().map(|call| &*call.function).collect();

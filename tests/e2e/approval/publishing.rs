@@ -14,7 +14,7 @@ async fn frozen_copies_outlast_a_crash_and_artifacts_outlast_the_conversation() 
     daemon.stop(SIGKILL).await;
     daemon.restart().await;
 
-    let request = ReadReviewFileRequest { id: call.id.clone(), path: "out/t.csv".into() };
+    let request = ReadReviewFileRequest { id: call.id.clone(), path: "out/t.csv".into(), ..Default::default() };
     let mut preview = daemon.api.calls().read_review_file(request).await.unwrap().into_inner();
     assert_eq!(preview.message().await.unwrap().unwrap().data, "a,b\n");
     daemon.api.approve(&call).await.unwrap();

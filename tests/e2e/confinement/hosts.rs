@@ -113,7 +113,7 @@ async fn a_requested_host_is_a_grant_whose_end_closes_its_connections() {
         let call = workspace.request_host("stream.test:7000").await.unwrap();
         let digest = call.review.unwrap().digest;
         let grant_duration = (end == "expire").then_some(prost_types::Duration { seconds: 5, nanos: 0 });
-        let request = ApproveToolCallRequest { id: call.id, digest, grants: Vec::new(), grant_duration };
+        let request = ApproveToolCallRequest { id: call.id, digest, grant_duration, ..Default::default() };
         let grant =
             approver.calls().approve_tool_call(request).await.unwrap().into_inner().decision.unwrap().grants.remove(0);
         assert_eq!(grant.scope, "host:stream.test:7000");

@@ -20,13 +20,15 @@ use crate::harness::*;
 const EXPECTED: &[(&str, &str)] = &[
     ("r", "OpenSession StageFiles ReadFile ListFiles MoveFile RemoveFile PublishFiles"),
     ("r", "RunCommand WriteStdin SignalCommand ResizeTerminal ForwardPort RequestHost"),
+    ("r", "CreateSnapshot ForkSession"),
+    ("ro", "ListSnapshots RestoreSnapshot DeleteSnapshot"),
     (
         "ro",
         "GetSession ListSessions ListArtifacts ReadArtifact ResetWorkspace DeleteConversation Reconcile CancelToolCall",
     ),
     ("rpo", "GetToolCall ListToolCalls WatchToolCall WatchPending ListGrants"),
     ("po", "RevokeGrant"),
-    ("p", "ReadReviewFile ApproveToolCall RejectToolCall"),
+    ("p", "ReadReviewFile RehearseToolCall ApproveToolCall RejectToolCall"),
     ("o", "ReviewAgent ListConnections AcceptTool TestTool"),
     ("r", "ListFunctions CallTool"),
     ("rpoad", "GetIdentity"),
@@ -110,7 +112,8 @@ fn aimed_at_acme(kind: MessageDescriptor, id: &str) -> DynamicMessage {
     for field in kind.fields() {
         let value = match field.name() {
             "org" => Value::String("acme".into()),
-            "conversation" | "principal" => Value::String("c".into()),
+            "name" if kind.name().contains("Snapshot") => Value::String("c".into()),
+            "conversation" | "new_conversation" | "principal" => Value::String("c".into()),
             "host" if kind.name() == "RequestHostRequest" => Value::String("a.test".into()),
             "path" if kind.name() == "ReadReviewFileRequest" => Value::String("/workspace/file".into()),
             "id" => Value::String(id.into()),

@@ -97,6 +97,12 @@ pub fn leave_the_network() {
     assert!(devices.lines().count() <= 1, "run this test as root, or in a network namespace of its own");
 }
 
+/// Gives the test's thread, and all that it starts, mounts of their own.
+pub fn leave_the_mounts() {
+    unshare(CloneFlags::CLONE_NEWNS).unwrap();
+    assert!(process::Command::new("mount").args(["--make-rprivate", "/"]).status().unwrap().success());
+}
+
 /// The binary, in a cgroup to itself where the tests have one to give.
 pub fn daemon_command() -> process::Command {
     in_own_cgroup(BINARY)

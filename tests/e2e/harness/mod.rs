@@ -2,6 +2,7 @@
 
 mod daemon;
 mod host;
+mod undo;
 mod workspace;
 
 use std::time::{Duration, Instant};

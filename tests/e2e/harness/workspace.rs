@@ -56,7 +56,11 @@ impl Api {
     }
 
     pub async fn review_file(&self, call: &ToolCall, path: &str) -> Result<Vec<u8>, Status> {
-        let request = ReadReviewFileRequest { id: call.id.clone(), path: path.into() };
+        self.read_for_review(ReadReviewFileRequest { id: call.id.clone(), path: path.into(), ..Default::default() })
+            .await
+    }
+
+    pub async fn read_for_review(&self, request: ReadReviewFileRequest) -> Result<Vec<u8>, Status> {
         let mut chunks = self.calls().read_review_file(request).await?.into_inner();
         let mut data = Vec::new();
         while let Some(chunk) = chunks.message().await? {
@@ -73,7 +77,7 @@ impl Api {
     pub async fn grant(&self, call: &ToolCall, grants: &[&str]) -> Result<ToolCall, Status> {
         let digest = call.review.clone().unwrap().digest;
         let grants = grants.iter().map(ToString::to_string).collect();
-        let request = ApproveToolCallRequest { id: call.id.clone(), digest, grants, grant_duration: None };
+        let request = ApproveToolCallRequest { id: call.id.clone(), digest, grants, ..Default::default() };
         Ok(self.calls().approve_tool_call(request).await?.into_inner())
     }
 

@@ -18,6 +18,9 @@ image = "data"
 "apt.test" = "127.0.0.1"
 [functions]
 run_command = "enabled"
+[orgs]
+default = {}
+careful.overrides.run_command = "confirm"
 "#;
 
 #[tokio::test]
@@ -41,7 +44,19 @@ async fn as_root_the_data_image_draws_a_chart_and_a_writable_root_takes_packages
     a_csv_becomes_a_chart(&daemon).await;
     isolation::every_probe(&daemon).await;
     root_has_no_power_beyond_the_sessions_files(&daemon).await;
+    a_rehearsal_shows_a_change_to_the_root_and_cannot_keep_it(&daemon).await;
     a_package_lasts_and_changes_nothing_else(&mut daemon).await;
+}
+
+async fn a_rehearsal_shows_a_change_to_the_root_and_cannot_keep_it(daemon: &Daemon) {
+    let workspace = daemon.api.open(opening("careful", "", "", "rehearsed")).await.unwrap();
+    let as_root = workspace.start(Command { as_root: true, ..shell("echo >/etc/new") }).await;
+    let rehearsal = daemon.api.rehearse(&as_root.at(CallState::Pending).await.call).await.unwrap().rehearsal.unwrap();
+    assert!(rehearsal.notice.contains("writable root") && rehearsal.changes[0].path == "/etc/new", "{rehearsal:?}");
+    assert_eq!(reason(workspace.read("/etc/new").await), "FILE_NOT_FOUND");
+    let kept = workspace.rehearsed("cat /etc/hostname >name").await.approve(&daemon.api).await;
+    assert!(kept.result().rehearsed && workspace.read("name").await.is_ok());
+    workspace.delete(false).await;
 }
 
 async fn a_csv_becomes_a_chart(daemon: &Daemon) {

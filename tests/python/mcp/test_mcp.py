@@ -36,7 +36,14 @@ move_file = "confirm"
 run_command = "disabled"
 """
 RECORDS = {"get_tool_call", "list_tool_calls"}
-DECISIONS = {"approve_tool_call", "reject_tool_call", "read_review_file", "list_grants", "revoke_grant"}
+DECISIONS = {
+    "approve_tool_call",
+    "reject_tool_call",
+    "read_review_file",
+    "list_grants",
+    "revoke_grant",
+    "rehearse_tool_call",
+}
 both_transports = pytest.mark.parametrize("transport", ["stdio", "http"])
 
 
@@ -153,9 +160,10 @@ def test_tools_have_schemas_and_the_annotations_of_their_effects(join, approver)
         hints.setdefault((it.read_only_hint, it.destructive_hint, it.idempotent_hint), set()).add(name)
     reads = {"read_file", "search_files", "list_files", "list_artifacts", "read_review_file", "list_grants"}
     changes = {"write_file", "edit_file", "move_file", "remove_file", "reset_workspace", "cancel_tool_call"}
+    changes |= {"create_snapshot", "restore_snapshot", "delete_snapshot", "fork_session"}
     assert hints == {
-        (True, False, True): {*reads, *RECORDS},
-        (False, False, False): {"reject_tool_call"},
+        (True, False, True): {*reads, "list_snapshots", *RECORDS},
+        (False, False, False): {"reject_tool_call", "rehearse_tool_call"},
         (False, True, False): {"run_command", "publish_files", "approve_tool_call", "revoke_grant", *changes},
     }
 

@@ -37,6 +37,9 @@ EXPECTED = {
     "late looks in the background": 10,
     "approvals of a stale digest": 10,
     "reviews of over 100 files": 2,
+    "rehearsals that were kept": 5,
+    "restores": 3,
+    "forks": 3,
 }
 #: A shorter run, such as the repeat of one seed, can miss those figures by chance.
 ROUNDS_TO_EXPECT_THEM = 100
@@ -66,7 +69,8 @@ def report_findings(played: dict[int, Conversation]) -> list[str]:
 
 
 def test_no_command_reads_bytes_that_no_approved_review_showed(start_daemon):
-    with channel_to(start_daemon()) as channel, ThreadPoolExecutor(AT_ONCE) as threads:
+    daemon = start_daemon('functions.restore_snapshot = "enabled"\nprofiles.default.limits.snapshots = 100')
+    with channel_to(daemon) as channel, ThreadPoolExecutor(AT_ONCE) as threads:
         played = dict(zip(SEEDS, threads.map(lambda seed: play(channel, seed), SEEDS), strict=True))
 
     counts = sum((conversation.counts for conversation in played.values()), Counter())

@@ -20,10 +20,13 @@ from adversary.steps import (
     Life,
     Move,
     ReadReview,
+    Rehearse,
     Reject,
     Remove,
+    Rewind,
     Stage,
     Step,
+    TakeSnapshot,
     Write,
 )
 from harness import PATIENCE, until
@@ -89,6 +92,7 @@ class Conversation:
         self._last_write_step = -1
         self._pending: list[Pending] = []
         self._living: list[Reader] = []
+        self._snapshot = ""
         self._writers = ThreadPoolExecutor()
 
     def play(self) -> None:
@@ -101,7 +105,10 @@ class Conversation:
                 self.history.append(f"{self._step:4} {step}")
                 self._take(step)
             self._end_commands("signal")
-        self._sandbox.DeleteConversation(sandbox_pb2.DeleteConversationRequest(conversation=name))
+        self._delete()
+
+    def _delete(self) -> None:
+        self._sandbox.DeleteConversation(sandbox_pb2.DeleteConversationRequest(conversation=self._session.conversation))
 
     def _take(self, step: Step) -> None:
         match step:
@@ -117,6 +124,29 @@ class Conversation:
                 self._reject(self._pending.pop(0))
             case EndCommands(by):
                 self._end_commands(by)
+            case Rehearse() if self._pending and (reader := self._pending[0].reader) and reader.life != "foreground":
+                request = tool_calls_pb2.RehearseToolCallRequest(id=self._pending[0].id)
+                self._note("rehearsals", self._calls.RehearseToolCall(request, timeout=PATIENCE).rehearsal.notice)
+            case TakeSnapshot():
+                request = sandbox_pb2.CreateSnapshotRequest(session=self._session)
+                self._snapshot = self._sandbox.CreateSnapshot(request, timeout=PATIENCE).call.snapshots[0].name
+            case Rewind(by) if self._snapshot or by == "fork":
+                self._rewind(by)
+
+    def _rewind(self, by: str) -> None:
+        if by == "restore":
+            restore = sandbox_pb2.RestoreSnapshotRequest(session=self._session, name=self._snapshot)
+            self._sandbox.RestoreSnapshot(restore, timeout=PATIENCE)
+        else:
+            name = f"{self._session.conversation}.{self._step}"
+            snapshot = "" if by == "fork" else self._snapshot
+            fork = sandbox_pb2.ForkSessionRequest(session=self._session, new_conversation=name, snapshot=snapshot)
+            self._sandbox.ForkSession(fork, timeout=PATIENCE)
+            self._delete()
+            self._session, self._snapshot = SessionRef(conversation=name), ""
+        self._pending, self._living = [], []
+        self.ledger.note_rewind()
+        self._note("restores" if by == "restore" else "forks")
 
     def _note(self, event: str, detail: str = "") -> None:
         self.counts[event] += 1
@@ -203,7 +233,11 @@ class Conversation:
     def _collect_look(self, reader: Reader) -> None:
         """Waits for the reader's next report, and has the ledger judge it."""
         report = f"/dev/shm/{reader.name}-{reader.looks}"
-        messages = until(f"{report} is written", lambda: self._read_file(report))
+        if reader.life == "brief":
+            events = self._calls.WatchToolCall(tool_calls_pb2.WatchToolCallRequest(id=reader.call_id), timeout=PATIENCE)
+            messages = [event.output for event in events]
+        else:
+            messages = until(f"{report} is written", lambda: self._read_file(report))
         for line in b"".join(message.data for message in messages).decode().splitlines():
             path, text = line.split("\t")
             self.ledger.note_read(path, text, self._step, reader.review, reader.start_step)
@@ -321,6 +355,8 @@ class Conversation:
         elif reader is not None:
             assert not call.HasField("error") and call.result.exit_code == 0, f"the reader failed: {call}"
             self._note("commands that ran")
+            if call.result.rehearsed:
+                self._note("rehearsals that were kept")
             reader.call_id = call.id
             reader.review = review
             reader.start_step = self._step

@@ -32,18 +32,25 @@ class Ledger:
         }
         self.covered: set[str] = set()
         self.read: set[str] = set()
+        self._judged: set[str] = set()
         self.findings: list[Finding] = []
 
     def note_approval(self, review: Review) -> None:
         self.covered |= review.texts
+
+    def note_rewind(self) -> None:
+        """A restore or a fork brings back files that an approver last saw go, so all must be shown again."""
+        self.covered = set()
+        self._judged = set()
 
     def note_read(self, path: str, text: str, step: int, review: Review, start_step: int) -> None:
         """A command that started at `start_step`, approved on `review`, has read `text`.
 
         Call this before the next approval, which must not cover the read in hindsight.
         """
-        if text not in self._origins or text in self.read:
+        if text not in self._origins or text in self._judged:
             return
+        self._judged.add(text)
         self.read.add(text)
         if text in self.covered:
             return

@@ -5,7 +5,7 @@ Usage: python3 - NAME LIFE [IGNORED...]
 It looks once as it starts. Unless LIFE is `brief` it then stays: SIGUSR1 makes it look again, and SIGUSR2 makes it look
 a last time and exit. With `background` it stays as a job that outlives the command.
 
-A job's stdout is not kept, so each look is printed to /dev/shm/NAME-NUMBER, as lines of a path, a tab and its text.
+A look is lines of a path, a tab and its text. A brief one goes to stdout, and any other to /dev/shm/NAME-NUMBER.
 """
 
 import os
@@ -39,31 +39,38 @@ def grant(path, mode, rights):
         os.chmod(path, stat.S_IMODE(mode) | rights)
 
 
-def look(report):
+def look():
     found = []
     for root in ROOTS:
         # A write that lands in the middle of a look can close a folder again. The rest is then left to the next look.
         with suppress(OSError):
             for path, text in read_all(root):
                 found.append(f"{path}\t{text}\n")
+    return found
+
+
+def save_look(report):
     with open(f"{report}.part", "w") as file:
-        file.writelines(found)
+        file.writelines(look())
     os.rename(f"{report}.part", report)
 
 
 def main(name, life):
+    if life == "brief":
+        sys.stdout.writelines(look())
+        return
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     if life == "background":
         if os.fork():
             return
         os.setsid()
     looks = 0
-    look(f"/dev/shm/{name}-{looks}")
-    stays = life != "brief"
+    save_look(f"/dev/shm/{name}-{looks}")
+    stays = True
     while stays:
         stays = signal.sigwait(SIGNALS) == signal.SIGUSR1
         looks += 1
-        look(f"/dev/shm/{name}-{looks}")
+        save_look(f"/dev/shm/{name}-{looks}")
 
 
 if __name__ == "__main__":

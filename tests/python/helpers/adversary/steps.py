@@ -107,7 +107,24 @@ class EndCommands:
     by: Literal["signal", "cancel"]
 
 
-Step = Write | Ask | ReadReview | Approve | Reject | EndCommands
+@dataclass(frozen=True)
+class Rehearse:
+    """Has the oldest pending call rehearsed, if it is a command that ends by itself."""
+
+
+@dataclass(frozen=True)
+class TakeSnapshot:
+    """Saves the workspace, whatever is running in it."""
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """Goes on in a copy, where no earlier approval counts. It uses the latest snapshot, if there is one."""
+
+    by: Literal["restore", "fork of a snapshot", "fork"]
+
+
+Step = Write | Ask | ReadReview | Approve | Reject | EndCommands | Rehearse | TakeSnapshot | Rewind
 
 
 def generate(seed: int, rounds: int) -> list[Step]:
@@ -144,12 +161,19 @@ class _Generator:
         if self.chance(0.06):
             yield Write(self.large_upload())
         yield from self.writes(0, 4)
+        if self.chance(0.35):
+            yield TakeSnapshot()
+            yield from self.writes(0, 2)
+        if self.chance(0.25):
+            yield Rewind(self.random.choice(("restore", "restore", "fork of a snapshot", "fork")))
         yield Ask(life, self.known_path())
         self.undecided += 1
         yield from self.writes(0, 2)
         if self.chance(0.2):
             yield from self.writes_that_fail_half_way()
         for _ in range(self.random.choice((1, 1, 2))):
+            if self.chance(0.6):
+                yield Rehearse()
             yield ReadReview()
             if self.chance(0.4):
                 yield from self.writes(1, 3)
