@@ -10,20 +10,33 @@ mod history;
 mod latency;
 mod measure;
 mod neighbour;
+mod undo;
 mod work;
 
 use anyhow::{Result, ensure};
 use nix::sched::{CloneFlags, unshare};
 
-const SECTIONS: [&str; 9] =
-    ["latency", "review", "throughput", "neighbour", "idle", "history", "transfer", "egress", "job"];
+const SECTIONS: [&str; 12] = [
+    "latency",
+    "review",
+    "throughput",
+    "neighbour",
+    "idle",
+    "history",
+    "transfer",
+    "egress",
+    "job",
+    "rehearsal",
+    "snapshot",
+    "mount",
+];
 
 fn main() -> Result<()> {
     let asked: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     ensure!(asked.iter().all(|name| SECTIONS.contains(&name.as_str())), "the sections are {}", SECTIONS.join(", "));
-    // Before there are threads, so that nothing here can reach more than its own loopback.
-    unshare(CloneFlags::CLONE_NEWNET)?;
-    measure::shell("/".as_ref(), "ip link set lo up")?;
+    // Before there are threads, so that nothing here can reach more than its own loopback, or mount on the host.
+    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
+    measure::shell("/".as_ref(), "ip link set lo up; mount --make-rprivate /")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for name in SECTIONS.into_iter().filter(|name| asked.is_empty() || asked.iter().any(|it| it == name)) {
         println!("\n{name}");
@@ -37,6 +50,9 @@ fn main() -> Result<()> {
                 "history" => history::measure().await,
                 "transfer" => work::transfer().await,
                 "egress" => work::egress().await,
+                "rehearsal" => undo::rehearsals().await,
+                "snapshot" => undo::copies().await,
+                "mount" => undo::mounts().await,
                 _ => work::job().await,
             }
         })?;
