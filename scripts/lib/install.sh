@@ -78,7 +78,12 @@ need_daemon_tools() {
 # What both tests/e2e and tests/python run.
 need_test_programs() {
     need_daemon_tools
-    need_packages chromium:chromium default-jdk-headless:javac maven:mvn mawk:mawk nodejs:node npm:npm tmux:tmux wget:wget
+    need_packages default-jdk-headless:javac maven:mvn mawk:mawk nodejs:node npm:npm tmux:tmux wget:wget
+    need_chromium
+}
+
+need_chromium() {
+    need_packages chromium:chromium
     # Chromium depends on a session bus. If there is none, apt's own choice would bring systemd with its services.
     is_installed chromium || need_packages dbus-x11:/usr/share/dbus-1/session.conf
 }
@@ -86,6 +91,8 @@ need_test_programs() {
 need_python_tests() {
     local package
     need_test_programs
+    need_packages firefox-esr:firefox-esr 'fonts-dejavu-core:/usr/share/fonts/*/dejavu' nginx-light:nginx \
+        poppler-utils:pdftoppm
     need_python
     for package in "${mcp_packages[@]}"; do
         is_pinned "target/mcp/${package%@*}" "$package" || missing_npm+=("$package")
