@@ -29,6 +29,7 @@ pub fn target<R>(caller: Authorized<R>, session: Option<proto::SessionRef>, requ
     let session = session.ok_or_else(|| Error::invalid("the request needs a session"))?;
     Ok(Target {
         key: key(&caller, &session.org, &session.conversation)?,
+        as_operator: caller.role() == Some(Role::Operator),
         caller,
         generation: Some(session.generation).filter(|&generation| generation != 0),
         request_id: optional(request_id)?,

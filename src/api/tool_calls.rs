@@ -88,7 +88,7 @@ impl tool_calls_server::ToolCalls for Api {
         let id = request.id.parse()?;
         let part = decode::variant::<model::RehearsalPart, RehearsalPart>(request.rehearsal_part)?;
         let content = match (part, decode::optional(&request.path)?) {
-            (None, path) => gate.reviews().read_file(&caller, &id, path).await?.left_stream(),
+            (None, path) => gate.reviews().read_file(&caller, &id, path, None).await?.left_stream(),
             (Some(part), None) => gate.rehearsals().read(&caller, &id, part).await?.right_stream(),
             (Some(_), Some(_)) => {
                 return Err(model::Error::invalid("give a path or a rehearsal_part, and not both").into());

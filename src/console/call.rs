@@ -1,22 +1,22 @@
 //! The page of one call: its review and the decision form, or its result.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use askama::Template;
 use axum::{
     Extension,
     extract::{Path, Query, State},
-    http::StatusCode,
-    response::{IntoResponse, Redirect},
 };
 use serde::Deserialize;
 
 use super::{
-    calls::Describe,
+    calls::{Describe, recent},
+    changes::Changes,
     highlight::highlight,
-    page::{Answer, about, link},
-    preview::Preview,
-    sign_in::{Nothing, Posted},
+    page::{Answer, about, link, part},
+    preview::{Preview, Reader},
+    rehearsal::Rehearsed,
+    review_files::Files,
     text::{Amount, Show, Text, When, span},
     viewer::{Shared, Viewer, Viewing},
 };
@@ -28,191 +28,155 @@ use crate::{
     },
 };
 
-const FILES_PER_PAGE: usize = 100;
-/// The most previews that are open from the start.
-const OPEN_FILES: usize = 3;
 const RECENT_CALLS: usize = 6;
+const GRANT_DURATIONS: [Duration; 3] = [Duration::from_mins(15), Duration::from_hours(1), Duration::from_hours(4)];
 
 #[derive(Template)]
 #[template(path = "call.html")]
 struct CallPage<'a> {
     viewer: &'a Viewer,
     call: &'a ToolCall,
-    /// Why the decision that was just submitted had no effect.
-    notice: Option<String>,
-    /// The full command line, highlighted.
-    line: Option<Text>,
+    /// Why the form that was just submitted had no effect.
+    problem: Option<&'a Error>,
+    arrival: Arrival,
+    /// The call that the viewer has just decided.
+    decided: Option<Arc<ToolCall>>,
+    /// The command's lines, highlighted.
+    lines: Vec<Text>,
     stdin: Option<Preview>,
-    files: Vec<FileRow<'a>>,
-    first_file: usize,
+    changes: Option<Changes>,
+    rehearsed: Option<Rehearsed<'a>>,
+    files: Files<'a>,
     recent: Vec<ToolCall>,
+    may_rehearse: bool,
+    /// How long a grant usually lasts, and at most.
+    durations: [Duration; 2],
+    is_output_erased: bool,
 }
 
-struct FileRow<'a> {
-    file: &'a FileInfo,
-    /// The URL of the file's preview, if it has one.
-    source: Option<String>,
-    open: Option<Preview>,
+/// The parts of the page that follow the call.
+#[derive(Template)]
+#[template(ext = "html", source = r#"{% include "call_summary.html" %}{% include "call_result.html" %}"#)]
+struct CallStatus<'a> {
+    viewer: &'a Viewer,
+    call: &'a ToolCall,
 }
 
-#[derive(Deserialize)]
-pub struct Position {
+/// What the link to the page says.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Arrival {
+    /// The first file to show.
     files: Option<usize>,
-}
-
-#[derive(Deserialize)]
-pub struct Verdict {
-    digest: Digest,
-    #[serde(default)]
-    reason: String,
+    /// The digest of the review that the viewer has been reading.
+    digest: Option<Digest>,
+    decided: Option<Id>,
+    /// The viewer sent a form while signed out.
+    undone: bool,
 }
 
 pub async fn page(
     State(supervisor): Shared,
     Extension(viewer): Viewing,
     Path(id): Path<Id>,
-    Query(position): Query<Position>,
+    Query(arrival): Query<Arrival>,
 ) -> Answer {
-    show(&supervisor, &viewer, &id, position.files, None).await
+    show(&supervisor, &viewer, &id, arrival, None).await
 }
 
-pub async fn approve(
-    State(supervisor): Shared,
-    Extension(viewer): Viewing,
-    Path(id): Path<Id>,
-    Posted(Verdict { digest, .. }): Posted<Verdict>,
-) -> Answer {
-    let outcome = supervisor.gate.approvals().approve(&viewer.authorize()?, &id, digest, Default::default()).await;
-    conclude(&supervisor, &viewer, &id, outcome).await
+pub async fn status(State(supervisor): Shared, Extension(viewer): Viewing, Path(id): Path<Id>) -> Answer {
+    part(&CallStatus { viewer: &viewer, call: &*supervisor.gate.calls().get(&viewer.authorize()?, &id).await? })
 }
 
-pub async fn reject(
-    State(supervisor): Shared,
-    Extension(viewer): Viewing,
-    Path(id): Path<Id>,
-    Posted(Verdict { digest, reason }): Posted<Verdict>,
-) -> Answer {
-    let outcome = supervisor.gate.approvals().reject(&viewer.authorize()?, &id, Some(digest), reason).await;
-    conclude(&supervisor, &viewer, &id, outcome).await
-}
-
-pub async fn cancel(
-    State(supervisor): Shared,
-    Extension(viewer): Viewing,
-    Path(id): Path<Id>,
-    _: Posted<Nothing>,
-) -> Answer {
-    let outcome = supervisor.gate.calls().cancel(&viewer.authorize()?, &id).await;
-    conclude(&supervisor, &viewer, &id, outcome).await
-}
-
-async fn conclude(supervisor: &Arc<Supervisor>, viewer: &Viewer, id: &Id, outcome: Result<Arc<ToolCall>>) -> Answer {
-    let Err(error) = outcome else { return Ok(Redirect::to(&format!("/calls/{id}")).into_response()) };
-    let call = supervisor.gate.calls().get(&viewer.authorize()?, id).await?;
-    let notice = match (error.reason, &call.decision, call.outcome) {
-        (Reason::ReviewChanged, ..) => {
-            "The review changed while you were reading it. This is how it stands now.".into()
-        }
-        (Reason::ApprovalExpired, ..) | (_, _, Some(Outcome::ApprovalExpired)) => "The review has expired.".into(),
-        (Reason::AlreadyDecided, Some(Decision { approved, principal, .. }), _) => {
-            format!("{principal} had already {} this call.", if *approved { "approved" } else { "rejected" })
-        }
-        (Reason::AlreadyDecided, ..) => "The call had already ended.".into(),
-        _ => return Err(error.into()),
-    };
-    Ok((StatusCode::CONFLICT, show(supervisor, viewer, id, None, Some(notice)).await?).into_response())
-}
-
-async fn show(
+pub async fn show(
     supervisor: &Arc<Supervisor>,
     viewer: &Viewer,
     id: &Id,
-    asked_file: Option<usize>,
-    notice: Option<String>,
+    arrival: Arrival,
+    problem: Option<&Error>,
 ) -> Answer {
+    let calls = supervisor.gate.calls();
     let caller = &viewer.authorize()?;
-    let call = &*supervisor.gate.calls().get(caller, id).await?;
-    // Present if the viewer can read the files now.
-    let reader = viewer.authorize().ok().filter(|_| call.state == CallState::Pending);
+    let call = &calls.get(caller, id).await?;
     let command = call.request.command();
-
-    // The files that an earlier approval has covered begin a page of their own.
-    let first_file = asked_file.unwrap_or(0);
-    let leading_left =
-        call.leading_file_count().checked_sub(first_file).filter(|&left| left > 0 || asked_file.is_none());
-    let page_size = leading_left.map_or(FILES_PER_PAGE, |left| left.min(FILES_PER_PAGE));
-    let page = supervisor.gate.reviews().page_of_files(caller, call, first_file, page_size).await?;
-    let mut files = Vec::new();
-    let mut opened = 0;
-    for file in &page {
-        let has_content = reader.is_some() && (file.kind == FileKind::File || file.sha256.is_some());
-        let source = has_content.then(|| link(&format!("/calls/{id}/preview"), &[("path", &file.path)]));
-        let is_wanted = command.is_none() || file.has(FileMark::Named) || file.has(FileMark::ChangedSinceReview);
-        let mut row = FileRow { file, source, open: None };
-        if let Some(reader) = reader.as_ref().filter(|_| has_content && is_wanted && opened < OPEN_FILES) {
-            row.open = Some(Preview::of(supervisor, reader, call, Some(file)).await);
-            opened += 1;
-        }
-        files.push(row);
-    }
-    let stdin = match (command.map(|command| &command.stdin), &reader) {
-        (Some(Stdin::Bytes { .. }), Some(reader)) => Some(Preview::of(supervisor, reader, call, None).await),
-        _ => None,
+    // Present if the viewer can read the files now.
+    let reader = viewer.authorize().ok().filter(|_| call.open_review().is_some());
+    let reader = reader.map(|caller| Reader { supervisor, caller, call });
+    let mut page = CallPage {
+        viewer,
+        call,
+        problem,
+        decided: None,
+        lines: command.map(|command| highlight(&command.program.line()).into_lines()).unwrap_or_default(),
+        stdin: None,
+        changes: None,
+        rehearsed: Rehearsed::of(viewer, call, reader.as_ref()).await,
+        files: Files::page(supervisor, caller, call, reader.as_ref(), arrival.files).await?,
+        recent: recent(supervisor, viewer, &call.key, Page { size: RECENT_CALLS, before: Some(id.clone()) }).await?,
+        may_rehearse: supervisor.gate.rehearsals().check_possible(call).is_ok()
+            && call.rehearsal.as_ref().is_none_or(|it| it.result.is_none()),
+        durations: supervisor.gate.grants().durations(),
+        is_output_erased: calls.is_output_erased(call),
+        arrival,
     };
-
-    let SessionKey { org, conversation } = call.key.clone();
-    let filter = CallFilter { org: Some(org), conversation: Some(conversation), ..CallFilter::default() };
-    let (recent, _) = supervisor
-        .gate
-        .calls()
-        .list(&viewer.authorize()?, filter, &Page { size: RECENT_CALLS, before: Some(id.clone()) })
-        .await?;
-    let line = command.map(|command| highlight(&command.program.line()));
+    if let Some(decided) = &page.arrival.decided {
+        let filter = CallFilter { ids: vec![decided.clone()], ..CallFilter::default() };
+        let (found, _) = calls.list(&viewer.authorize()?, filter, &Page { size: 1, before: None }).await?;
+        page.decided = found.into_iter().next().map(Arc::new);
+    }
+    if let Some(reader) = &reader {
+        if matches!(command.map(|command| &command.stdin), Some(Stdin::Bytes { .. })) {
+            page.stdin = Some(Preview::of(reader, None).await);
+        }
+        if !page.is_stale() && page.arrival.files.is_none() {
+            page.changes = Changes::since_last_look(reader).await;
+        }
+    }
     let section = if call.state == CallState::Pending { "/" } else { "/calls" };
-    let title = call.request.function().to_string();
-    viewer.page(section, &title, &CallPage { viewer, call, notice, line, stdin, files, first_file, recent })
+    viewer.page_with(problem, section, &call.request.function().to_string(), &page)
 }
 
 impl CallPage<'_> {
-    /// The review, while there is a decision to make.
-    fn open_review(&self) -> Option<&Review> {
-        self.call.review.as_ref().filter(|_| self.call.state == CallState::Pending)
+    /// The digest that a decision on this page is for.
+    fn digest(&self) -> Option<Digest> {
+        self.arrival.digest.or(self.call.review.as_ref().map(|review| review.digest))
+    }
+
+    /// Whether the viewer has come from an earlier page of a review that has changed since.
+    fn is_stale(&self) -> bool {
+        self.call.open_review().is_some_and(|review| Some(review.digest) != self.digest())
+    }
+
+    /// The review, if the viewer can decide it.
+    fn to_decide(&self) -> Option<&Review> {
+        self.call.open_review().filter(|_| self.viewer.may(rights::ApproveToolCall::RULE))
+    }
+
+    fn is_kept_on_approval(&self) -> bool {
+        self.call.rehearsal.as_ref().is_some_and(|it| it.state == RehearsalState::Complete)
+    }
+
+    fn opens_a_host(&self) -> bool {
+        matches!(self.call.request, Request::RequestHost(_))
+    }
+
+    fn hides_something(&self) -> bool {
+        self.lines.iter().any(Text::hides_something)
+    }
+
+    /// The times for which a grant can be given, each with whether it is the usual one.
+    fn grant_durations(&self) -> Vec<(String, bool)> {
+        let [usual, longest] = self.durations;
+        let shorter = GRANT_DURATIONS.into_iter().filter(|it| *it < longest);
+        shorter.chain([longest]).map(|it| (span(&it), it == usual)).collect()
     }
 
     fn timeout(&self) -> Option<String> {
         let default = self.call.review.as_ref().map(|review| review.profile.limits.command_timeout);
         self.call.request.command()?.timeout.or(default).as_ref().map(span)
     }
-
-    /// How many files on later pages an earlier approval has already covered.
-    fn earlier_files(&self) -> Option<usize> {
-        Some(self.call.file_count - self.next_file()?.max(self.call.leading_file_count())).filter(|count| *count > 0)
-    }
-
-    fn next_file(&self) -> Option<usize> {
-        Some(self.first_file.saturating_add(self.files.len())).filter(|next| *next < self.call.file_count)
-    }
 }
 
-impl FileRow<'_> {
-    /// The file's badges, each as a CSS class and a label.
-    fn marks(&self) -> Vec<(&'static str, &'static str)> {
-        let is_removed = self.file.has(FileMark::Removed);
-        let is_unbound = !self.file.marks.is_empty() && !self.file.has(FileMark::Binding) && !is_removed;
-        let marks = self.file.marks.iter().filter_map(|mark| match mark {
-            FileMark::Binding => None,
-            FileMark::Named => Some(("plain", "named")),
-            FileMark::New if is_removed => None,
-            FileMark::Removed => Some(("warn", "removed")),
-            FileMark::BeingWritten => Some(("warn", "being written")),
-            FileMark::Restored => Some(("warn", "restored or forked")),
-            FileMark::New => Some(("info", "new")),
-            FileMark::ChangedSinceStaging => Some(("warn", "changed since staging")),
-            FileMark::ChangedSinceReview => Some(("bad", "changed since review")),
-            FileMark::Credential => Some(("bad", "credential")),
-        });
-        let missing =
-            (self.file.kind == FileKind::Missing && self.file.has(FileMark::Binding)).then_some(("bad", "missing"));
-        marks.chain(missing).chain(is_unbound.then_some(("warn", "not bound"))).collect()
-    }
+fn artifact_link(call: &ToolCall, artifact: &Artifact) -> String {
+    link("/session/artifact", &[("org", &call.key.org), ("conversation", &call.key.conversation), ("id", &artifact.id)])
 }

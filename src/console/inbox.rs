@@ -35,12 +35,15 @@ struct Waiting {
 
 #[derive(Template)]
 #[template(path = "inbox.html")]
-struct Inbox(Waiting);
+struct Inbox<'a> {
+    viewer: &'a Viewer,
+    waiting: Waiting,
+}
 
 pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
     match SECTIONS.iter().find(|(.., rule)| viewer.may(*rule)) {
         Some((path, ..)) if *path != "/" => Ok(Redirect::to(path).into_response()),
-        _ => viewer.page("/", "Inbox", &Inbox(waiting(&supervisor, &viewer).await?)),
+        _ => viewer.page("/", "Inbox", &Inbox { viewer: &viewer, waiting: waiting(&supervisor, &viewer).await? }),
     }
 }
 
@@ -48,7 +51,8 @@ pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing) -> Answ
     part(&waiting(&supervisor, &viewer).await?)
 }
 
-/// Sends an event whenever the pending list changes, and one at once, since it may have changed after rendering.
+/// Sends an event at once, and then whenever the pending list changes. It is for scripts: the page polls, since a stream
+/// for each tab would use up a browser's connections.
 pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
     let changes = supervisor.gate.calls().watch_pending(viewer.authorize()?, None, None).ready_chunks(SHOWN).map(drop);
     let events = iter([()]).chain(changes).map(|()| Ok::<_, Infallible>(Event::default().data("changed")));
@@ -57,8 +61,12 @@ pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing) -> An
 
 async fn waiting(supervisor: &Supervisor, viewer: &Viewer) -> Result<Waiting> {
     viewer.authorize::<rights::WatchPending>()?;
-    let filter = CallFilter { state: Some(CallState::Pending), oldest_first: true, ..CallFilter::default() };
-    let (calls, more) =
-        supervisor.gate.calls().list(&viewer.authorize()?, filter, &Page { size: SHOWN, before: None }).await?;
+    let (calls, more) = pending(supervisor, viewer, &Page { size: SHOWN, before: None }).await?;
     Ok(Waiting { calls, more })
+}
+
+/// Oldest first.
+pub async fn pending(supervisor: &Supervisor, viewer: &Viewer, page: &Page) -> Result<(Vec<ToolCall>, bool)> {
+    let filter = CallFilter { state: Some(CallState::Pending), oldest_first: true, ..CallFilter::default() };
+    supervisor.gate.calls().list(&viewer.authorize()?, filter, page).await
 }

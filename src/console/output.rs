@@ -1,6 +1,6 @@
 //! Streams a call's state changes and output to the browser.
 
-use std::pin::pin;
+use std::{pin::pin, time::Duration};
 
 use axum::{
     Extension,
@@ -13,10 +13,10 @@ use axum::{
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     page::Answer,
-    preview::inert,
     text::Show,
     viewer::{Shared, Viewing},
 };
@@ -27,25 +27,46 @@ use crate::{
 
 /// The most bytes of each output stream that a page shows.
 const SHOWN_BYTES: u64 = 256 << 10;
+const BRIEF: Duration = Duration::from_millis(300);
 
-#[derive(Deserialize)]
-pub struct Which {
-    #[serde(default)]
-    stderr: bool,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Wanted {
+    /// How much of each stream the page has already.
+    stdout: u32,
+    stderr: u32,
+    /// A brief stream holds none of a browser's few connections for long, and passes a proxy that buffers. Its last
+    /// event, `end`, says whether all has been sent.
+    brief: bool,
 }
 
-pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing, Path(id): Path<Id>) -> Answer {
-    let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, [0, 0]).await?;
+pub async fn events(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    Path(id): Path<Id>,
+    Query(Wanted { stdout, stderr, brief }): Query<Wanted>,
+) -> Answer {
+    let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, [stdout, stderr].map(u64::from)).await?;
     let send = |name, data: serde_json::Value| sse::Event::default().event(name).data(data.to_string());
     let messages = async_stream::stream! {
         let mut events = pin!(events);
         let mut unfinished = [Vec::new(), Vec::new()];
         let mut is_cut = [false; 2];
-        while let Ok(Some(event)) = events.try_next().await {
+        let deadline = Instant::now() + BRIEF;
+        loop {
+            let next = if brief { timeout_at(deadline, events.try_next()).await } else { Ok(events.try_next().await) };
+            let Ok(Ok(Some(event))) = next else {
+                if brief {
+                    yield Ok(send("end", json!({ "complete": matches!(next, Ok(Ok(None))) })));
+                }
+                break;
+            };
             match event {
                 Event::Call(call) => {
                     let digest = call.review.as_ref().map(|review| review.digest);
-                    yield Ok::<_, Error>(send("call", json!({ "state": call.state, "digest": digest })));
+                    let (state, revision, is_over) = (call.state, call.revision, !call.can_be_cancelled());
+                    let news = json!({ "state": state, "digest": digest, "revision": revision, "over": is_over });
+                    yield Ok::<_, Error>(send("call", news));
                 }
                 Event::Output(Chunk { stream, .. }) if is_cut[stream as usize] => {}
                 Event::Output(Chunk { stream, offset, data, skipped }) => {
@@ -54,32 +75,15 @@ pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing, Path(
                     let cut = skipped > 0 || data.len() > room;
                     is_cut[stream as usize] = cut;
                     let spans = text.replace("\r\n", "\n").in_lines().0;
-                    yield Ok(send("output", json!({ "stream": stream.to_string(), "spans": spans, "cut": cut })));
+                    let end = offset + data.len() as u64 - unfinished[stream as usize].len() as u64;
+                    let next = if cut { u32::MAX.into() } else { end };
+                    let stream = stream.to_string();
+                    yield Ok(send("output", json!({ "stream": stream, "spans": spans, "cut": cut, "next": next })));
                 }
             }
         }
     };
     Ok(Sse::new(viewer.while_signed_in(&supervisor, messages)).keep_alive(KeepAlive::default()).into_response())
-}
-
-pub async fn download(
-    State(supervisor): Shared,
-    Extension(viewer): Viewing,
-    Path(id): Path<Id>,
-    Query(Which { stderr }): Query<Which>,
-) -> Answer {
-    let wanted = if stderr { Stream::Stderr } else { Stream::Stdout };
-    let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, [0, 0]).await?;
-    let content = events.try_filter_map(move |event| {
-        std::future::ready(Ok(match event {
-            Event::Output(Chunk { stream, data, skipped, .. }) if stream == wanted => {
-                let gap = if skipped > 0 { format!("\n[{skipped} bytes are not kept]\n") } else { String::new() };
-                Some([gap.as_bytes(), &data].concat().into())
-            }
-            _ => None,
-        }))
-    });
-    Ok(inert(None, viewer.while_signed_in(&supervisor, content)))
 }
 
 /// Decodes the complete characters received so far. An incomplete UTF-8 sequence at the end stays in `held`.

@@ -1,235 +1,206 @@
-//! Previews of a review's files. Only raster images are served with their own media type; all else is shown as text or
-//! offered as a download.
+//! Previews of a review's files: text, tables, raster images, and documents that a sandbox has converted.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{borrow::Cow, pin::pin, sync::Arc};
 
 use askama::Template;
 use axum::{
     Extension,
-    body::Body,
     extract::{Path, Query, State},
-    http::header,
-    response::{IntoResponse, Response},
 };
+use base64::prelude::*;
 use bytes::Bytes;
+use encoding_rs::UTF_8;
 use futures::{Stream, TryStreamExt};
 use serde::Deserialize;
-use similar::{ChangeTag, TextDiff};
 
 use super::{
+    listing::{Listing, line_end},
     page::{Answer, link, part},
-    text::{Show, Text},
+    table::{Table, is_table},
+    text::Show,
     viewer::{Shared, Viewing},
 };
 use crate::{
     model::*,
+    policy::masking::mask_for_review,
+    resources::blocking,
     supervisor::{Authorized, Supervisor, rights::ReadReviewFile},
 };
 
-const MAX_TEXT_BYTES: usize = 128 << 10;
-const MAX_LINES: usize = 4000;
-const MAX_ROWS: usize = 100;
-const MAX_COLUMNS: usize = 40;
-const MAX_IMAGE_BYTES: u64 = 8 << 20;
-const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
-/// The run of asterisks that marks a masked credential, or a part of one, in a file's content.
-const MASK: &str = "********";
+pub const MAX_TEXT_BYTES: usize = 128 << 10;
+pub const MAX_IMAGE_BYTES: usize = 8 << 20;
+
+/// Reads the files of one review, and of no later one.
+pub struct Reader<'a> {
+    pub supervisor: &'a Arc<Supervisor>,
+    pub caller: Authorized<ReadReviewFile>,
+    pub call: &'a Arc<ToolCall>,
+}
 
 #[derive(Default, Template)]
 #[template(path = "preview.html")]
 pub struct Preview {
     /// The URL of the whole file.
     source: String,
-    is_image: bool,
-    table: Vec<Vec<Text>>,
-    lines: Vec<Line>,
+    /// The URLs of the image, or of a document's pages.
+    images: Vec<String>,
+    tables: Vec<Table>,
+    text: Listing,
     /// The differences from the version that was last approved.
-    diff: Vec<Line>,
+    diff: Listing,
     /// Notes for the reader, mainly about what the preview leaves out.
     notes: Vec<String>,
-}
-
-struct Line {
-    class: &'static str,
-    number: Option<usize>,
-    text: Text,
 }
 
 #[derive(Deserialize)]
 pub struct Wanted {
     /// Absent for the call's stdin.
-    path: Option<WorkspacePath>,
+    pub path: Option<WorkspacePath>,
+    /// That of the review whose page has the link.
+    pub digest: Option<Digest>,
 }
 
 pub async fn fragment(
     State(supervisor): Shared,
     Extension(viewer): Viewing,
     Path(id): Path<Id>,
-    Query(Wanted { path }): Query<Wanted>,
+    Query(Wanted { path, digest }): Query<Wanted>,
 ) -> Answer {
-    let reader = viewer.authorize()?;
-    let call = supervisor.gate.calls().get(&viewer.authorize()?, &id).await?;
-    let file = supervisor.gate.reviews().file(&reader, &call, &path.unwrap_or_default()).await?;
-    part(&Preview::of(&supervisor, &reader, &call, Some(&file)).await)
+    let caller = viewer.authorize()?;
+    let call = &supervisor.gate.reviews().under_review(&caller, &id, digest).await?;
+    let file = supervisor.gate.reviews().file(&caller, call, &path.unwrap_or_default()).await?;
+    part(&Preview::of(&Reader { supervisor: &supervisor, caller, call }, Some(&file)).await)
 }
 
-pub async fn file(
-    State(supervisor): Shared,
-    Extension(viewer): Viewing,
-    Path(id): Path<Id>,
-    Query(Wanted { path }): Query<Wanted>,
-) -> Answer {
-    let reader = viewer.authorize()?;
-    let call = supervisor.gate.calls().get(&viewer.authorize()?, &id).await?;
-    let kind = match &path {
-        Some(path) => image_type(&supervisor.gate.reviews().file(&reader, &call, path).await?),
-        None => None,
-    };
-    let content = supervisor.gate.reviews().read_file(&reader, &id, path).await?;
-    Ok(inert(kind, viewer.while_signed_in(&supervisor, content)))
-}
-
-/// Bytes from a workspace, as a download that runs nothing even if a browser opens it.
-pub fn inert(
-    image_type: Option<&'static str>,
-    content: impl Stream<Item = Result<Bytes>> + Send + 'static,
-) -> Response {
-    let headers = [
-        (header::CONTENT_TYPE, image_type.unwrap_or("application/octet-stream")),
-        (header::CONTENT_DISPOSITION, "attachment"),
-        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'; sandbox"),
-    ];
-    (headers, Body::from_stream(content)).into_response()
-}
-
-fn image_type(file: &FileInfo) -> Option<&'static str> {
-    raster_type(&file.path).filter(|_| file.size <= MAX_IMAGE_BYTES)
-}
-
-impl Preview {
-    /// Previews one of the call's files, or its stdin if `file` is `None`. A read error becomes a note.
-    pub async fn of(
-        supervisor: &Arc<Supervisor>,
-        caller: &Authorized<ReadReviewFile>,
-        call: &ToolCall,
-        file: Option<&FileInfo>,
-    ) -> Self {
-        let path = file.map_or("", |file| &file.path);
-        let mut preview =
-            Self { source: link(&format!("/calls/{}/file", call.id), &[("path", path)]), ..Self::default() };
-        let bytes = match start_of(supervisor, caller, &call.id, path).await {
-            Ok(bytes) => bytes,
-            Err(error) => return Self { notes: vec![format!("It cannot be shown: {error}.")], ..preview },
-        };
-        // A shell runs any bytes whose first line has no NUL, so such a file is text if the command names it.
-        let may_be_script = file.is_none_or(|file| file.has(FileMark::Named) && image_type(file).is_none());
-        let is_binary = bytes.split(|&byte| byte == b'\n').next().is_some_and(|line| line.contains(&0))
-            || !may_be_script
-                && bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() > bytes.len() / 8;
-        if is_binary {
-            preview.is_image = file.and_then(image_type).is_some();
-            preview.notes.extend((!preview.is_image).then(|| "It is not text.".into()));
-            return preview;
-        }
-        let is_flagged = file.map_or(!call.credentials.is_empty(), |file| file.has(FileMark::Credential));
-        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]);
-        preview.add_text(path, &text, is_flagged);
-        if bytes.len() > MAX_TEXT_BYTES {
-            preview.notes.push(format!("Only the first {} are shown.", Size(MAX_TEXT_BYTES as u64)));
-        } else if let Some(file) = file {
-            let approved = supervisor.gate.reviews().approved_version(caller, call, file).await;
-            approved.inspect(|old| preview.add_diff(&String::from_utf8_lossy(old), &text, is_flagged));
-        }
-        preview
+impl Reader<'_> {
+    /// The URL of one of the call's routes, for this review.
+    pub fn link(&self, route: &str, parameter: (&str, &str)) -> String {
+        let digest = self.digest().map(|digest| digest.to_string()).unwrap_or_default();
+        link(&format!("/calls/{}/{route}", self.call.id), &[parameter, ("digest", &digest)])
     }
 
-    fn add_text(&mut self, path: &str, text: &str, is_flagged: bool) {
-        let delimiter = match path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).as_deref() {
-            Some("csv") => Some(b','),
-            Some("tsv") => Some(b'\t'),
-            _ => None,
-        };
-        // To a shell a BOM or a CR is part of the line, so one is left out only where it can mislead nobody.
-        let text = text.strip_prefix('\u{feff}').filter(|_| delimiter.is_some()).unwrap_or(text);
-        let line_end = line_end(text);
-        self.notes.extend((line_end != "\n").then(|| "Lines end in CRLF.".into()));
-        let numbered = text.split_terminator(line_end).zip(1..).take(MAX_LINES);
-        self.lines =
-            numbered.map(|(line, at)| Line { class: "", number: Some(at), text: mark(line, is_flagged) }).collect();
-        if text.lines().count() > MAX_LINES {
-            self.notes.push(format!("Only the first {MAX_LINES} lines are shown."));
-        }
-        if self.lines.iter().any(|line| line.text.hides_something()) {
-            self.notes.push("It holds hidden characters, shown here as escapes.".into());
-        }
-        let Some(delimiter) = delimiter else { return };
-        let mut reader = csv::ReaderBuilder::new();
-        let rows = reader.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
-        let rows: Vec<_> = rows.into_records().flatten().take(MAX_ROWS + 1).collect();
-        if rows.len() > MAX_ROWS || rows.iter().any(|row| row.len() > MAX_COLUMNS) {
-            self.notes.push(format!("The table has only the first {MAX_ROWS} rows and {MAX_COLUMNS} columns."));
-        }
-        let cells = |row: &csv::StringRecord| row.iter().take(MAX_COLUMNS).map(|cell| mark(cell, is_flagged)).collect();
-        self.table = rows.iter().take(MAX_ROWS).map(cells).collect();
+    /// The first `limit` bytes of a file, or of stdin, and one more if there is one.
+    pub async fn start_of(&self, file: Option<&FileInfo>, limit: usize) -> Result<Vec<u8>> {
+        let path = file.map(|file| file.path.parse()).transpose()?;
+        let reviews = self.supervisor.gate.reviews();
+        start_of(reviews.read_file(&self.caller, &self.call.id, path, self.digest()).await?, limit).await
     }
 
-    fn add_diff(&mut self, old: &str, new: &str, is_flagged: bool) {
-        let end = if line_end(old) == line_end(new) { line_end(new) } else { "\n" };
-        let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, new);
-        for group in diff.grouped_ops(3) {
-            self.diff.extend((!self.diff.is_empty()).then(|| Line { class: "gap", number: None, text: "⋯".shown() }));
-            self.diff.extend(group.iter().flat_map(|op| diff.iter_changes(op)).map(|change| {
-                let class = match change.tag() {
-                    ChangeTag::Equal => "",
-                    ChangeTag::Delete => "removed",
-                    ChangeTag::Insert => "added",
-                };
-                let text = mark(change.value().trim_end_matches(end), is_flagged);
-                Line { class, number: change.new_index().map(|at| at + 1), text }
-            }));
-        }
-        if self.diff.len() > MAX_LINES {
-            self.diff.truncate(MAX_LINES);
-            self.notes.push(format!("Only the first {MAX_LINES} lines of the changes are shown."));
-        }
+    fn digest(&self) -> Option<Digest> {
+        self.call.review.as_ref().map(|review| review.digest)
     }
 }
 
-/// Reads the start of a file: up to one byte more than can be shown, so that truncation can be detected.
-async fn start_of(
-    supervisor: &Arc<Supervisor>,
-    caller: &Authorized<ReadReviewFile>,
-    id: &Id,
-    path: &str,
-) -> Result<Vec<u8>> {
-    let path = (!path.is_empty()).then(|| path.parse()).transpose()?;
-    let mut content = pin!(supervisor.gate.reviews().read_file(caller, id, path).await?);
+/// Keeps up to one byte more than `limit`. It reads on to the end, where a file is checked against its digest.
+pub async fn start_of(content: impl Stream<Item = Result<Bytes>>, limit: usize) -> Result<Vec<u8>> {
+    let mut content = pin!(content);
     let mut bytes = Vec::new();
-    while bytes.len() <= MAX_TEXT_BYTES
-        && let Some(data) = content.try_next().await?
-    {
-        bytes.extend(data);
+    while let Some(data) = content.try_next().await? {
+        bytes.extend(data.iter().take(limit + 1 - bytes.len()));
     }
-    bytes.truncate(MAX_TEXT_BYTES + 1);
     Ok(bytes)
 }
 
-/// The text's line ending. It is CRLF only if every line ends in CRLF, and no CR follows a backslash.
-fn line_end(text: &str) -> &'static str {
-    let crlf = text.matches("\r\n").count();
-    let all = text.matches('\n').count();
-    if crlf > 0 && crlf == all && !text.contains("\\\r") { "\r\n" } else { "\n" }
+pub fn image_type(file: &FileInfo) -> Option<&'static str> {
+    raster_type(&file.path).filter(|_| file.size <= MAX_IMAGE_BYTES as u64)
 }
 
-fn mark(line: &str, is_flagged: bool) -> Text {
-    let mut text = Text::default();
-    let mut rest = line;
-    while let Some(at) = rest.find(MASK).filter(|_| is_flagged) {
-        let after = rest[at..].trim_start_matches('*');
-        text.push("", &rest[..at]);
-        text.push("credential", &rest[at..rest.len() - after.len()]);
-        rest = after;
+impl Preview {
+    /// Previews one of the call's files, or its stdin if `file` is `None`. An error becomes a note.
+    pub async fn of(reader: &Reader<'_>, file: Option<&FileInfo>) -> Self {
+        let source = reader.link("file", ("path", file.map_or("", |file| &file.path)));
+        let mut preview = Self { source, ..Self::default() };
+        let filled = match file.filter(|it| DocumentKind::of(&it.path).is_some() && !it.has(FileMark::Named)) {
+            Some(file) => preview.add_document(reader, file).await,
+            None => preview.add_content(reader, file).await,
+        };
+        preview.notes.extend(filled.err().map(|error| format!("It cannot be shown: {error}.")));
+        preview
     }
-    text.push("", rest);
+
+    async fn add_document(&mut self, reader: &Reader<'_>, file: &FileInfo) -> Result<()> {
+        let reviews = reader.supervisor.gate.reviews();
+        let Document { pages, sheets, remarks } =
+            reviews.read_document(&reader.caller, &reader.call.id, file.path.parse()?, reader.digest()).await?;
+        self.notes = remarks;
+        self.images =
+            pages.iter().map(|png| format!("data:image/png;base64,{}", BASE64_STANDARD.encode(png))).collect();
+        self.tables = sheets.into_iter().map(Table::from).collect();
+        Ok(())
+    }
+
+    /// A file that a command names may be run, whatever its extension says. So it is shown as text if that can be done.
+    async fn add_content(&mut self, reader: &Reader<'_>, file: Option<&FileInfo>) -> Result<()> {
+        let Reader { supervisor, caller, call } = reader;
+        let mut bytes = reader.start_of(file, MAX_TEXT_BYTES).await?;
+        let is_cut = bytes.len() > MAX_TEXT_BYTES;
+        if is_cut {
+            bytes.truncate(whole_length(&bytes[..MAX_TEXT_BYTES]));
+        }
+        let may_be_run = call.published.is_empty();
+        let text = decode(&bytes, may_be_run, &mut self.notes);
+        let is_named = file.is_none_or(|file| file.has(FileMark::Named));
+        let is_image = file.and_then(image_type).is_some() && looks_binary(&bytes);
+        let is_garbled = text.matches(char::REPLACEMENT_CHARACTER).count() > bytes.len() / 3;
+        let is_binary = has_nul_in_first_line(text.as_bytes()) || (is_garbled && !is_named);
+        let warning = (is_named && (is_image || has_nul_in_first_line(&bytes))).then(|| COULD_BE_RUN.to_owned());
+        if is_image || is_binary {
+            self.notes.clear();
+            match file.filter(|it| DocumentKind::of(&it.path).is_some()) {
+                Some(document) => self.add_document(reader, document).await?,
+                None if is_image => self.images = vec![self.source.clone()],
+                None => self.notes.push(format!("It is not text. If it should be, {OTHER_ENCODING}")),
+            }
+            self.notes.extend(warning);
+            return Ok(());
+        }
+        self.notes.extend(warning);
+
+        let is_flagged = file.map_or(!call.credentials.is_empty(), |file| file.has(FileMark::Credential));
+        self.text = Listing::of_text(&text, is_flagged);
+        self.notes.extend((line_end(&text) != "\n").then(|| "Lines end in CRLF.".into()));
+        self.notes.extend(self.text.hides_something().then(|| "It holds hidden characters, shown as escapes.".into()));
+        if is_cut {
+            self.notes.push(format!("Only the first {} are shown.", Size(MAX_TEXT_BYTES as u64)));
+        } else if let Some(file) = file
+            && let Some(old) = supervisor.gate.reviews().approved_version(caller, call, file).await
+        {
+            self.diff = Listing::of_changes(&decode(&old, may_be_run, &mut Vec::new()), &text, is_flagged);
+        }
+        if let Some(path) = file.map(|file| file.path.clone()).filter(|path| is_table(path)) {
+            let text = text.into_owned();
+            self.tables.extend(blocking(move || Table::of_text(&path, &text, is_flagged)).await?);
+        }
+        Ok(())
+    }
+}
+
+const COULD_BE_RUN: &str = "If the command runs it, a shell can find commands in it that are not shown here.";
+const OTHER_ENCODING: &str = "it is in an encoding that it does not name, such as Windows-1250, or UTF-16 with no byte \
+    order mark. Download it, or have it saved as UTF-8.";
+
+/// Reads UTF-8, or the encoding that a byte order mark names. To a shell that mark is part of the first line, so it is
+/// not obeyed in a file that a shell could run.
+pub fn decode<'a>(bytes: &'a [u8], may_be_run: bool, notes: &mut Vec<String>) -> Cow<'a, str> {
+    let (text, encoding, has_errors) = match may_be_run && !has_nul_in_first_line(bytes) {
+        true => (String::from_utf8_lossy(bytes), UTF_8, str::from_utf8(bytes).is_err()),
+        false => UTF_8.decode(bytes),
+    };
+    if encoding != UTF_8 {
+        notes.push(format!("It is in {}.", encoding.name()));
+        // Only now can a credential in it be recognized.
+        return mask_for_review(&text).into_owned().into();
+    }
+    notes
+        .extend(has_errors.then(|| format!("Some bytes are not UTF-8, and are shown as �. Probably {OTHER_ENCODING}")));
     text
+}
+
+pub fn looks_binary(bytes: &[u8]) -> bool {
+    let invalid = bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty());
+    has_nul_in_first_line(bytes) || invalid.count() > bytes.len() / 8
+}
+
+fn has_nul_in_first_line(bytes: &[u8]) -> bool {
+    bytes.iter().take_while(|byte| **byte != b'\n').any(|byte| *byte == 0)
 }

@@ -1,27 +1,24 @@
-//! Sessions, with what they use of their limits.
+//! The list of sessions, with what each uses of its limits.
+
+use std::sync::Arc;
 
 use askama::Template;
 use axum::{
     Extension,
     extract::{Query, State},
-    response::{IntoResponse, Redirect},
 };
 use serde::Deserialize;
 use strum::IntoEnumIterator;
 
 use super::{
-    calls::Describe,
-    page::{Answer, about, filled, link, rows_before},
-    sign_in::{Nothing, Posted},
-    text::{Show, When, span},
+    page::{Answer, ROWS, about, filled, link, or_problem, rows_before},
+    text::{Show, When, on_behalf},
     viewer::{Shared, Viewer, Viewing},
 };
 use crate::{
     model::*,
-    supervisor::{SessionView, Supervisor, Target, functions},
+    supervisor::{Ranking, SessionUse, Supervisor},
 };
-
-const RECENT_CALLS: usize = 15;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -29,116 +26,86 @@ pub struct Filters {
     org: String,
     user: String,
     state: String,
+    sort: String,
     before: String,
 }
 
 #[derive(Template)]
 #[template(path = "sessions.html")]
-struct Sessions {
+struct Sessions<'a> {
     filters: Filters,
-    rows: Vec<Row>,
+    problem: Option<&'a Error>,
+    rows: Vec<SessionUse>,
     older: Option<String>,
 }
 
 #[derive(Template)]
-#[template(path = "session.html")]
-struct SessionPage<'a> {
-    viewer: &'a Viewer,
-    row: Row,
-    recent: Vec<ToolCall>,
-}
-
-struct Row {
-    view: SessionView,
-    /// Memory, processes and disk, then the transfers.
-    gauges: [Gauge; 5],
-    cpu_time: Option<std::time::Duration>,
-}
-
-#[derive(Template)]
 #[template(path = "gauge.html")]
-struct Gauge {
-    name: &'static str,
+pub struct Gauge {
+    pub name: &'static str,
     /// The amount in use, if it is known.
     used: Option<u64>,
     limit: u64,
-    is_bytes: bool,
+    figure: fn(u64) -> String,
 }
 
-pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing, Query(filters): Query<Filters>) -> Answer {
-    let Filters { org, user, state, before } = &filters;
-    let filter = SessionFilter { org: filled(org)?, user: filled(user)?, state: filled(state)?, agents: Vec::new() };
-    let (views, more) = supervisor.sessions.list(&viewer.authorize()?, filter, &rows_before(before)?).await?;
-    let older = views
-        .last()
-        .filter(|_| more)
-        .map(|last| link("/sessions", &[("org", org), ("user", user), ("state", state), ("before", &last.record.id)]));
-    let rows = views.into_iter().map(|view| Row::new(&supervisor, view)).collect();
-    viewer.page("/sessions", "Sessions", &Sessions { filters, rows, older })
+pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing, Query(filters): Query<Filters>) -> Answer {
+    let ((rows, more), problem) = or_problem(filters.find(&supervisor, &viewer).await);
+    let older = rows.last().filter(|_| more).map(|last| filters.link_with(("before", &last.view.record.id)));
+    let problem = problem.as_ref();
+    viewer.page_with(problem, "/sessions", "Sessions", &Sessions { filters, problem, rows, older })
 }
 
-pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing, Query(key): Query<SessionKey>) -> Answer {
-    let row = Row::new(&supervisor, supervisor.sessions.get(&viewer.authorize()?, &key).await?);
-    let filter = CallFilter { org: Some(key.org), conversation: Some(key.conversation), ..CallFilter::default() };
-    let page = Page { size: RECENT_CALLS, before: None };
-    let (recent, _) = supervisor.gate.calls().list(&viewer.authorize()?, filter, &page).await?;
-    viewer.page("/sessions", "Session", &SessionPage { viewer: &viewer, row, recent })
-}
-
-/// A reset is a tool call, which the policy may pause.
-pub async fn reset(
-    State(supervisor): Shared,
-    Extension(viewer): Viewing,
-    Query(key): Query<SessionKey>,
-    _: Posted<Nothing>,
-) -> Answer {
-    let caller = viewer.authorize()?;
-    let (call, _) =
-        functions::reset_workspace(&supervisor.gate, Target { caller, key, generation: None, request_id: None })
-            .await?;
-    Ok(Redirect::to(&format!("/calls/{}", call.id)).into_response())
-}
-
-pub async fn delete(
-    State(supervisor): Shared,
-    Extension(viewer): Viewing,
-    Query(key): Query<SessionKey>,
-    _: Posted<Nothing>,
-) -> Answer {
-    let caller = viewer.authorize()?;
-    let key = SessionKey { org: caller.org(Some(key.org))?, ..key };
-    supervisor.sessions.delete_conversation(caller, key, false).await?;
-    Ok(Redirect::to("/sessions").into_response())
-}
-
-impl Row {
-    fn new(supervisor: &Supervisor, view: SessionView) -> Self {
-        let record = &view.record;
-        let (load, disk) = supervisor.sessions.usage(&view);
-        let limits = view.profile.as_ref().map(|profile| profile.limits.clone()).unwrap_or_default();
-        let bytes = |name, used, Size(limit)| Gauge { name, used, limit, is_bytes: true };
-        let processes = load.map(|load| load.processes);
-        let gauges = [
-            bytes("Memory", load.map(|load| load.memory), limits.memory),
-            Gauge { name: "Processes", used: processes, limit: limits.processes.into(), is_bytes: false },
-            bytes("Disk", disk, limits.disk),
-            bytes("In, this hour", Some(record.transferred_in.used()), limits.transfer_in),
-            bytes("Out, this hour", Some(record.transferred_out.used()), limits.transfer_out),
-        ];
-        Self { view, gauges, cpu_time: load.map(|load| load.cpu_time) }
+impl Filters {
+    async fn find(&self, supervisor: &Arc<Supervisor>, viewer: &Viewer) -> Result<(Vec<SessionUse>, bool)> {
+        let Self { org, user, state, sort, before } = self;
+        let (sessions, caller) = (&supervisor.sessions, &viewer.authorize()?);
+        let unknown = |text| move |_| Error::invalid(format_args!("{text:?} is not in the list"));
+        let state = filled(state).map_err(unknown(state))?;
+        let filter = SessionFilter { org: filled(org)?, user: filled(user)?, state, agents: Vec::new() };
+        if let Some(ranking) = filled(sort).map_err(unknown(sort))? {
+            return Ok((sessions.rank(caller, filter, ranking, ROWS).await?, false));
+        }
+        let (views, more) = sessions.list(caller, filter, &rows_before(before)?).await?;
+        Ok((sessions.measure(views).await?, more))
     }
 
-    fn tone(&self) -> &'static str {
-        match self.view.record.state {
-            SessionState::Live => "good",
-            SessionState::Suspended => "plain",
-            SessionState::Retired => "warn",
-        }
+    fn link_with(&self, parameter: (&str, &str)) -> String {
+        link("/sessions", &[("org", &self.org), ("user", &self.user), ("state", &self.state), parameter])
+    }
+
+    /// Each order, with its column's title and its link.
+    fn orders(&self) -> Vec<(String, &'static str, String)> {
+        let titles = Ranking::iter().map(|it| it.to_string()).zip(["CPU", "Memory", "Processes", "Disk", "Last used"]);
+        titles.map(|(order, title)| (order.clone(), title, self.link_with(("sort", &order)))).collect()
+    }
+}
+
+/// CPU, memory, processes and disk, then the transfers.
+pub fn gauges(SessionUse { view, load, disk, limits }: &SessionUse) -> [Gauge; 6] {
+    let bytes = |name, used, Size(limit)| Gauge { name, used, limit, figure: |bytes| Size(bytes).to_string() };
+    let percent = |cores: f64| (cores * 100.0).round() as u64;
+    let (cpu, processes) = (load.map(|load| percent(load.cores)), load.map(|load| load.processes));
+    [
+        Gauge { name: "CPU", used: cpu, limit: percent(limits.cpus), figure: |percent| format!("{percent}%") },
+        bytes("Memory", load.map(|load| load.memory), limits.memory),
+        Gauge { name: "Processes", used: processes, limit: limits.processes.into(), figure: |count| count.to_string() },
+        bytes("Disk", *disk, limits.disk),
+        bytes("In, this hour", Some(view.record.transferred_in.used()), limits.transfer_in),
+        bytes("Out, this hour", Some(view.record.transferred_out.used()), limits.transfer_out),
+    ]
+}
+
+pub fn tone(state: &SessionState) -> &'static str {
+    match state {
+        SessionState::Live => "good",
+        SessionState::Suspended => "plain",
+        SessionState::Retired => "warn",
     }
 }
 
 impl Gauge {
     fn figure(&self, amount: &u64) -> String {
-        if self.is_bytes { Size(*amount).to_string() } else { amount.to_string() }
+        (self.figure)(*amount)
     }
 }

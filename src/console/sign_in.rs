@@ -50,6 +50,8 @@ pub struct SignIn {
     token: String,
     /// The page to return to after signing in.
     next: String,
+    /// A form was sent, and had no effect.
+    undone: bool,
     #[serde(skip)]
     problem: String,
 }
@@ -73,11 +75,23 @@ pub async fn identify(State(supervisor): Shared, jar: CookieJar, mut request: Re
                 Err(axum::Error::new(error))
             })
         }
-        Err(error) if error.reason == Reason::Unauthenticated => {
-            let wanted = request.uri().path_and_query().filter(|_| request.method().is_safe());
-            Redirect::to(&link("/sign-in", &[("next", wanted.map_or("", |it| it.as_str()))])).into_response()
-        }
+        Err(error) if error.reason == Reason::Unauthenticated => Redirect::to(&way_back(&request)).into_response(),
         Err(error) => Failed(error).into_response(),
+    }
+}
+
+/// The sign-in page, from which someone gets to the page that they wanted, or to the one whose form they sent.
+fn way_back(request: &Request) -> String {
+    let (path, query) = (request.uri().path(), request.uri().query());
+    if request.method().is_safe() {
+        return link("/sign-in", &[("next", request.uri().path_and_query().map_or("", |it| it.as_str()))]);
+    }
+    // A form's address is that of its page, and one more step.
+    match path.rsplit_once('/').map(|(page, _)| page).filter(|page| !page.is_empty()) {
+        Some(page) => {
+            link("/sign-in", &[("next", &format!("{page}?{}", query.unwrap_or("undone=true"))), ("undone", "true")])
+        }
+        None => "/sign-in".into(),
     }
 }
 

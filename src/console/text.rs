@@ -5,7 +5,7 @@ use std::{fmt::Display, sync::LazyLock, time::Duration};
 use askama::{Template, filters::HtmlSafe};
 use regex::Regex;
 
-use crate::model::{Size, Timestamp, is_hidden};
+use crate::model::{Name, Size, Timestamp, is_hidden};
 
 static MASK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[masked [\w ]{1,40}\]").expect("a valid pattern"));
 
@@ -58,6 +58,19 @@ impl Text {
         }
     }
 
+    /// Its lines, without their line breaks.
+    pub fn into_lines(self) -> Vec<Self> {
+        let mut lines = vec![Self::default()];
+        for (class, text) in self.0 {
+            for (at, part) in text.split('\n').enumerate() {
+                lines.extend((at > 0).then(Self::default));
+                lines.last_mut().into_iter().for_each(|line| line.0.push((class, part.into())));
+            }
+        }
+        lines.iter_mut().for_each(|line| line.0.retain(|(_, text)| !text.is_empty()));
+        lines
+    }
+
     pub fn hides_something(&self) -> bool {
         self.0.iter().any(|(class, _)| *class == "hidden-char")
     }
@@ -108,6 +121,12 @@ impl When for Timestamp {
 /// Formats a duration, truncated to milliseconds.
 pub fn span(span: &Duration) -> String {
     humantime::format_duration(Duration::new(span.as_secs(), span.subsec_millis() * 1_000_000)).to_string()
+}
+
+/// Whom an agent works for, as in "for ada in acme". A name that nobody has chosen is left out.
+pub fn on_behalf(user: &Name, org: &Name) -> Text {
+    let named = [("for", user), ("in", org)].into_iter().filter(|(_, name)| **name != Name::default());
+    named.map(|(word, name)| format!("{word} {name}")).collect::<Vec<_>>().join(" ").shown()
 }
 
 pub trait Amount {

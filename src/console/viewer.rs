@@ -6,9 +6,9 @@ use axum::{Extension, extract::State};
 use futures::{Stream, StreamExt};
 
 use crate::{
-    model::{Digest, Result},
+    model::{Digest, Result, SessionKey},
     supervisor::{
-        Authorized, Caller, Supervisor,
+        Authorized, Caller, Supervisor, Target,
         rights::{Right, Rule},
     },
 };
@@ -39,6 +39,11 @@ impl Viewer {
     /// Whether the viewer has this right. Pages use it to choose which links and buttons to show.
     pub fn may(&self, rule: Rule) -> bool {
         self.caller.check(rule).is_ok()
+    }
+
+    /// Where a function goes that the viewer calls. Nobody acts for an agent in the console.
+    pub fn as_operator<R: Right>(&self, key: SessionKey) -> Result<Target<R>> {
+        Ok(Target { caller: self.authorize()?, key, generation: None, request_id: None, as_operator: true })
     }
 
     /// Passes `items` through until the viewer's sign-in or token ends.

@@ -6,6 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 
+/// The `rule` of a call that an operator has made. No agent's table judges it, and no configuration key has this name.
+pub const OPERATOR: &str = "operator";
+/// The size limit of the reason for a rejection.
+pub const MAX_REASON_BYTES: usize = 2000;
+
 #[derive(Clone, Debug)]
 pub struct ToolCall {
     pub id: Id,
@@ -164,6 +169,20 @@ impl ToolCall {
         self.state == CallState::Finished
     }
 
+    pub fn is_by_operator(&self) -> bool {
+        self.rule == OPERATOR
+    }
+
+    /// Whether it is unfinished, or has left a process running.
+    pub fn can_be_cancelled(&self) -> bool {
+        !self.is_finished() || self.result.as_ref().is_some_and(|result| !result.left_running.is_empty())
+    }
+
+    /// The review, while there is a decision to make.
+    pub fn open_review(&self) -> Option<&Review> {
+        self.review.as_ref().filter(|_| self.state == CallState::Pending)
+    }
+
     /// A recoverable failure before anything started leaves the request id free for the retry.
     pub fn holds_request_id(&self) -> bool {
         self.error.as_ref().is_none_or(|error| error.started || error.retry() != Retry::SameId)
@@ -182,13 +201,8 @@ impl ToolCall {
 
     /// The state or, once there is one, the outcome.
     pub fn status(&self) -> String {
-        match (self.outcome, self.result.as_ref().and_then(|result| result.exit)) {
-            (Some(outcome @ (Outcome::Exited | Outcome::Signaled)), Some(Exit::Code(n) | Exit::Signal(n))) => {
-                format!("{outcome} {n}")
-            }
-            (Some(outcome), _) => outcome.to_string(),
-            (None, _) => self.state.to_string(),
-        }
+        let exit = self.result.as_ref().and_then(|result| result.exit);
+        self.outcome.map_or_else(|| self.state.to_string(), |outcome| outcome.with_exit(exit))
     }
 
     pub fn provenance(&self) -> Provenance {
@@ -264,6 +278,14 @@ impl ToolCall {
 }
 
 impl Outcome {
+    /// Its name, with the exit code or the signal if it has one.
+    pub fn with_exit(self, exit: Option<Exit>) -> String {
+        match (self, exit) {
+            (Self::Exited | Self::Signaled, Some(Exit::Code(n) | Exit::Signal(n))) => format!("{self} {n}"),
+            _ => self.to_string(),
+        }
+    }
+
     pub fn of_error(error: &Error) -> Self {
         match error.reason {
             Reason::Cancelled => Self::Cancelled,
@@ -295,41 +317,4 @@ impl Decision {
         let (user, grants, snapshot) = Default::default();
         Self { approved, principal: principal.to_owned(), user, reason, grants, snapshot, at: Timestamp::now() }
     }
-}
-
-/// Which calls a listing holds. An absent field matches every call.
-#[derive(Clone, Debug, Default)]
-pub struct CallFilter {
-    pub org: Option<Name>,
-    pub conversation: Option<ConversationId>,
-    pub user: Option<Name>,
-    pub agent: Option<Name>,
-    /// If not empty, the call's agent must also be one of these.
-    pub agents: Vec<Name>,
-    pub principal: Option<String>,
-    pub function: Option<FunctionName>,
-    /// If not empty, the call's function must also be one of these.
-    pub functions: Vec<String>,
-    pub state: Option<CallState>,
-    pub outcome: Option<Outcome>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    /// Reverses the order. A page's `before` then means "after".
-    pub oldest_first: bool,
-}
-
-/// Which sessions a listing holds.
-#[derive(Clone, Debug, Default)]
-pub struct SessionFilter {
-    pub org: Option<Name>,
-    pub user: Option<Name>,
-    pub agents: Vec<Name>,
-    pub state: Option<SessionState>,
-}
-
-/// Up to `size` records, newest first, from below the id `before`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Page {
-    pub size: usize,
-    pub before: Option<Id>,
 }

@@ -111,6 +111,13 @@ impl Default for Name {
     }
 }
 
+impl Name {
+    /// Stands for a user who is in every team, in a question to policy. No real name can equal it.
+    pub fn in_every_team() -> Self {
+        Self("\0".into())
+    }
+}
+
 impl Default for WorkspacePath {
     fn default() -> Self {
         Self(WORKSPACE.into())

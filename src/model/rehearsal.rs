@@ -55,7 +55,7 @@ pub enum ChangeKind {
 }
 
 /// What an approver can read of a rehearsal, besides its record.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumIter, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum RehearsalPart {
     Stdout,

@@ -107,6 +107,8 @@ pub struct Load {
     pub memory: u64,
     pub processes: u64,
     pub cpu_time: Duration,
+    /// How many cores they kept busy in the last second.
+    pub cores: f64,
 }
 
 /// A layer of isolation and the level at which it is in force.

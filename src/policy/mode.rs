@@ -326,7 +326,7 @@ fn default_mode(effect: Effect) -> Mode {
 /// The reason for a refusal, if `teams` is set and the user is in none of them.
 fn outside(org: &Org, teams: Option<&Vec<Name>>, user: &Name) -> Option<String> {
     let is_member = teams?.iter().any(|team| org.teams.get(team).is_some_and(|members| members.contains(user)));
-    (!is_member).then(|| format!("\"{user}\" is in none of its teams"))
+    (!is_member && *user != Name::in_every_team()).then(|| format!("\"{user}\" is in none of its teams"))
 }
 
 #[cfg(test)]

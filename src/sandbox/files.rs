@@ -19,7 +19,9 @@ use super::{
     protocol::{FileError, FileRequest, Listing, Order, Placement, Rights, Stat},
     tree::{Manifest, Packing, Region},
 };
-use crate::model::{Changes, Digest, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result, Search};
+use crate::model::{
+    Changes, Digest, Document, Error, FileInfo, ListRequest, MoveRequest, Reason, RemoveRequest, Result, Search,
+};
 
 /// The time limit of one request. It allows for copying the largest file to a slow disk.
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(10);
@@ -154,6 +156,10 @@ impl Files {
     pub fn digests(&self, paths: &[&OsString]) -> Result<Vec<Digest>> {
         let digests: Vec<_> = self.ask_through_files(&FileRequest::Hash, &paths)?;
         if digests.len() == paths.len() { Ok(digests) } else { Err(Error::provider("the sandbox skipped a file")) }
+    }
+
+    pub fn read_workbook(&self, bytes: &[u8]) -> Result<Document> {
+        self.ask_through_files(&FileRequest::ReadWorkbook, &bytes)
     }
 
     pub fn pack(&self, packing: &Packing, pack: &File) -> Result<()> {

@@ -32,7 +32,7 @@ use super::{
     skeleton::add_mount_point,
     sockets,
 };
-use crate::model::{Layer, Layout, Limits, WorkspaceStorage};
+use crate::model::{Layer, Layout, Limits, Size, WorkspaceStorage};
 
 /// Sessions take their host uids from here up, one range for each loop device, so no two on a machine share one.
 /// systemd leaves 0x7000_0000 to 0x7FFD_FFFF unassigned, and some programs take ids above 2^31 for negative.
@@ -77,6 +77,11 @@ enum Ground<'a> {
 }
 
 impl Spec {
+    /// Files in a tmpfs count against the memory limit, and must leave room for the command that removes them.
+    pub fn room_in_memory(&self) -> Size {
+        Size(self.limits.disk.0.min(self.limits.memory.0 / 2))
+    }
+
     /// The writable folders: each one's name on the disk, and its place in the sandbox.
     pub fn folders(&self) -> Vec<(&'static str, PathBuf)> {
         let scratch = SCRATCH.iter().map(|dir| (dir.name, dir.path.into()));
@@ -196,8 +201,7 @@ impl Host {
         }
         let memory = spec.limits.memory.0;
         let (storage, root_id) = match &ground {
-            // Files in a tmpfs count against the memory limit, and must leave room for the command that removes them.
-            Ground::Memory => (Storage::Memory(spec.limits.disk.0.min(memory / 2)), None),
+            Ground::Memory => (Storage::Memory(spec.room_in_memory().0), None),
             Ground::Disk(disk) => (Storage::Disk, Some(first_id_of_range(disk.number).blame(Namespaces)?)),
             Ground::Layers(_, disk) => (Storage::Layers, Some(disk.root_id)),
         };

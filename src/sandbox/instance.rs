@@ -90,7 +90,8 @@ impl Sandbox {
     }
 
     pub fn load(&self) -> Load {
-        self.groups.work.load()
+        let cores = self.footprint.lock().as_ref().map_or(0.0, |footprint| footprint.weight.cores);
+        Load { cores, ..self.groups.work.load() }
     }
 
     /// The bytes in use on the workspace's file system. No workload can move or replace that mount point.

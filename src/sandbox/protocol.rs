@@ -188,6 +188,8 @@ pub enum FileRequest {
     Describe,
     /// Comes with a file that holds paths. Answered by `()`, with one that holds a digest for each.
     Hash,
+    /// Comes with a file that holds a workbook's bytes. Answered by `()`, with one that holds a `Document`.
+    ReadWorkbook,
     /// Comes with a file that holds a `Packing`, and an empty one for the pack. Answered by `()`.
     Pack,
     /// Comes with a pack. Answered by `()`.

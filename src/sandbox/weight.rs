@@ -15,14 +15,17 @@ pub struct Weight {
     /// When it was last weighed, and its processor time then.
     last: Option<(Instant, Duration)>,
     is_low: bool,
+    /// How many cores it kept busy until then.
+    pub cores: f64,
 }
 
 impl Weight {
     pub fn adjust(&mut self, sandbox: &Cgroup, has_processes: bool) {
         let now = has_processes.then(|| (Instant::now(), sandbox.cpu_time()));
-        let is_busy = std::mem::replace(&mut self.last, now)
+        self.cores = std::mem::replace(&mut self.last, now)
             .zip(now)
-            .is_some_and(|((then, before), (now, after))| after.saturating_sub(before) > (now - then).mul_f64(BUSY));
+            .map_or(0.0, |((then, before), (now, after))| after.saturating_sub(before).div_duration_f64(now - then));
+        let is_busy = self.cores > BUSY;
         if is_busy != self.is_low && sandbox.set_low_weight(is_busy).is_ok() {
             self.is_low = is_busy;
         }

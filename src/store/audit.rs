@@ -8,12 +8,7 @@ use sqlx::{
     query::Query,
 };
 
-use super::{
-    Store,
-    claims::lock,
-    format::encode,
-    query::{Sql, text},
-};
+use super::{Store, claims::lock, format::encode, query::Sql};
 use crate::{model::*, policy::masking::mask};
 
 const COLUMNS: &str = "SELECT sequence, at, org, principal, action, subject, details, previous, hash FROM audit";
@@ -48,7 +43,7 @@ impl Store {
     /// One page of the audit log. The flag says whether another page follows.
     pub async fn list_audit(
         &self,
-        org: &Option<Name>,
+        filter: &AuditFilter,
         oldest_first: bool,
         beyond: Option<i64>,
         size: usize,
@@ -57,8 +52,17 @@ impl Store {
             true => (" AND sequence > ", " ORDER BY sequence LIMIT "),
             false => (" AND sequence < ", " ORDER BY sequence DESC LIMIT "),
         };
-        let sql = Sql::new(COLUMNS).text(" WHERE TRUE").filter(" AND org = ", text(org)).filter(bound, beyond);
-        let mut rows = sql.bind(order, size as i64 + 1).build().fetch(&self.readers);
+        let mut sql = Sql::new(COLUMNS).text(" WHERE TRUE");
+        if let Some(org) = &filter.org {
+            let or_setting = " OR org = '' AND action = 'config.changed' AND subject LIKE ";
+            sql = sql.bind(" AND (org = ", &**org);
+            sql = filter.host_keys.iter().fold(sql, |sql, key| sql.bind(or_setting, format!("{key}%"))).text(")");
+        }
+        let parts =
+            [(" AND action", &filter.action), (" AND principal", &filter.principal), (" AND subject", &filter.subject)];
+        let like = if self.shared.is_some() { " ILIKE " } else { " LIKE " };
+        let sql = parts.into_iter().fold(sql, |sql, (column, part)| sql.containing(column, part.as_deref(), like));
+        let mut rows = sql.filter(bound, beyond).bind(order, size as i64 + 1).build().fetch(&self.readers);
         let mut entries = Vec::new();
         let mut bytes = 0;
         while let Some(row) = rows.try_next().await? {

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-use sqlx::{Any, Execute, Row, query};
+use sqlx::{Any, Execute, query};
 
 use super::{
     Store, artifacts, audit,
@@ -14,9 +13,6 @@ use super::{
     query::{Sql, record, records, text},
 };
 use crate::model::*;
-
-/// The size limit of one page of stored records. With one more of any size, they fit in a gRPC message.
-const PAGE_BYTES: usize = 1 << 20;
 
 /// What is stored in the same transaction as a call's record.
 #[derive(Default)]
@@ -117,38 +113,6 @@ impl Store {
             self.load_files(call).await?;
         }
         Ok(calls)
-    }
-
-    /// One page of calls, without their files. The flag says whether another page follows.
-    pub async fn list_calls(&self, filter: &CallFilter, page: &Page) -> Result<(Vec<ToolCall>, bool)> {
-        let unfinished = filter.state.is_some_and(|state| state != CallState::Finished);
-        let sql = Sql::new("SELECT body FROM tool_calls WHERE ")
-            // Spelled out, so that the partial index is used.
-            .text(if unfinished { "state <> 'finished'" } else { "TRUE" })
-            .filter(" AND org = ", text(&filter.org))
-            .filter(" AND conversation = ", filter.conversation.as_deref().map(hex::encode))
-            .filter(" AND user_name = ", text(&filter.user))
-            .filter(" AND agent = ", text(&filter.agent))
-            .one_of(" AND agent", &filter.agents)
-            .filter(" AND principal = ", text(&filter.principal))
-            .filter(" AND function = ", text(&filter.function))
-            .one_of(" AND function", &filter.functions)
-            .filter(" AND state = ", text(&filter.state))
-            .filter(" AND outcome = ", text(&filter.outcome))
-            .filter(" AND created_at >= ", filter.since.map(|at| at.0))
-            .filter(" AND created_at < ", filter.until.map(|at| at.0));
-        let sql = if filter.oldest_first { sql.page_from_oldest(page) } else { sql.page(page) };
-        let mut rows = sql.build().fetch(&self.readers);
-        let mut calls = Vec::new();
-        let mut bytes = 0;
-        while let Some(row) = rows.try_next().await? {
-            bytes += row.try_get::<&str, _>(0)?.len();
-            if calls.len() == page.size || (bytes > PAGE_BYTES && !calls.is_empty()) {
-                return Ok((calls, true));
-            }
-            calls.push(record(row)?);
-        }
-        Ok((calls, false))
     }
 
     /// Deletes and returns up to 500 finished calls made before `made_before`, except those of other listed nodes.

@@ -1,5 +1,7 @@
 //! What the network refused, by destination.
 
+use std::ops::Range;
+
 use sqlx::{AnyConnection, FromRow, query};
 
 use super::{
@@ -10,11 +12,19 @@ use crate::model::*;
 
 impl Store {
     /// The denials since `since`, summed by destination and reason, most frequent first.
-    pub async fn denied_hosts(&self, org: &Option<Name>, since: Timestamp, limit: usize) -> Result<Vec<DeniedHost>> {
+    pub async fn denied_hosts(
+        &self,
+        org: &Option<Name>,
+        since: Timestamp,
+        part_of_host: Option<&str>,
+        rows: Range<usize>,
+    ) -> Result<Vec<DeniedHost>> {
         let columns =
             "SELECT host, port, reason, CAST(SUM(attempts) AS BIGINT), COUNT(*), MAX(call_id), MAX(at) FROM denials";
         let sql = Sql::new(columns).bind(" WHERE at >= ", since.0).filter(" AND org = ", text(org));
-        let sql = sql.bind(" GROUP BY host, port, reason ORDER BY 4 DESC, 1 LIMIT ", limit as i64);
+        let sql = sql.containing(" AND host", part_of_host, " LIKE ");
+        let sql = sql.bind(" GROUP BY host, port, reason ORDER BY 4 DESC, 1, 2, 3 LIMIT ", rows.len() as i64);
+        let sql = sql.bind(" OFFSET ", i64::try_from(rows.start).unwrap_or(i64::MAX));
         let summed = |row| {
             let (host, port, reason, attempts, calls, last_call, at) = FromRow::from_row(row)?;
             Ok(DeniedHost { host, port, reason, attempts, calls, last_call, last_at: Timestamp(at) })

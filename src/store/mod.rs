@@ -4,6 +4,7 @@ mod artifacts;
 mod audit;
 mod batch;
 mod bucket;
+mod call_search;
 mod calls;
 mod claims;
 mod credentials;
@@ -45,13 +46,22 @@ use crate::model::Error;
 
 /// The migrations in order, never edited once released. Listed by hand, since `sqlx::migrate!` would
 /// compile sqlx a second time.
-const MIGRATIONS: [(&str, &str); 5] = [
-    ("initial", include_str!("migrations/0001_initial.sql")),
-    ("workspaces", include_str!("migrations/0002_workspaces.sql")),
-    ("background_jobs", include_str!("migrations/0003_background_jobs.sql")),
-    ("approved_credentials", include_str!("migrations/0004_approved_credentials.sql")),
-    ("grants", include_str!("migrations/0005_grants.sql")),
-];
+fn migrations(is_postgres: bool) -> [(&'static str, &'static str); 7] {
+    let call_search = match is_postgres {
+        true => include_str!("migrations/0007_call_search.postgres.sql"),
+        false => include_str!("migrations/0007_call_search.sqlite.sql"),
+    };
+    [
+        ("initial", include_str!("migrations/0001_initial.sql")),
+        ("workspaces", include_str!("migrations/0002_workspaces.sql")),
+        ("background_jobs", include_str!("migrations/0003_background_jobs.sql")),
+        ("approved_credentials", include_str!("migrations/0004_approved_credentials.sql")),
+        ("grants", include_str!("migrations/0005_grants.sql")),
+        ("call_indexes", include_str!("migrations/0006_call_indexes.sql")),
+        ("call_search", call_search),
+    ]
+}
+
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST";
 /// A node that is cut off in the middle of a transaction must not keep its locks.
 const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; SET application_name = 'sandboxd'";
@@ -82,7 +92,7 @@ impl Store {
         let pool = |size| options(size, SQLITE_SETTINGS).min_connections(size).idle_timeout(None).connect(&url);
         let open = async {
             // One connection, since SQLite has one writer, and waiting here is cheaper than its retries.
-            let writer = migrated(pool(1).await?).await?;
+            let writer = migrated(pool(1).await?, false).await?;
             anyhow::Ok(Self {
                 batcher: Some(batch::Batcher::new(writer.clone())),
                 writer,
@@ -112,7 +122,7 @@ impl Store {
                 .close()
                 .await?;
             anyhow::Ok(Self {
-                writer: migrated(pool(6)?).await?,
+                writer: migrated(pool(6)?, true).await?,
                 readers: pool(4)?,
                 node: String::new(),
                 shared,
@@ -145,8 +155,8 @@ fn options(connections: u32, settings: &'static str) -> AnyPoolOptions {
         .after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
 }
 
-async fn migrated(pool: AnyPool) -> anyhow::Result<AnyPool> {
-    let migrations = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {
+async fn migrated(pool: AnyPool, is_postgres: bool) -> anyhow::Result<AnyPool> {
+    let migrations = (1..).zip(migrations(is_postgres)).map(|(version, (name, sql))| {
         Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
     });
     Migrator::with_migrations(migrations.collect()).run(&pool).await?;

@@ -45,6 +45,13 @@ impl Sql {
         rest.iter().fold(self.text(text).bind(" IN (", &**first), |sql, value| sql.bind(", ", &**value)).text(")")
     }
 
+    /// Appends a test of whether `column` holds `part` anywhere, unless that is `None`.
+    pub fn containing(self, column: &'static str, part: Option<&str>, operator: &'static str) -> Self {
+        let Some(part) = part else { return self };
+        let literal = part.replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('\0', "\\0");
+        self.text(column).bind(operator, format!("%{literal}%")).text(" ESCAPE '!'")
+    }
+
     /// Newest first, with one row more than the page holds, to tell whether another follows.
     pub fn page(self, page: &Page) -> Self {
         self.filter(" AND id < ", text(&page.before)).bind(" ORDER BY id DESC LIMIT ", page.size as i64 + 1)

@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
-use super::{EntryChanges, MIGRATIONS, SideEffects, Store, migrate::TABLES};
+use super::{EntryChanges, SideEffects, Store, migrate::TABLES, migrations};
 use crate::model::*;
 
 const LATER: Timestamp = Timestamp(i64::MAX);
@@ -163,7 +163,7 @@ async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
         let (calls, more) = store.list_calls(&filter, &page(1)).await.unwrap();
         assert_eq!((&calls[0].id, more), (expected, true));
     }
-    let denied = store.denied_hosts(&Some(Name::default()), Timestamp(0), 9).await.unwrap();
+    let denied = store.denied_hosts(&Some(Name::default()), Timestamp(0), None, 0..9).await.unwrap();
     assert_eq!((denied.len(), denied[0].attempts), (1, 4));
     assert!(store.artifact(&record.id, &id).await.unwrap().is_some());
     assert_eq!(store.publisher(&record.key).await.unwrap().unwrap().session_id, record.id);
@@ -178,7 +178,7 @@ async fn a_call_is_stored_with_all_that_comes_along_and_goes_with_it() {
     );
 
     assert_eq!(store.expire_calls(LATER).await.unwrap().len(), 1);
-    assert!(store.denied_hosts(&None, Timestamp(0), 9).await.unwrap().is_empty());
+    assert!(store.denied_hosts(&None, Timestamp(0), None, 0..9).await.unwrap().is_empty());
     assert_eq!(store.artifacts_in(&record.key).await.unwrap().len(), 1);
     store.purge_conversation(&record.key, change("purged")).await.unwrap();
     assert!(store.artifacts_in(&record.key).await.unwrap().is_empty());
@@ -205,7 +205,7 @@ async fn entries_written_at_once_form_one_chain_which_pruning_keeps() {
     assert_eq!(entries.len(), 40);
     assert!(entries.windows(2).all(|pair| pair[1].previous == pair[0].hash && pair[1].due_hash() == pair[1].hash));
     store.prune_audit(LATER, LATER).await.unwrap();
-    let (left, _) = store.list_audit(&None, true, Some(0), 99).await.unwrap();
+    let (left, _) = store.list_audit(&AuditFilter::default(), true, Some(0), 99).await.unwrap();
     assert_eq!((left.len(), &left[0].change.subject), (1, &entries[39].head()));
 }
 
@@ -253,7 +253,7 @@ async fn saving_an_agent_or_the_settings_again_replaces_them() {
 
 #[test]
 fn a_move_leaves_out_no_table_that_one_daemon_fills() {
-    let schema = MIGRATIONS.iter().flat_map(|(_, sql)| sql.lines());
+    let schema = migrations(false).into_iter().flat_map(|(_, sql)| sql.lines());
     let tables = schema.filter_map(|line| line.strip_prefix("CREATE TABLE ")?.strip_suffix(" ("));
     assert_eq!(tables.filter(|table| !TABLES.contains(table)).collect::<Vec<_>>(), ["nodes", "locks"]);
 }

@@ -30,7 +30,7 @@ use gate::{Dependencies, Gate};
 use governance::{AcceptedTools, Agents, Audit, Configuration};
 use images::Images;
 pub use images::{ImageHeader, ImageView, LayerPart};
-pub use sessions::{Opening, Reconciliation, SessionView};
+pub use sessions::{Opening, Ranking, Reconciliation, SessionUse, SessionView};
 use sessions::{SandboxFactory, Sessions, Spares};
 pub use shared::{Gauge, Metrics, Storage, migrate};
 use shared::{Hook, Shared, log_failure};

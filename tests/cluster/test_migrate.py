@@ -52,6 +52,7 @@ def test_a_used_state_moves_whole(new_cluster):
     [kept] = (first.directory / "state/database").glob("*.migrated")
     with closing(sqlite3.connect(kept)) as source:
         tables = {name for (name,) in source.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
+        tables = {name for name in tables if not name.startswith("command_text")}
         assert set(counts) == tables - {"_sqlx_migrations", "nodes", "locks"}
         for table, count in counts.items():
             query = f"SELECT COUNT(*) FROM {table}"

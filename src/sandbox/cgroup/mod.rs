@@ -169,6 +169,7 @@ impl Cgroup {
             false => ("memory.usage_in_bytes", "total_inactive_file"),
         };
         Load {
+            cores: 0.0,
             memory: number(&self.memory, usage, "").saturating_sub(number(&self.memory, "memory.stat", cache)),
             processes: number(&self.pids, "pids.current", ""),
             cpu_time: self.cpu_time(),

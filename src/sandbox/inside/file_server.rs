@@ -25,6 +25,7 @@ use super::{
     manifest, move_remove, pack,
     paths::{Result, by_descriptor, describe, make_directories, open_regular, resolve},
     search::search,
+    workbook,
 };
 use crate::{
     model::{FileInfo, FileKind, Timestamp},
@@ -76,6 +77,7 @@ pub fn serve(setup: &Setup, daemon: &Channel, rights: Rights, cgroup_fds: &[Owne
             }
             FileRequest::Describe => hand_over(daemon, through_files(&mut fds, manifest::describe)),
             FileRequest::Hash => hand_over(daemon, through_files(&mut fds, manifest::digests)),
+            FileRequest::ReadWorkbook => hand_over(daemon, through_files(&mut fds, workbook::read)),
             FileRequest::Pack => {
                 let [packing, file] = take(&mut fds)?;
                 daemon.send(&pack::pack(from_file(packing)?, file.into()), &[])

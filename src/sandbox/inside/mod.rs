@@ -21,6 +21,7 @@ mod rootfs;
 mod search;
 mod seccomp;
 mod syscalls;
+mod workbook;
 
 use std::{io, os::fd::OwnedFd};
 

@@ -26,7 +26,6 @@ use crate::{
     },
 };
 
-const MAX_REASON_BYTES: usize = 2000;
 /// How long a write waits for approved commands to end, before it needs confirmation itself.
 const WRITE_WAIT: Duration = Duration::from_secs(3);
 const WRITE_POLL_INTERVAL: Duration = Duration::from_millis(10);

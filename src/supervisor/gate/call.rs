@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{output::Progress, rehearsals};
+use super::{output::Progress, rehearsals, reviews::Looks};
 use crate::{
     model::*,
     policy::Script,
@@ -39,6 +39,7 @@ pub struct Call {
     pub(super) drafted: Mutex<Option<(Digest, Stillness)>>,
     pub(super) output: Arc<Progress>,
     pub(super) rehearsals: rehearsals::OfCall,
+    pub(super) looks: Mutex<Looks>,
     /// What its function has left for the requests that follow the call.
     pub(super) handover: watch::Sender<Option<Arc<dyn Any + Send + Sync>>>,
 }
@@ -47,9 +48,21 @@ impl Call {
     pub(super) fn new(record: ToolCall, request: Request, takes_slot: bool) -> Arc<Self> {
         let output = Progress::new(record.result.as_ref());
         let record = watch::Sender::new(Arc::new(record));
-        let (writing, script, drafted, rehearsals, handover) = Default::default();
+        let (writing, script, drafted, rehearsals, looks, handover) = Default::default();
         let handle = CallHandle::new(record.subscribe());
-        Arc::new(Self { handle, request, takes_slot, record, writing, script, drafted, output, rehearsals, handover })
+        Arc::new(Self {
+            handle,
+            request,
+            takes_slot,
+            record,
+            writing,
+            script,
+            drafted,
+            output,
+            rehearsals,
+            looks,
+            handover,
+        })
     }
 
     /// A stored call that no task drives.

@@ -1,6 +1,6 @@
 //! The calls of this daemon, and how a record changes: it is stored first, and then shown.
 
-use std::{collections::HashMap, mem::take, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem::take, ops::Range, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
@@ -19,7 +19,7 @@ use crate::{
         access::{Authorized, Caller, rights},
         cluster::Cluster,
         sessions::{Session, Sessions},
-        shared::{Shared, stopping},
+        shared::{Shared, log_failure, stopping},
         webhooks::Webhooks,
     },
 };
@@ -75,15 +75,23 @@ impl Calls {
         &self,
         caller: &Authorized<rights::ListSessions>,
         since: Timestamp,
-        limit: usize,
+        part_of_host: Option<&str>,
+        rows: Range<usize>,
     ) -> Result<Vec<DeniedHost>> {
-        self.shared.store.denied_hosts(&caller.org_filter(None)?, since, limit).await
+        self.shared.store.denied_hosts(&caller.org_filter(None)?, since, part_of_host, rows).await
     }
 
-    /// Returns once the call, and all that it started, has ended.
+    /// Returns once the call, and all that it started, has ended. It is audited unless a runtime cancels its own.
     pub async fn cancel(&self, caller: &Authorized<rights::CancelToolCall>, id: &Id) -> Result<Arc<ToolCall>> {
         let call = self.find_for(caller, id).await?;
+        let record = call.current();
         call.stop(Reason::Cancelled.because(format_args!("cancelled by {}", caller.principal())));
+        // A full disk must not keep anyone from stopping a command, so the entry comes second.
+        if record.can_be_cancelled() && caller.role() != Some(Role::Runtime) {
+            let entry = Change::new(Some(&record.key.org), &caller.principal(), "call.cancelled", id);
+            let shared = self.shared.clone();
+            log_failure(self.shared.tasks.detach(async move { shared.store.audit(entry).await }).await);
+        }
         call.over().await;
         Some(call.current()).filter(|call| call.is_finished()).ok_or_else(stopping)
     }

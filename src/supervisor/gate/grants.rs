@@ -56,6 +56,12 @@ impl Grants {
         Ok((grants, next))
     }
 
+    /// How long a grant lasts unless its giver says otherwise, and how long at most.
+    pub fn durations(&self) -> [Duration; 2] {
+        let longest = self.shared.config().approvals.max_grant;
+        [DEFAULT_DURATION.min(longest), longest]
+    }
+
     /// A command that has started under the grant goes on.
     pub async fn revoke(self: &Arc<Self>, caller: Authorized<rights::RevokeGrant>, id: Id) -> Result<Grant> {
         let this = self.clone();
@@ -166,8 +172,8 @@ impl Grants {
     }
 
     fn duration(&self, asked: Option<Duration>) -> Result<Duration> {
-        let longest = self.shared.config().approvals.max_grant;
-        let problem = match asked.unwrap_or(DEFAULT_DURATION.min(longest)) {
+        let [usual, longest] = self.durations();
+        let problem = match asked.unwrap_or(usual) {
             _ if longest.is_zero() => "grants are turned off by approvals.max_grant; approve without one".into(),
             duration if duration.is_zero() || duration > longest => {
                 format!("a grant lasts for more than zero, and for {} at most", humantime::format_duration(longest))

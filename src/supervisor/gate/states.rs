@@ -123,7 +123,8 @@ pub fn newly_granted<'a>(before: &ToolCall, after: &'a ToolCall) -> &'a [Grant] 
     after.decision.as_ref().filter(|_| before.decision.is_none()).map_or(&[], |decision| &decision.grants)
 }
 
-/// A step is audited if it is a decision, begins a rehearsal for an approver, or publishes something.
+/// A step is audited if it is a decision, begins a rehearsal for an approver, publishes something, or deletes a snapshot
+/// for an operator.
 pub fn audit_entries(before: &ToolCall, after: &ToolCall) -> Vec<Change> {
     let org = Some(&after.key.org);
     let mut entries = Vec::new();
@@ -138,6 +139,12 @@ pub fn audit_entries(before: &ToolCall, after: &ToolCall) -> Vec<Change> {
     let is_new = |it: &&Rehearsal| before.rehearsal.as_ref().is_none_or(|last| last.id != it.id);
     if let Some(rehearsal) = after.rehearsal.as_ref().filter(is_new).filter(|it| it.asked_by != DAEMON) {
         entries.push(Change::new(org, &rehearsal.asked_by, "call.rehearsed", &after.id));
+    }
+    if let (Request::DeleteSnapshot(request), Some(Outcome::Succeeded)) = (&after.request, after.outcome)
+        && after.is_by_operator()
+    {
+        let entry = Change::new(org, &after.principal, "snapshot.deleted", &after.key.conversation);
+        entries.push(entry.with("snapshot", &request.0));
     }
     for artifact in newly_published(before, after) {
         let entry = Change::new(org, &after.principal, "artifact.published", &artifact.id);

@@ -37,6 +37,8 @@ pub struct Target<R> {
     pub key: SessionKey,
     pub generation: Option<u32>,
     pub request_id: Option<RequestId>,
+    /// The caller acts for themselves, and not for the session's agent.
+    pub as_operator: bool,
 }
 
 /// A request on its way in, for a function that has more to receive first.
@@ -65,6 +67,7 @@ struct Origin {
     principal: String,
     generation: Option<u32>,
     request_id: Option<RequestId>,
+    as_operator: bool,
 }
 
 /// The call that a request has started, or that an earlier one with its id had.
@@ -91,12 +94,13 @@ impl Gate {
         target: Target<F::Right>,
         request: F,
     ) -> Result<Submission<F>> {
-        let Target { caller, key, generation, request_id } = target;
+        let Target { caller, key, generation, request_id, as_operator } = target;
         let session = match request.needs() == Needs::Records {
             true => self.sessions.find_or_archived(&caller, &key).await?,
             false => self.sessions.find_for(&caller, &key).await?,
         };
-        let origin = Origin { gate: self.clone(), session, principal: caller.principal(), generation, request_id };
+        let origin =
+            Origin { gate: self.clone(), session, principal: caller.principal(), generation, request_id, as_operator };
         Ok(Submission { request, attachments: Attachments::default(), origin })
     }
 }
@@ -202,7 +206,7 @@ impl Origin {
         }
 
         let mut first = ToolCall {
-            rule: verdict.rule(),
+            rule: if self.as_operator { OPERATOR.into() } else { verdict.rule() },
             generation: self.generation.unwrap_or(record.generation),
             credentials,
             credentials_to_remember: to_remember,

@@ -43,6 +43,14 @@ impl Calls {
         Ok(masked(self.follow(call, earlier, with_background), offsets).right_stream())
     }
 
+    /// Whether a finished call had output, and all of that has gone with its workspace or to make room.
+    pub fn is_output_erased(&self, call: &ToolCall) -> bool {
+        let Some(result) = call.result.as_ref().filter(|_| call.is_finished()) else { return false };
+        let mut written =
+            Stream::BOTH.into_iter().filter(|it| result.all_output()[*it as usize].written > 0).peekable();
+        written.peek().is_some() && written.all(|it| !self.shared.dir.output(&call.session_id, &call.id, it).exists())
+    }
+
     /// The pending calls, oldest first, then every change to or from pending.
     pub fn watch_pending(
         self: &Arc<Self>,

@@ -12,6 +12,10 @@ use crate::{
     },
 };
 
+/// How the keys start of the host's settings that have a say in every organization's modes. `%` stands for any name.
+const HOST_POLICY_KEYS: [&str; 6] =
+    ["functions.", "commands.", "approvals.", "credentials.", "profiles.%.network.ask", "profiles.%.root"];
+
 pub struct Audit {
     shared: Arc<Shared>,
 }
@@ -30,7 +34,30 @@ impl Audit {
         beyond: Option<i64>,
         size: usize,
     ) -> Result<(Vec<AuditEntry>, bool)> {
-        self.shared.store.list_audit(&caller.org_filter(org)?, oldest_first, beyond, size).await
+        let filter = AuditFilter { org: caller.org_filter(org)?, ..AuditFilter::default() };
+        self.shared.store.list_audit(&filter, oldest_first, beyond, size).await
+    }
+
+    /// One page of the entries that match, newest first, and the sequence number below which the next page starts. An
+    /// organization also gets the changes to the host's settings that shape its modes.
+    pub async fn search(
+        &self,
+        caller: &Authorized<rights::ListAuditEntries>,
+        asked: AuditFilter,
+        before: Option<i64>,
+        size: usize,
+    ) -> Result<(Vec<AuditEntry>, Option<i64>)> {
+        let filter = AuditFilter { org: caller.org_filter(asked.org)?, host_keys: &HOST_POLICY_KEYS, ..asked };
+        let (mut entries, more) = self.shared.store.list_audit(&filter, false, before, size).await?;
+        let next = entries.last().filter(|_| more).map(|last| last.sequence);
+        let config = self.shared.config();
+        let is_of_foreign_tool = |org, key: &str| {
+            let function = key.strip_prefix("functions.").and_then(|it| it.trim_matches('"').parse().ok());
+            function
+                .is_some_and(|it: FunctionName| it.tool().is_some() && !config.policy().allows(org, it.connection()))
+        };
+        entries.retain(|it| filter.org.as_ref().is_none_or(|org| !is_of_foreign_tool(org, &it.change.subject)));
+        Ok((entries, next))
     }
 
     /// Checks the whole chain. Returns the number of entries that the caller may read, and the last of those as the

@@ -24,6 +24,9 @@ const MAX_REPORTED: usize = 1000;
 /// How much of each value it reports.
 const MAX_VALUE_BYTES: usize = 1000;
 
+/// How the keys start of the host's settings that can change a mode for one call.
+const HOST_RULE_KEYS: [&str; 3] = ["commands.", "approvals.", "credentials."];
+
 pub struct Configuration {
     shared: Arc<Shared>,
     cluster: Arc<Cluster>,
@@ -95,9 +98,7 @@ impl Configuration {
         for key in old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).collect::<BTreeSet<_>>() {
             let [from, to] = [&old, &new].map(|settings| settings.get(key).map_or("unset", String::as_str));
             // An organization's operators read the entries on its own settings.
-            let org = config.orgs.keys().find(|org| {
-                key.starts_with(&format!("orgs.{org}.")) || key.starts_with(&format!("orgs.{:?}.", &***org))
-            });
+            let org = org_of(&config, key);
             let action =
                 if org.is_some() && key.contains(".agents.") { "assignment.changed" } else { "config.changed" };
             entries.push(
@@ -113,6 +114,20 @@ impl Configuration {
         }
         self.switches.config.send_replace(config);
         Ok(changes)
+    }
+
+    /// The settings that have a say in the caller's agents' modes, apart from those that name a mode for a function.
+    pub fn rules(&self, caller: &Authorized<rights::ListAgents>) -> Vec<(String, String)> {
+        let config = self.shared.config();
+        let is_a_rule = |key: &str| match org_of(&config, key) {
+            Some(org) => {
+                let tables = [".commands.", ".restrict.", ".teams.", ".credentials.", ".self_approval"];
+                caller.reaches_org(org) && tables.iter().any(|table| key.contains(table))
+            }
+            None => HOST_RULE_KEYS.iter().any(|start| key.starts_with(start)),
+        };
+        let rules = config.settings().into_iter().filter(|(key, _)| is_a_rule(key));
+        rules.map(|(key, value)| (key, mask(&value).into_owned())).collect()
     }
 
     pub async fn set_draining(&self, caller: &Authorized<rights::Drain>, draining: bool) -> Result<()> {
@@ -133,4 +148,13 @@ impl Configuration {
     pub fn watch_draining(&self) -> watch::Receiver<bool> {
         self.switches.draining.subscribe()
     }
+}
+
+/// The organization whose table has this key.
+fn org_of<'a>(config: &'a Config, key: &str) -> Option<&'a Name> {
+    let is_its_key = |org: &&Name| {
+        let table = if org.contains('.') { format!("orgs.{:?}.", &***org) } else { format!("orgs.{org}.") };
+        key.starts_with(&table)
+    };
+    config.orgs.keys().find(is_its_key)
 }

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tempfile::TempPath;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -159,6 +160,16 @@ impl SandboxFactory {
         };
         let network = Network { policy: Box::new(closed), changes: watch::channel(()).1, span: tracing::Span::none() };
         self.assemble(launched, base.spec.clone(), base.env.clone(), &base.account, network)
+    }
+
+    /// A sandbox on the host's own programs that belongs to no session, and whose network nobody serves. Its disk goes
+    /// with the path.
+    pub(super) async fn launch_scratch(&self, limits: Limits) -> Result<(Sandbox, TempPath)> {
+        let root = self.images.open(HOST_IMAGE)?.root;
+        let spec = Spec { root, writable_root: false, limits, layout: Layout::default(), mounts: BTreeMap::new() };
+        let disk = TempPath::try_from_path(self.shared.dir.spool().join(&*Id::generate())).map_err(Error::provider)?;
+        let host = self.host.clone();
+        blocking(move || Ok((host.launch(&spec, &disk, true).map_err(Error::provider)?.0, disk))).await?
     }
 
     fn assemble(

@@ -3,10 +3,12 @@
 //! Front doors get the use cases that act on whole sessions. A sandbox is handed only to the gate.
 
 mod call_handle;
+mod conversion;
 mod copies;
 mod delete;
 mod expiry;
 mod fork;
+mod inspect;
 mod key_locks;
 mod launch;
 mod lifecycle;
@@ -30,6 +32,7 @@ use std::{collections::HashMap, sync::Arc};
 
 pub use call_handle::{CallHandle, Processes};
 pub use copies::Copier;
+pub use inspect::{Ranking, SessionUse};
 use key_locks::KeyLocks;
 pub use launch::SandboxFactory;
 pub use links::Link;
@@ -62,6 +65,7 @@ pub struct Sessions {
     loading: KeyLocks,
     /// Stand-ins for sessions that are gone, through which their artifacts are read.
     archives: Mutex<HashMap<Id, Arc<Session>>>,
+    conversions: conversion::Turns,
 }
 
 impl Sessions {
@@ -73,8 +77,19 @@ impl Sessions {
         factory: Arc<SandboxFactory>,
         live_sessions: Quota,
     ) -> Arc<Self> {
-        let (in_memory, loading, archives) = Default::default();
-        Arc::new(Self { shared, cluster, agents, images, factory, live_sessions, in_memory, loading, archives })
+        let (in_memory, loading, archives, conversions) = Default::default();
+        Arc::new(Self {
+            shared,
+            cluster,
+            agents,
+            images,
+            factory,
+            live_sessions,
+            in_memory,
+            loading,
+            archives,
+            conversions,
+        })
     }
 
     /// How many sessions count toward the host's limit.

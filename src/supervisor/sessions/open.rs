@@ -1,6 +1,6 @@
 //! Opening a session, and describing sessions to callers.
 
-use std::{os::unix::fs::MetadataExt, sync::Arc};
+use std::sync::Arc;
 
 use super::{Sessions, launch::NEW_WORKSPACE, session::Session};
 use crate::{
@@ -73,14 +73,6 @@ impl Sessions {
         let stored = self.shared.store.list_sessions(&filter, page).await?;
         let more = stored.len() > page.size;
         Ok((stored.into_iter().take(page.size).map(|record| self.view(self.freshest(record))).collect(), more))
-    }
-
-    /// What a session's commands use, if it has a sandbox here, and how much of its disk is taken, if it has one.
-    pub fn usage(&self, SessionView { record, .. }: &SessionView) -> (Option<Load>, Option<u64>) {
-        let live = self.loaded(&record.key).and_then(|session| session.life.try_lock().ok()?.live.clone());
-        let stored = || self.shared.dir.disk(&record.id).metadata().ok().map(|found| found.blocks() * 512);
-        let disk = live.as_ref().and_then(|live| live.sandbox.disk_used()).or_else(stored);
-        (live.map(|live| live.sandbox.load()), disk)
     }
 
     /// The flag says whether the session is new.

@@ -51,7 +51,7 @@ impl Cleanup {
     pub async fn run(self) {
         let Self { sessions, images, webhooks, .. } = &self;
         let is_time_to_save = |tick| tick % TICKS_PER_SAVE == 0;
-        let steps: [Step; 8] = [
+        let steps: [Step; 9] = [
             Box::new(|tick| async move { sessions.suspend_idle(is_time_to_save(tick)) }.map(Ok).boxed()),
             Box::new(|_| sessions.erase_expired().boxed()),
             Box::new(|_| sessions.forget_unused().boxed()),
@@ -61,6 +61,7 @@ impl Cleanup {
             Box::new(|tick| {
                 async move { if is_time_to_save(tick) { webhooks.expire().await } else { Ok(()) } }.boxed()
             }),
+            Box::new(|_| self.index_commands().boxed()),
             Box::new(|_| self.restore_headroom().boxed()),
         ];
         let loops: Vec<_> = steps.into_iter().map(|step| self.repeat(step)).collect();
@@ -74,6 +75,11 @@ impl Cleanup {
             }
             log_failure(step(tick).await);
         }
+    }
+
+    /// After an upgrade this can take a minute, which a stop does not wait for.
+    async fn index_commands(&self) -> Result<()> {
+        self.shared.tasks.unless_stopping(self.shared.store.index_commands()).await.unwrap_or(Ok(()))
     }
 
     /// Gives free memory back to the host, and makes the database's reserve whole.

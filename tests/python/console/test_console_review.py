@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from console import CONSOLE, CREDENTIAL, Organization, hand_back, png
+from console import CONSOLE, CREDENTIAL, Organization, button, cut_off_news, file, hand_back, opened, png, review
 from sandboxd import errors
 
 MARKUP = "\"'><img src=x onerror=alert(1)><script>alert(2)<\\script>"
@@ -25,31 +25,6 @@ def session(org):
 @pytest.fixture
 def page(org):
     return org.page("approver")
-
-
-def review(page, method, *arguments, **options):
-    call = hand_back(method, *arguments, **options)
-    page.goto(f"/calls/{call.id}")
-    return call
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name)
-
-
-def file(page, name):
-    return page.locator(".file", has=page.locator("summary > code", has_text=f"/workspace/{name}"))
-
-
-def opened(page, name):
-    if file(page, name).get_attribute("open") is None:
-        file(page, name).locator("> summary").click()
-    return file(page, name).locator(".preview")
-
-
-def cut_off_news(page):
-    """As when a decision is on its way before the page has heard of a change."""
-    page.route("**/events", lambda route: route.fulfill(status=204))
 
 
 def test_sign_in_see_a_call_arrive_read_its_script_approve_and_watch(org, session, background):
@@ -120,12 +95,12 @@ def test_by_keyboard_alone(org, session):
     expect(page).to_have_title("(2) Inbox · sandboxd")
     press("j", "j", "Enter")
     expect(page.locator(".command")).to_have_text("echo second")
+    expect(button(page, "Reject")).to_be_enabled()
     press("r", *"a jk", "Enter")
-    expect(page.locator("#result q")).to_have_text("a jk")
-    press("i")
-    expect(page).to_have_title("(1) Inbox · sandboxd")
-    press("j", "Enter")
     expect(page.locator(".command")).to_have_text("echo first")
+    expect(page.locator("#decided")).to_contain_text("Rejected: echo second")
+    assert org.client.get_call(calls[1].id).decision.reason == "a jk"
+    expect(button(page, "Approve")).to_be_enabled()
     press("j", "Enter")
     expect(page.locator(".listing span")).to_have_text("read me")
     press("a")
@@ -133,6 +108,8 @@ def test_by_keyboard_alone(org, session):
     assert not org.client.get_call(calls[0].id).HasField("decision")
     press("Enter")
     expect(page.locator("#output")).to_have_text("first")
+    press("i")
+    expect(page.get_by_text("Nothing waits")).to_be_visible()
 
 
 def test_an_open_review_says_that_it_has_changed(session, page):
@@ -144,7 +121,7 @@ def test_an_open_review_says_that_it_has_changed(session, page):
     expect(button(page, "Approve")).to_be_disabled()
     page.keyboard.press("a")
     page.keyboard.press("Enter")
-    expect(page.locator(".listing span")).to_have_text("echo new")
+    expect(page.locator("#files .listing span")).to_have_text("echo new")
 
 
 @pytest.mark.parametrize("verdict", ["Approve", "Reject"])
@@ -155,7 +132,7 @@ def test_deciding_a_changed_review_decides_nothing(org, session, page, verdict):
     session.stage({"job.sh": "echo new"})
     button(page, verdict).click()
     expect(page.get_by_role("alert")).to_contain_text(re.compile("The review changed.*You decided nothing"))
-    expect(page.locator(".listing span")).to_have_text("echo new")
+    expect(page.locator("#files .listing span")).to_have_text("echo new")
     expect(file(page, "job.sh")).to_contain_text("changed since review")
     expect(page).to_have_url(f"/calls/{call.id}")
     assert not org.client.get_call(call.id).HasField("decision")

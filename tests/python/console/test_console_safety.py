@@ -11,7 +11,7 @@ from console import CONSOLE, Organization, Visitor, hand_back
 from harness import BINARY, PATIENCE, REPOSITORY
 from sandboxd.v1.session_pb2 import AgentReport
 
-PUBLIC = {"/sign-in", "/console.css", "/console.js", "/icon.svg"}
+PUBLIC = {"/sign-in", "/console.css", "/console.js", "/forms.js", "/keys.js", "/live.js", "/icon.svg"}
 #: The roles that each route serves.
 PAGES = {
     "/": "approver operator",
@@ -19,11 +19,15 @@ PAGES = {
     "/inbox/events": "approver operator",
     "/calls": "approver operator",
     "/calls/{id}": "approver operator",
+    "/calls/{id}/status": "approver operator",
     "/calls/{id}/events": "approver operator",
     "/calls/{id}/output": "approver operator",
     "/calls/{id}/preview": "approver",
     "/calls/{id}/file": "approver",
+    "/calls/{id}/rehearsal": "approver",
+    "/grants": "approver operator",
     "/sessions": "operator",
+    "/session/artifact": "operator",
     "/session": "operator",
     "/network": "operator",
     "/images": "operator admin",
@@ -34,7 +38,11 @@ PAGES = {
 FORMS = {
     "/calls/{id}/approve": "approver",
     "/calls/{id}/reject": "approver",
+    "/calls/{id}/rehearse": "approver",
     "/calls/{id}/cancel": "operator",
+    "/grants/revoke": "approver operator",
+    "/session/restore": "operator",
+    "/session/delete-snapshot": "operator",
     "/session/reset": "operator",
     "/session/delete": "operator",
     "/agents/review": "operator",
@@ -61,26 +69,35 @@ class Scene:
         self.session = org.open(**who, agent_report=AgentReport(purpose="old"))
         self.session.stage({"script": "getent hosts private.invalid"})
         self.ended = hand_back(self.session.run, "sh script", request_id="ended")
-        org.client.approve(self.ended)
+        [self.grant] = org.client.approve(self.ended, grants=["prefix:private"]).decision.grants
         self.session.run("sh script", request_id="ended")
+        org.client.approve(publish := hand_back(self.session.publish, "script"))
+        [self.artifact] = self.session.publish("script", request_id=publish.request_id)
         org.open(**who, agent_report=AgentReport(purpose="new"))
-        self.call = hand_back(self.session.run, "sh script private")
+        self.call = org.client.rehearse(hand_back(self.session.run, "sh script private"))
         self.agent_digest = org.visitor("operator").field("digest", "/agents")
 
     def path(self, route):
         call = self.ended if route.endswith("output") else self.call
         query = f"?org={self.org.name}&conversation=private-chat" if re.match("/session(/|$)", route) else ""
-        return route.format(id=call.id) + ("?path=script" if route.endswith(("preview", "file")) else query)
+        others = {"preview": "?path=script", "file": "?path=script", "rehearsal": "?part=stdout"}
+        others["artifact"] = f"{query}&id={self.artifact.id}"
+        return route.format(id=call.id) + others.get(route.rpartition("/")[2], query)
 
     def post(self, visitor, route, csrf, headers=None):
         digest = self.agent_digest if route == "/agents/review" else self.call.review.digest
-        fields = {"digest": digest, "org": self.org.name, "name": "private-agent"} | ({"csrf": csrf} if csrf else {})
+        fields = {"digest": digest, "org": self.org.name, "name": "private-agent", "id": self.grant.id}
+        fields |= {"csrf": csrf} if csrf else {}
         return visitor.post(self.path(route), headers, **fields)
 
     def is_untouched(self):
         operator = self.org.visitor("operator")
         is_waiting = operator.get("/inbox").text.count("<li>") == 1 and self.call.id in operator.get("/inbox").text
-        return is_waiting and "awaits review" in operator.get("/agents").text
+        return (
+            is_waiting
+            and self.grant.id in operator.get("/grants").text
+            and "awaits review" in operator.get("/agents").text
+        )
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +130,7 @@ def test_a_role_has_only_its_routes(scene, role):
     expected = {route: 200 if role in roles else 403 for route, roles in PAGES.items()}
     expected["/"] = 303 if role == "admin" else 200
     assert {route: visitor.get(scene.path(route)).status for route in PAGES} == expected
-    for route in (route for route, allowed in FORMS.items() if role != allowed):
+    for route in (route for route, allowed in FORMS.items() if role not in allowed):
         assert scene.post(visitor, route, visitor.csrf()).status == 403, route
 
 
@@ -122,7 +139,7 @@ def test_another_organization_sees_and_changes_nothing(scene, org, role):
     visitor = org.visitor(role)
     for route in PAGES:
         answer = visitor.get(scene.path(route))
-        if "{id}" in route or route == "/session":
+        if "{id}" in route or route in ("/session", "/session/artifact"):
             assert answer.status in (403, 404), route
         else:
             assert "private" not in answer.text, route
@@ -146,7 +163,7 @@ def test_a_form_needs_its_own_csrf_token_and_origin(scene):
     visitors = {role: scene.org.visitor(role) for role in ("approver", "operator")}
     foreign = scene.org.visitor("approver").csrf()
     for route, role in (FORMS | {"/sign-out": "approver"}).items():
-        visitor = visitors[role]
+        visitor = visitors[role.split()[0]]
         assert scene.post(visitor, route, "").status == 400
         assert scene.post(visitor, route, foreign).status == 403
         for origin in (None, "null", "http://127.0.0.1:1", "http://other.invalid"):
@@ -176,11 +193,19 @@ def test_every_answer_has_the_protective_headers(scene):
 
 def test_bad_input_is_the_clients_fault(scene):
     operator, approver = scene.org.visitor("operator"), scene.org.visitor("approver")
-    queries = ["status=x", "function=x", "before=x", "period=x", "user=%00"]
+    queries = ["status=x", "function=x", "before=x", "period=x", "user=%00", "text=ab", "text=%00%00%00"]
     for path in [*(f"/calls?{it}" for it in queries), "/calls/x", "/session", "/sessions?state=x", "/audit?before=x"]:
-        assert operator.get(path).status == 400, path
+        answer = operator.get(path)
+        assert answer.status == 400 and 'role="alert"' in answer.text and "<nav" in answer.text, path
+    assert 'name="function" value="run_comand"' in operator.get("/calls?function=run_comand").text
     most = 2**64 - 1
-    for path in ("/calls?period=500000000years", f"/agents?from={most}", f"/calls/{scene.call.id}?files={most}"):
+    for path in (
+        "/calls?period=500000000years",
+        f"/agents?from={most}",
+        f"/network?from={most}&host=%00",
+        "/calls?host=%00",
+        f"/calls/{scene.call.id}?files={most}",
+    ):
         assert operator.get(path).status in (200, 400), path
     for path in ("/etc/passwd", "../../etc/passwd", "unlisted"):
         assert approver.get(f"/calls/{scene.call.id}/file?path={path}").status in (400, 403, 404), path
@@ -201,7 +226,7 @@ def test_a_link_works_once_and_is_no_cookie(org):
 def test_the_daemons_own_user_gets_every_role(org):
     visitor, call = Visitor(org.url), hand_back(org.open().run, "true")
     visitor.post("/sign-in", code=code_of(org.daemon.cli("console").stdout.strip()))
-    assert {visitor.get(route).status for route in PAGES if "{id}" not in route and route != "/session"} == {200}
+    assert {visitor.get(route).status for route in PAGES if not re.search("{id}|/session(/|$)", route)} == {200}
     assert visitor.post(f"/calls/{call.id}/approve", csrf=visitor.csrf(), digest=call.review.digest).status == 303
 
 

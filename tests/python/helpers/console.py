@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import pytest
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 from harness import PATIENCE, Daemon
 from sandboxd import Client, Session, errors
@@ -22,6 +22,8 @@ from sandboxd import Client, Session, errors
 CONSOLE = ("--console", "127.0.0.1:0")
 #: Made up, in the form that the credential guard knows.
 CREDENTIAL = "ghp_" + "a1B2c3D4e5F6" * 3
+
+PHONE = {"viewport": {"width": 390, "height": 740}, "has_touch": True, "is_mobile": True}
 
 _organizations = itertools.count()
 
@@ -52,6 +54,32 @@ def hand_back(method: Callable[..., object], *arguments: Any, **options: Any) ->
     return raised.value.call
 
 
+def review(page: Page, method: Callable[..., object], *arguments: Any, **options: Any) -> Any:
+    """Makes a call that waits for approval, and opens its page."""
+    call = hand_back(method, *arguments, **options)
+    page.goto(f"/calls/{call.id}")
+    return call
+
+
+def button(page: Page, name: str) -> Locator:
+    return page.get_by_role("button", name=name)
+
+
+def file(page: Page, name: str) -> Locator:
+    return page.locator(".file", has=page.locator("summary > code", has_text=f"/workspace/{name}"))
+
+
+def opened(page: Page, name: str) -> Locator:
+    if file(page, name).get_attribute("open") is None:
+        file(page, name).locator("> summary").click()
+    return file(page, name).locator(".preview")
+
+
+def cut_off_news(page: Page) -> None:
+    """As when a decision is on its way before the page has heard of a change."""
+    page.route("**/events?*", lambda route: route.fulfill(status=204))
+
+
 def png(rows: list[bytes]) -> bytes:
     """Each row has three bytes for a pixel."""
 
@@ -66,9 +94,9 @@ def png(rows: list[bytes]) -> bytes:
 class Organization(ExitStack):
     """A test's own, so that tests can share a daemon."""
 
-    def __init__(self, daemon: Daemon, browser: Browser | None = None) -> None:
+    def __init__(self, daemon: Daemon, browser: Browser | None = None, name: str = "") -> None:
         super().__init__()
-        self.daemon, self.browser, self.name = daemon, browser, f"org-{next(_organizations)}"
+        self.daemon, self.browser, self.name = daemon, browser, name or f"org-{next(_organizations)}"
         self.url = f"http://127.0.0.1:{daemon.port('console')}"
         self.client = self.enter_context(Client(daemon.addr))
         #: Scripts that failed, dialogs that opened, and whatever the content security policy had to stop.
@@ -98,9 +126,9 @@ class Organization(ExitStack):
         page.on("console", lambda said: "Content Security Policy" in said.text and self.mishaps.append(said.text))
         return page
 
-    def page(self, role: str, path: str | None = None) -> Page:
+    def page(self, role: str, path: str | None = None, **options: Any) -> Page:
         """Signed in, at `path`."""
-        page = self.blank_page()
+        page = self.blank_page(**options)
         name, _, value = self.visitor(role).cookie.partition("=")
         page.context.add_cookies([{"name": name, "value": value, "url": self.url}])
         if path:

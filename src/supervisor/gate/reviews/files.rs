@@ -1,14 +1,14 @@
 //! What an approver can read of a review's files: their list, a page at a time, and their bytes.
 
-use std::{fs::File, ops::Range};
+use std::{fs::File, ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Reviews;
 use crate::{
     model::*,
-    policy::masking::{Masker, OwnNames},
+    policy::masking::{Masker, OwnNames, mask},
     sandbox::OpenFile,
     supervisor::{
         access::{
@@ -23,6 +23,8 @@ use crate::{
         sessions::workspace::{LockedWorkspace, Workspace},
     },
 };
+
+const MAX_DOCUMENT: Size = Size(32 << 20);
 
 /// The bytes of one file of a review.
 struct Source {
@@ -73,34 +75,83 @@ impl Reviews {
     }
 
     /// A file that an unfinished call's review shows, or without a path its stdin. Credentials are masked, except for
-    /// any part that could be a name or a command.
+    /// any part that could be a name or a command. With `seen`, it is only of the review that has that digest.
     pub async fn read_file(
         &self,
         caller: &Authorized<ReadReviewFile>,
         id: &Id,
         path: Option<WorkspacePath>,
+        seen: Option<Digest>,
     ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let call = self.calls.with_fresh_review(caller, id).await?;
-        if call.review.is_none() || call.is_finished() {
-            return Err(Reason::AlreadyDecided.because("only a call that is under review has files to read"));
-        }
-        let source = match (function_of(&call.request).binds(), &path) {
-            (_, None) => self.stdin_of(&call)?,
-            (Binds::Upload | Binds::FrozenCopies, Some(path)) => {
-                self.copy_of(&call, self.file(caller, &call, path).await?)?
-            }
-            (Binds::Nothing | Binds::Workspace(_) | Binds::Paths(_), Some(path)) => {
-                self.in_workspace(&call, self.file(caller, &call, path).await?).await?
-            }
-        };
-        let Source { content, digest: expected, may_hold_credential } = source;
-        let own_names = if may_hold_credential { self.own_names(&call).await? } else { OwnNames::default() };
+        let call = self.under_review(caller, id, seen).await?;
+        let source = self.source_of(caller, &call, path.as_ref()).await?;
+        let own_names = if source.may_hold_credential { self.own_names(&call).await? } else { OwnNames::default() };
         let mut masker = Masker::for_review(own_names);
-        Ok(content.map(move |piece| match piece? {
-            Piece::Data(data) => Ok(masker.update(&data).into()),
-            Piece::End(digest) if expected.is_none_or(|expected| expected == digest) => Ok(masker.finish().into()),
-            Piece::End(_) => Err(changed()),
+        Ok(source.checked().map(move |data| match data? {
+            Some(data) => Ok(masker.update(&data).into()),
+            None => Ok(masker.finish().into()),
         }))
+    }
+
+    /// A PDF or a workbook of the review with the digest `seen`. It is converted unmasked, since masks could damage it
+    /// and so hide a part. The text that comes out is masked.
+    pub async fn read_document(
+        &self,
+        caller: &Authorized<ReadReviewFile>,
+        id: &Id,
+        path: WorkspacePath,
+        seen: Option<Digest>,
+    ) -> Result<Document> {
+        let kind = DocumentKind::of(&path).ok_or_else(|| Error::invalid("it is neither a PDF nor a workbook"))?;
+        let call = self.under_review(caller, id, seen).await?;
+        let source = self.source_of(caller, &call, Some(&path)).await?;
+        let read = async move {
+            let (mut content, mut bytes) = (source.checked(), Vec::new());
+            while let Some(Some(data)) = content.try_next().await? {
+                if (bytes.len() + data.len()) as u64 > MAX_DOCUMENT.0 {
+                    return Err(Error::invalid(format_args!("it is over {MAX_DOCUMENT}")));
+                }
+                bytes.extend(data);
+            }
+            Ok(bytes)
+        };
+        let sessions = self.sessions.clone();
+        let convert = async move { sessions.convert(&call.key.org, kind, read).await };
+        let mut document = self.shared.tasks.detach(convert).await?;
+        let sheets = document.sheets.iter_mut().flat_map(|it| it.rows.iter_mut().flatten().chain([&mut it.name]));
+        sheets.chain(&mut document.remarks).for_each(|text| *text = mask(text).into_owned());
+        Ok(document)
+    }
+
+    /// The call, if it is under review, and under the one with the digest `seen` if that is given.
+    pub async fn under_review(
+        &self,
+        caller: &Authorized<ReadReviewFile>,
+        id: &Id,
+        seen: Option<Digest>,
+    ) -> Result<Arc<ToolCall>> {
+        let call = self.calls.with_fresh_review(caller, id).await?;
+        match call.review.as_ref().filter(|_| !call.is_finished()) {
+            None => Err(Reason::AlreadyDecided.because("only a call that is under review has files to read")),
+            Some(review) if seen.is_some_and(|seen| seen != review.digest) => {
+                Err(Reason::ReviewChanged.because("the review has changed since its page was loaded"))
+            }
+            Some(_) => Ok(call),
+        }
+    }
+
+    async fn source_of(
+        &self,
+        caller: &Authorized<ReadReviewFile>,
+        call: &ToolCall,
+        path: Option<&WorkspacePath>,
+    ) -> Result<Source> {
+        let Some(path) = path else { return self.stdin_of(call) };
+        let file = self.file(caller, call, path).await?;
+        match function_of(&call.request).binds() {
+            Binds::Upload | Binds::FrozenCopies => self.copy_of(call, file),
+            Binds::Nothing | Binds::Workspace(_) | Binds::Paths(_) => self.in_workspace(call, file).await,
+        }
     }
 
     fn stdin_of(&self, call: &ToolCall) -> Result<Source> {
@@ -169,6 +220,17 @@ impl Reviews {
             LockedWorkspace::acquire(&shared, &session).await.with(&live, |workspace, _| Ok(read(workspace))).await
         };
         self.shared.tasks.detach(work).await
+    }
+}
+
+impl Source {
+    /// Its data, and then `None` if that was what the review showed.
+    fn checked(self) -> impl Stream<Item = Result<Option<Bytes>>> {
+        self.content.map(move |piece| match piece? {
+            Piece::Data(data) => Ok(Some(data)),
+            Piece::End(digest) if self.digest.is_none_or(|shown| shown == digest) => Ok(None),
+            Piece::End(_) => Err(changed()),
+        })
     }
 }
 

@@ -2,10 +2,13 @@
 
 mod draft;
 mod files;
+mod looks;
 mod named_files;
 mod versions;
 
 use std::sync::Arc;
+
+pub use looks::Looks;
 
 use super::{call::Job, calls::Calls, function::function_of};
 use crate::{

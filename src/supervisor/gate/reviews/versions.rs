@@ -41,6 +41,16 @@ impl Reviews {
         if is_same { None } else { tokio::fs::read(link).await.ok() }
     }
 
+    /// What a file of one of the session's earlier reviews held, if that was kept.
+    pub async fn shown_version(
+        &self,
+        _: &Authorized<ReadReviewFile>,
+        call: &ToolCall,
+        file: &FileInfo,
+    ) -> Option<Vec<u8>> {
+        tokio::fs::read(self.shared.dir.versions(&call.session_id).join(file.sha256?.to_string())).await.ok()
+    }
+
     /// Copies the files that a review shows now, since they may have changed by the time the call has run.
     pub(in crate::supervisor::gate) async fn remember_shown(
         &self,

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::RootMode,
     model::*,
-    policy::{Asker, Mode, Question, Script, Verdict, guard},
+    policy::{Asker, Mode, Question, Script, Verdict, guard, key},
     resources::Work,
     supervisor::{
         governance::{AcceptedTools, Agents},
@@ -121,7 +121,10 @@ impl Verdicts {
                 ..Subject::of_call(&call.current(), request)
             },
         };
-        let verdict = self.verdict(&record, &subject);
+        let verdict = match call.is_some_and(|call| call.current().is_by_operator()) {
+            true => Verdict::new(Mode::Enabled, key(&[OPERATOR])),
+            false => self.verdict(&record, &subject),
+        };
         let credential = call.and_then(|call| call.current().credentials.first().cloned());
         refusal_of(&verdict, &function, credential.as_ref()).map_or(Ok(()), Err)?;
         match generation.filter(|_| uses_workspace) {
