@@ -16,9 +16,11 @@ from functools import partial
 import grpc
 import pytest
 from nodes import Cluster, Sleeper, at_once, conversation, outcome_of, raised
+from playwright.sync_api import expect
 from services import ask
 
-from console import Visitor, hand_back
+from console import Organization, Visitor, button, chromium, hand_back, opened, review
+from documents import workbook
 from harness import BINARY, PATIENCE, until
 from mcp_client import connect
 from sandboxd import Client, errors
@@ -359,6 +361,29 @@ def test_the_console_of_another_node_reviews_and_approves(cluster, nodes):
     query = "&".join(f"{key}={value}" for key, value in whose.items())
     assert visitor.post(f"/session/delete?{query}", csrf=visitor.csrf(), **whose).status == 303
     raised(errors.ConversationDeleted, session.run, "true")
+
+
+def test_a_browser_on_another_node_rehearses_previews_follows_and_searches(cluster, nodes):
+    owner, second, _ = nodes
+    session = cluster.open_on(owner, org="careful", user="browser")
+    session.stage({"sales.xlsx": workbook({"Sales": {"A1": "region"}})})
+    with chromium() as browser, Organization(second, browser, "careful") as org:
+        page = org.page("approver")
+        call = review(page, session.run, ["sh", "-c", "echo Kept-100% | tee kept; exit 3"])
+        expect(opened(page, "sales.xlsx").locator("th")).to_have_text("region")
+        button(page, "Rehearse").click()
+        expect(page.locator("#rehearsal .added span")).to_have_text("Kept-100%")
+        watching = org.page("operator", f"/calls/{call.id}")
+        button(page, "Approve and keep").click()
+        expect(watching.locator("#status")).to_have_text("exited 3")
+        for query in ("text=-c+echo+kept-100%25", "status=went_wrong&user=browser", "status=exited_non-zero"):
+            watching.goto(f"/calls?{query}")
+            expect(watching.locator(".lead code").first).to_contain_text("Kept-100%")
+        for query in ("host=none.invalid", "text=kept_100", "status=exited_0&user=browser"):
+            assert watching.goto(f"/calls?{query}").ok and "No call matches" in watching.content()
+        assert all(watching.goto(path).ok for path in ("/network?host=x", "/audit?action=CALL", "/sessions?sort=cpu"))
+        assert not org.mishaps
+    assert "tool_calls_by_command" in cluster.sql("SELECT indexname FROM pg_indexes")
 
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
