@@ -1,6 +1,9 @@
 //! A long history. Its rows are copies of one real session's and one real call's, made with SQL.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use sandboxd::proto::{admin_client::AdminClient, *};
@@ -9,6 +12,20 @@ use sqlx::{AssertSqlSafe, Connection, Executor, SqliteConnection};
 use crate::{crowd::warm, daemon::*, measure::Table};
 
 const SIZES: [(&str, usize, usize); 2] = [("a tenth", 1000, 100_000), ("whole", 10_000, 1_000_000)];
+/// A filter is slowest when it finds none, or has most calls to choose from.
+const PAGES: [&str; 11] = [
+    "calls",
+    "calls?user=nobody",
+    "calls?org=default&agent=nobody",
+    "calls?org=default&function=read_file",
+    "calls?org=default&status=went_wrong",
+    "calls?org=default&status=exited_0&status=rejected&status=pending",
+    "calls?org=default&host=none.test",
+    "calls?org=default&host=denied.test",
+    "calls?org=default&text=nothing+like+it",
+    "calls?org=default&text=report",
+    "calls?org=default&text=part-4242.csv",
+];
 
 pub async fn measure() -> Result<()> {
     let mut table = Table::default();
@@ -22,7 +39,13 @@ pub async fn measure() -> Result<()> {
         let began = Instant::now();
         daemon.restart().await?;
         println!("  {size}: {sessions} suspended sessions and {calls} records start in {:.0?}", began.elapsed());
-        daemons.push((size, sign_in(&daemon).await?, daemon));
+        let (browser, console, cookie) = sign_in(&daemon).await?;
+        while browser.get(format!("{console}/calls?text=none")).header("cookie", &cookie).send().await?.status() == 503
+        {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        println!("  their commands are indexed after {:.0?}", began.elapsed());
+        daemons.push((size, (browser, console, cookie), daemon));
     }
     for round in 0..100 {
         for (size, (browser, console, cookie), daemon) in &daemons {
@@ -31,16 +54,14 @@ pub async fn measure() -> Result<()> {
             table.time(&format!("list calls, {size}"), calls).await?;
             let sessions = async { Ok(daemon.sandbox().list_sessions(ListSessionsRequest::default()).await?) };
             table.time(&format!("list sessions, {size}"), sessions).await?;
-            for (name, path) in
-                [("console's calls", "calls"), ("console, a filter that finds none", "calls?user=nobody")]
-            {
+            for path in PAGES {
                 let page = async {
                     let page = browser.get(format!("{console}/{path}")).header("cookie", cookie).send().await?;
                     ensure!(page.status() == 200, "the page is {}", page.status());
                     Ok(page.text().await?)
                 };
                 if round < 20 {
-                    table.time(&format!("{name}, {size}"), page).await?;
+                    table.time(&format!("/{path}, {size}"), page).await?;
                 }
             }
         }
@@ -66,8 +87,11 @@ async fn fill(daemon: &Daemon, sessions: usize, calls: usize) -> Result<()> {
             last_used_at, erase_at, node, json_set(body, '$.id', new, '$.key.conversation', 'c' || i)
             FROM ids, (SELECT * FROM sessions LIMIT 1);
          {} INSERT INTO tool_calls SELECT new, org, lower(hex('c' || (i % {sessions}))), lower(hex(randomblob(32))), user_name,
-            agent, function, state, outcome, created_at, principal, node, json_set(body, '$.id', new)
-            FROM ids, (SELECT * FROM tool_calls LIMIT 1);",
+            agent, function, state, outcome, created_at, principal, node, json_set(body, '$.id', new,
+            '$.request.run_command.program', json_object('shell', 'python3 report.py --input data/part-' || i || '.csv'))
+            FROM ids, (SELECT * FROM tool_calls LIMIT 1);
+         INSERT INTO denials SELECT id, 'denied.test', 443, 'not_allowed', 1, org, created_at FROM tool_calls
+            WHERE rowid % 10 = 0;",
         ids(sessions),
         ids(calls)
     );
