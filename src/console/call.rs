@@ -40,7 +40,7 @@ struct CallPage<'a> {
     problem: Option<&'a Error>,
     arrival: Arrival,
     /// The call that the viewer has just decided.
-    decided: Option<Arc<ToolCall>>,
+    decided: Option<ToolCall>,
     /// The command's lines, highlighted.
     lines: Vec<Text>,
     stdin: Option<Preview>,
@@ -122,7 +122,7 @@ pub async fn show(
     if let Some(decided) = &page.arrival.decided {
         let filter = CallFilter { ids: vec![decided.clone()], ..CallFilter::default() };
         let (found, _) = calls.list(&viewer.authorize()?, filter, &Page { size: 1, before: None }).await?;
-        page.decided = found.into_iter().next().map(Arc::new);
+        page.decided = found.into_iter().next();
     }
     if let Some(reader) = &reader {
         if matches!(command.map(|command| &command.stdin), Some(Stdin::Bytes { .. })) {

@@ -170,7 +170,7 @@ impl Approvals {
         };
         loop {
             let current = record.borrow_and_update().clone();
-            let (CallState::Pending, Some(review)) = (current.state, &current.review) else {
+            let Some(review) = current.open_review() else {
                 self.rehearsals.discard_unless_shown(job).await;
                 return current.error.clone().map_or(Ok(()), Err);
             };

@@ -25,7 +25,7 @@ pub fn needs_approval(call: &ToolCall, mode: Mode) -> bool {
 
 /// `seen` is the digest of the review that the approver read. A rejection need not give one.
 pub fn decide(call: &mut ToolCall, seen: Option<Digest>, decision: Decision) -> Result<()> {
-    let Some(review) = call.review.as_ref().filter(|_| call.state == CallState::Pending) else {
+    let Some(review) = call.open_review() else {
         return Err(Reason::AlreadyDecided.because(format_args!("the call is {}, not pending", call.state)));
     };
     review.check_current()?;
