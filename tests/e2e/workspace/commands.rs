@@ -87,10 +87,15 @@ async fn a_stalled_reader_delays_neither_another_reader_nor_the_timeout() {
     let daemon = Daemon::start(ENABLED).await;
     // On a connection of its own, as another client's would be.
     let stalled = Workspace { api: Api::at(&daemon.addr()), ..daemon.open("c").await };
-    let stalled = stalled.start(within(2.0, "yes")).await.at(CallState::Running).await;
-    let other = daemon.api.watch(&stalled.call.id, 0).await.end().await;
-    assert_eq!((other.call.outcome(), other.stdout.len()), (Outcome::TimedOut, 16 << 20));
-    assert!(stalled.end().await.stdout == other.stdout);
+    for (command, outcome) in
+        [(within(100.0, "yes | head -c 32M"), Outcome::Exited), (within(1.0, "yes"), Outcome::TimedOut)]
+    {
+        let unread = stalled.start(command).await.at(CallState::Running).await;
+        let other = daemon.api.watch(&unread.call.id, 0).await.end().await;
+        assert_eq!(other.call.outcome(), outcome);
+        assert!(outcome == Outcome::TimedOut || other.stdout.len() == 16 << 20);
+        assert!(unread.end().await.stdout == other.stdout);
+    }
 }
 
 #[tokio::test]
