@@ -10,6 +10,7 @@ mod config;
 mod console;
 mod egress;
 mod images;
+mod links;
 mod mcp;
 mod mcp_client;
 mod model;

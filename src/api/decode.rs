@@ -108,6 +108,13 @@ pub fn command(command: Option<proto::Command>, has_stdin: bool, folders: &Folde
     })
 }
 
+pub fn link_target(target: Option<proto::create_link_request::Target>) -> Result<LinkTarget> {
+    match target.ok_or_else(|| Error::invalid("a link needs an artifact_id or a port"))? {
+        proto::create_link_request::Target::ArtifactId(id) => id.parse().map(LinkTarget::Artifact),
+        proto::create_link_request::Target::Port(port) => positive(port, "a port").map(LinkTarget::Port),
+    }
+}
+
 pub fn terminal_size(size: proto::TerminalSize) -> Result<TerminalSize> {
     Ok(TerminalSize {
         rows: positive(size.rows, "a terminal's height")?,

@@ -273,6 +273,25 @@ impl From<&Grant> for proto::Grant {
     }
 }
 
+impl From<&WebLink> for proto::Link {
+    fn from(link: &WebLink) -> Self {
+        Self {
+            id: link.id.to_string(),
+            url: String::new(),
+            org: link.holder.key.org.to_string(),
+            conversation: link.holder.key.conversation.to_string(),
+            call_id: link.call_id.to_string(),
+            target: Some(match &link.target {
+                LinkTarget::Artifact(id) => proto::link::Target::ArtifactId(id.to_string()),
+                LinkTarget::Port(port) => proto::link::Target::Port((*port).into()),
+            }),
+            maker: link.maker.principal.clone(),
+            create_time: time(link.created_at),
+            expire_time: time(link.expires_at),
+        }
+    }
+}
+
 impl From<&Command> for proto::Command {
     fn from(command: &Command) -> Self {
         let mut message = Self {

@@ -66,7 +66,8 @@ pub async fn reconcile_on(
 /// The request type of an RPC that must be routed. `None` if any node can answer it.
 fn routed(path: &str) -> Option<prost_reflect::MessageDescriptor> {
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;
-    let is_for_any_node = matches!(method, "ListToolCalls" | "WatchPending" | "ListGrants" | "RevokeGrant");
+    let is_for_any_node =
+        matches!(method, "ListToolCalls" | "WatchPending" | "ListGrants" | "RevokeGrant" | "ListLinks" | "RevokeLink");
     let is_routed = matches!(service, "sandboxd.v1.Sandbox" | "sandboxd.v1.ToolCalls") && !is_for_any_node;
     Some(POOL.get_service_by_name(service).filter(|_| is_routed)?.methods().find(|it| it.name() == method)?.input())
 }

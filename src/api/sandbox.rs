@@ -197,7 +197,8 @@ impl sandbox_server::Sandbox for Api {
         let (caller, mut messages) = enter(request)?;
         let ForwardPortRequest { session, request_id, port, duration, open_only, data } = next(&mut messages).await?;
         let target = decode::target(caller, session, &request_id)?;
-        let asked = ForwardRequest { port: decode::positive(port, "a port")?, duration: decode::span(duration)? };
+        let (port, duration) = (decode::positive(port, "a port")?, decode::span(duration)?);
+        let asked = ForwardRequest { port, duration, is_for_link: false };
         let rest = messages.map_ok(|message| message.data).map_err(broken_off);
         let (call, answers) = functions::forward_port(
             &self.supervisor.gate,
@@ -248,6 +249,17 @@ impl sandbox_server::Sandbox for Api {
         let target = decode::target(caller, request.session, &request.request_id)?;
         let (call, content) = functions::read_artifact(&self.supervisor.gate, target, request.id.parse()?).await?;
         download(&call, content.map(|pieces| Download::File(pieces.boxed())))
+    }
+
+    async fn create_link(&self, request: Request<CreateLinkRequest>) -> Reply<CreateLinkResponse> {
+        let (caller, CreateLinkRequest { session, request_id, target, duration }) = enter(request)?;
+        let to = decode::target(caller, session, &request_id)?;
+        let (call, made) =
+            self.supervisor.links.create(to, decode::link_target(target)?, decode::span(duration)?).await?;
+        reply(CreateLinkResponse {
+            call: Some((&*call).into()),
+            link: made.map(|(link, url)| Link { url, ..(&link).into() }),
+        })
     }
 
     async fn list_functions(&self, request: Request<ListFunctionsRequest>) -> Reply<ListFunctionsResponse> {

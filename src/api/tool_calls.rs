@@ -9,13 +9,15 @@ use super::{
     handler::{Api, Items, Reply, reply, stream},
 };
 use crate::{
-    model::{self, CallFilter, GrantFilter},
+    model::{self, CallFilter, GrantFilter, LinkFilter},
     proto::*,
     supervisor::Giving,
 };
 
 /// How many files a page after the first holds.
 const FILES_PER_PAGE: usize = 5000;
+
+const MAX_KNOWN_IDS: usize = 10_000;
 
 #[tonic::async_trait]
 impl tool_calls_server::ToolCalls for Api {
@@ -78,7 +80,11 @@ impl tool_calls_server::ToolCalls for Api {
         let (caller, request) = enter(request)?;
         let org = caller.org_filter(decode::optional(&request.org)?)?;
         let conversation = decode::optional(&request.conversation)?;
-        let pending = self.supervisor.gate.calls().watch_pending(caller.clone(), org, conversation);
+        if request.known_ids.len() > MAX_KNOWN_IDS {
+            return Err(model::Error::invalid("known_ids holds at most 10,000 calls").into());
+        }
+        let known = request.known_ids.iter().map(|id| id.parse()).collect::<Result<_, _>>()?;
+        let pending = self.supervisor.gate.calls().watch_pending(caller.clone(), org, conversation, known);
         stream(pending.map_ok(move |call| encode::call_for(&caller, &call)))
     }
 
@@ -121,7 +127,15 @@ impl tool_calls_server::ToolCalls for Api {
 
     async fn cancel_tool_call(&self, request: Request<CancelToolCallRequest>) -> Reply<ToolCall> {
         let (caller, request) = enter(request)?;
-        reply(&*self.supervisor.gate.calls().cancel(&caller, &request.id.parse()?).await?)
+        let gate = &self.supervisor.gate;
+        let id = match decode::optional(&request.request_id)? {
+            None => request.id.parse()?,
+            Some(_) if !request.id.is_empty() => {
+                return Err(model::Error::invalid("give an id or a request id, not both").into());
+            }
+            Some(id) => gate.withdraw(&caller, &decode::key(&caller, &request.org, &request.conversation)?, id).await?,
+        };
+        reply(&*gate.calls().cancel(&caller, &id).await?)
     }
 
     async fn list_grants(&self, request: Request<ListGrantsRequest>) -> Reply<ListGrantsResponse> {
@@ -139,5 +153,17 @@ impl tool_calls_server::ToolCalls for Api {
     async fn revoke_grant(&self, request: Request<RevokeGrantRequest>) -> Reply<Grant> {
         let (caller, request) = enter(request)?;
         reply(&self.supervisor.gate.grants().revoke(caller, request.id.parse()?).await?)
+    }
+
+    async fn list_links(&self, request: Request<ListLinksRequest>) -> Reply<ListLinksResponse> {
+        let (caller, ListLinksRequest { org, conversation, page_size, page_token }) = enter(request)?;
+        let filter = LinkFilter { org: decode::optional(&org)?, conversation: decode::optional(&conversation)? };
+        let (links, next) = self.supervisor.links.list(&caller, filter, &decode::page(page_size, &page_token)?).await?;
+        reply(ListLinksResponse { links: encode::all(&links), next_page_token: encode::text(next) })
+    }
+
+    async fn revoke_link(&self, request: Request<RevokeLinkRequest>) -> Reply<Link> {
+        let (caller, request) = enter(request)?;
+        reply(&self.supervisor.links.revoke(caller, request.id.parse()?).await?)
     }
 }

@@ -54,6 +54,9 @@ enum Command {
     /// List and revoke what approvers have granted
     #[command(subcommand)]
     Grants(grants::Grants),
+    /// List and revoke download and preview links
+    #[command(subcommand)]
+    Links(links::Links),
     /// Ask for a host that the profile does not allow
     #[command(subcommand)]
     Hosts(hosts::Hosts),
@@ -153,6 +156,7 @@ fn execute(global: Global, command: Command) -> Result<ExitCode> {
             Command::Files(files) => files.execute(&global).await,
             Command::Calls(calls) => calls.execute(&global).await,
             Command::Grants(grants) => grants.execute(&global).await,
+            Command::Links(links) => links.execute(&global).await,
             Command::Hosts(hosts) => hosts.execute(&global).await,
             Command::Console(console) => console.execute(&global).await,
             Command::Connections(connections) => connections.execute(&global).await,

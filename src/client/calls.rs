@@ -53,14 +53,21 @@ impl Client {
 
     /// Waits for a call to finish, including any approval. If the call failed, returns its error.
     pub async fn finished(&self, call: Option<ToolCall>) -> Result<ToolCall> {
+        self.reached(call, CallState::Finished).await
+    }
+
+    /// The same, for a state or any later one.
+    pub async fn reached(&self, call: Option<ToolCall>, state: CallState) -> Result<ToolCall> {
         let mut call = call.context("the daemon's answer has no call")?;
-        if call.state() != CallState::Finished {
+        if call.state() < state {
             if call.state() == CallState::Pending {
                 self.observer().waiting(&call);
             }
             let request = WatchToolCallRequest { id: call.id.clone(), ..Default::default() };
             let mut events = self.calls().watch_tool_call(request).await?.into_inner();
-            while let Some(event) = events.message().await? {
+            while call.state() < state
+                && let Some(event) = events.message().await?
+            {
                 if let Some(Event::Call(latest)) = event.event {
                     call = *latest;
                 }

@@ -84,7 +84,10 @@ impl Workspace {
             let download = self.begin(async || send(&plain).await).await;
             if !download.as_ref().is_err_and(|error| Failure::of(error).reason == "IS_A_DIRECTORY") {
                 if let Ok(Answer::Pending(call)) = first {
-                    self.client.calls().cancel_tool_call(CancelToolCallRequest { id: call.id }).await?;
+                    self.client
+                        .calls()
+                        .cancel_tool_call(CancelToolCallRequest { id: call.id, ..Default::default() })
+                        .await?;
                 }
                 return download;
             }

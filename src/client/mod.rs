@@ -8,6 +8,7 @@ mod failure;
 mod grants;
 pub mod images;
 pub mod json;
+mod links;
 mod local_tree;
 mod observer;
 mod upload;

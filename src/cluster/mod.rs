@@ -45,13 +45,7 @@ impl Peers {
     }
 
     /// Forwards the request to the node that owns its subject, or handles it here. No request is forwarded twice.
-    pub async fn relay(
-        &self,
-        about: Option<About>,
-        caller: &Caller,
-        mut request: Request,
-        here: Next,
-    ) -> Result<Response> {
+    pub async fn relay(&self, about: Option<About>, caller: &Caller, request: Request, here: Next) -> Result<Response> {
         let owner = match about.filter(|_| request.extensions().get::<Forwarded>().is_none()) {
             Some(About::Call(id)) => self.supervisor.gate.calls().node_of(&id).await?,
             Some(About::Conversation { key, agent, profile }) => {
@@ -60,11 +54,16 @@ impl Peers {
             None => None,
         };
         let Some(node) = owner else { return Ok(here.run(request).await) };
+        self.send(&node, caller, request).await
+    }
+
+    /// Has another node answer a request, as `caller`'s.
+    pub async fn send(&self, node: &Node, caller: &Caller, mut request: Request) -> Result<Response> {
         request.headers_mut().remove(AUTHORIZATION);
         request.headers_mut().insert(CALLER, HeaderValue::try_from(vouch_for(caller)).map_err(Error::provider)?);
         let version = std::mem::replace(request.version_mut(), Version::HTTP_2);
-        let answer = self.channel(&node)?.oneshot(request.map(tonic::body::Body::new)).await;
-        let mut response = answer.map_err(|error| unreachable(&node, error))?.map(Body::new);
+        let answer = self.channel(node)?.oneshot(request.map(tonic::body::Body::new)).await;
+        let mut response = answer.map_err(|error| unreachable(node, error))?.map(Body::new);
         *response.version_mut() = version;
         Ok(response)
     }
@@ -93,14 +92,14 @@ impl Peers {
 }
 
 /// The router of the cluster port, which serves requests that other nodes forward.
-pub fn router(api: Router, console: Router) -> Router {
+pub fn router(api: Router, pages: Router) -> Router {
     Router::new().fallback(async move |mut request: Request| {
         let vouched = request.headers().get(CALLER).and_then(|value| BASE64_STANDARD.decode(value).ok());
         let Some(vouched) = vouched.and_then(|json| serde_json::from_slice(&json).ok()) else {
             return StatusCode::BAD_REQUEST.into_response();
         };
         request.extensions_mut().insert(Forwarded(vouched));
-        let door = if request.uri().path().starts_with("/sandboxd.v1.") { api } else { console };
+        let door = if request.uri().path().starts_with("/sandboxd.v1.") { api } else { pages };
         door.oneshot(request).await.into_response()
     })
 }

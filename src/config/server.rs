@@ -21,6 +21,9 @@ pub struct Server {
     pub mcp: Option<SocketAddr>,
     /// The MCP server's public URL, without its path, if it differs from the `mcp` address.
     pub mcp_url: Option<Url>,
+    pub links: Option<SocketAddr>,
+    /// The public URL of download links. Each preview has a host name below its own.
+    pub links_url: Option<Url>,
 }
 
 /// The names by which a browser may know one of the daemon's HTTP servers.
@@ -36,14 +39,23 @@ impl Server {
         let has_tls = self.tls_cert.is_some();
         require(!has_tls || self.tls_key.is_some(), "tls_cert", "needs tls_key")?;
         require(has_tls || self.tls_key.is_none(), "tls_key", "needs tls_cert")?;
-        let doors = [("listen", self.listen), ("console", self.console), ("mcp", self.mcp)];
-        require(!has_tls || doors.iter().any(|(_, at)| at.is_some()), "tls_cert", "needs listen, console or mcp")?;
+        let doors = [("listen", self.listen), ("console", self.console), ("mcp", self.mcp), ("links", self.links)];
+        require(
+            !has_tls || doors.iter().any(|(_, at)| at.is_some()),
+            "tls_cert",
+            "needs listen, console, mcp or links",
+        )?;
         require(self.mcp.is_some() || self.mcp_url.is_none(), "mcp_url", "needs mcp")?;
         for (name, address) in doors {
             let is_exposed = address.is_some_and(|address| !address.ip().is_loopback());
             require(has_tls || !is_exposed, name, "needs tls_cert and tls_key, unless it is on loopback")?;
         }
-        for (name, address, url) in [("console", self.console, &self.console_url), ("mcp", self.mcp, &self.mcp_url)] {
+        let sites = [
+            ("console", self.console, &self.console_url),
+            ("mcp", self.mcp, &self.mcp_url),
+            ("links", self.links, &self.links_url),
+        ];
+        for (name, address, url) in sites {
             let is_nameless = address.is_some_and(|address| address.ip().is_unspecified()) && url.is_none();
             require(!is_nameless, name, &format!("needs {name}_url, to know its own name"))?;
             let is_origin = |url: &Url| is_web(url) && url.as_str() == url.origin().ascii_serialization() + "/";
@@ -53,12 +65,51 @@ impl Server {
                 "must be like https://HOST or http://HOST:PORT",
             )?;
         }
-        Ok(())
+        self.check_links()
+    }
+
+    fn check_links(&self) -> Checked {
+        let require = |holds, setting: &str, problem: &str| require(holds, &["server", setting], problem);
+        let is_local = self.links.is_none_or(|address| address.ip().is_loopback());
+        require(is_local || self.links_url.is_some(), "links", "needs links_url, to know its own name")?;
+        let has_name = self.links_url.iter().all(|url| url.domain().is_some());
+        require(
+            has_name,
+            "links_url",
+            "needs a host's name and not an address, since each preview gets a name below it",
+        )?;
+        let (Some(links), Some(console)) = (self.links_domain(), self.console_url.as_ref().and_then(Url::domain))
+        else {
+            return Ok(());
+        };
+        // To a browser, the names below `localhost` are unrelated sites.
+        let is_shared = console == links || (links != "localhost" && console.ends_with(&format!(".{links}")));
+        require(!is_shared, "console_url", &format!("must not be under {links}, where links serve workspaces' pages"))
+    }
+
+    fn links_domain(&self) -> Option<&str> {
+        self.links_url.as_ref().map_or(self.links.map(|_| "localhost"), Url::domain)
+    }
+
+    /// Where people reach links. `bound` is their listener's actual address.
+    pub fn links_site(&self, bound: Option<SocketAddr>) -> Option<Url> {
+        self.links_url.clone().or_else(|| format!("{}://localhost:{}", self.scheme(), bound?.port()).parse().ok())
+    }
+
+    /// The console gives up the name `localhost` if links have it.
+    pub fn console_site(&self, bound: SocketAddr) -> Site {
+        let mut site = self.site(bound, &self.console_url);
+        site.urls.retain(|url| url.domain().is_none() || url.domain() != self.links_domain());
+        site
+    }
+
+    fn scheme(&self) -> &str {
+        if self.tls_cert.is_some() { "https" } else { "http" }
     }
 
     /// The origins of a listener. `bound` is its actual address, with the port that the system assigned.
     pub fn site(&self, bound: SocketAddr, url: &Option<Url>) -> Site {
-        let scheme = if self.tls_cert.is_some() { "https" } else { "http" };
+        let scheme = self.scheme();
         let hosts = [bound.to_string()].into_iter();
         let hosts = hosts.chain(bound.ip().is_loopback().then(|| format!("localhost:{}", bound.port())));
         Site { urls: url.iter().cloned().chain(hosts.flat_map(|host| format!("{scheme}://{host}").parse())).collect() }

@@ -10,7 +10,6 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::{Stream as AsyncStream, TryStreamExt};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::{
@@ -111,13 +110,10 @@ fn streamed(path: &str, content: impl AsyncStream<Item = Result<Bytes>> + Send +
     attachment(path, BYTES, Body::from_stream(content))
 }
 
-/// It is named after the last part of `path`, with no character that could disguise its extension.
 fn attachment(path: &str, kind: &'static str, body: Body) -> Response {
-    let name = path.rsplit('/').next().unwrap_or_default().replace(is_hidden, "_");
-    let disposition = format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
     let headers = [
         (header::CONTENT_TYPE, kind),
-        (header::CONTENT_DISPOSITION, &disposition),
+        (header::CONTENT_DISPOSITION, &attachment_named(path)),
         (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'; sandbox"),
     ];
     (headers, body).into_response()

@@ -33,8 +33,9 @@ pub fn guarded(router: Router, site: Site) -> Router {
 async fn guard(State(site): State<Site>, request: Request, next: Next) -> Response {
     let is_from_us = request.headers().get(header::ORIGIN).map(|origin| site.is_own_origin(origin));
     let mut response = if !site.is_addressed_by(request.uri(), request.headers()) {
-        (StatusCode::FORBIDDEN, "The console does not answer to this host name. Set server.console_url.\n")
-            .into_response()
+        let own = site.url().map(String::from).unwrap_or_default();
+        let text = format!("The console does not answer to this host name. Open {own}, or set server.console_url.\n");
+        (StatusCode::FORBIDDEN, text).into_response()
     } else if !is_from_us.unwrap_or(request.method().is_safe()) {
         (StatusCode::FORBIDDEN, "The request did not come from the console's own pages.\n").into_response()
     } else {

@@ -54,7 +54,12 @@ pub async fn list(State(supervisor): Shared, Extension(viewer): Viewing) -> Answ
 /// Sends an event at once, and then whenever the pending list changes. It is for scripts: the page polls, since a stream
 /// for each tab would use up a browser's connections.
 pub async fn events(State(supervisor): Shared, Extension(viewer): Viewing) -> Answer {
-    let changes = supervisor.gate.calls().watch_pending(viewer.authorize()?, None, None).ready_chunks(SHOWN).map(drop);
+    let changes = supervisor
+        .gate
+        .calls()
+        .watch_pending(viewer.authorize()?, None, None, Vec::new())
+        .ready_chunks(SHOWN)
+        .map(drop);
     let events = iter([()]).chain(changes).map(|()| Ok::<_, Infallible>(Event::default().data("changed")));
     Ok(Sse::new(viewer.while_signed_in(&supervisor, events)).keep_alive(KeepAlive::default()).into_response())
 }

@@ -72,6 +72,7 @@ pub fn router(supervisor: Arc<Supervisor>, peers: Option<Arc<Peers>>) -> Router 
         .route("/session/reset", post(session::reset))
         .route("/session/restore", post(session::restore))
         .route("/session/delete-snapshot", post(session::delete_snapshot))
+        .route("/links/revoke", post(session::revoke_link))
         .route("/session/delete", post(session::delete))
         .route("/network", get(network::page))
         .route("/images", get(images::page))

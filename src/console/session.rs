@@ -33,6 +33,7 @@ struct SessionPage<'a> {
     running: Vec<(Arc<ToolCall>, Vec<ProcessInfo>)>,
     grants: Vec<Grant>,
     snapshots: Vec<Snapshot>,
+    links: Vec<WebLink>,
     recent: Vec<ToolCall>,
 }
 
@@ -41,10 +42,16 @@ pub struct Named {
     name: Name,
 }
 
+#[derive(Deserialize)]
+pub struct WhichLink {
+    id: Id,
+}
+
 pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing, Query(key): Query<SessionKey>) -> Answer {
     let (sessions, caller) = (&supervisor.sessions, &viewer.authorize()?);
     let view = sessions.get(caller, &key).await?;
     let SessionKey { org, conversation } = key.clone();
+    let its_links = LinkFilter { org: Some(org.clone()), conversation: Some(conversation.clone()) };
     let its_own = GrantFilter { org: Some(org), conversation: Some(conversation), ..GrantFilter::default() };
     let first = |size| Page { size, before: None };
     let page = SessionPage {
@@ -53,6 +60,7 @@ pub async fn page(State(supervisor): Shared, Extension(viewer): Viewing, Query(k
         running: sessions.running(caller, &key, ROWS).await?,
         grants: supervisor.gate.grants().list(&viewer.authorize()?, its_own, &first(100)).await?.0,
         snapshots: sessions.snapshots_of(caller, &key).await?,
+        links: supervisor.links.list(&viewer.authorize()?, its_links, &first(ROWS)).await?.0,
         recent: recent(&supervisor, &viewer, &key, first(RECENT_CALLS)).await?,
     };
     viewer.page("/sessions", "Session", &page)
@@ -86,6 +94,14 @@ pub async fn delete_snapshot(
 ) -> Answer {
     functions::delete_snapshot(&supervisor.gate, viewer.as_operator(key.clone())?, name).await?;
     back_to(&key)
+}
+
+pub async fn revoke_link(
+    State(supervisor): Shared,
+    Extension(viewer): Viewing,
+    Posted(WhichLink { id }): Posted<WhichLink>,
+) -> Answer {
+    back_to(&supervisor.links.revoke(viewer.authorize()?, id).await?.holder.key)
 }
 
 pub async fn delete(

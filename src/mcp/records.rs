@@ -68,7 +68,14 @@ impl Turn<'_> {
 
     pub async fn cancel_tool_call(&self, OneCall { id }: OneCall) -> Result<CallToolResult> {
         self.record(&id, "").await?;
-        Ok(done(self.server.client.calls().cancel_tool_call(CancelToolCallRequest { id }).await?.get_ref()))
+        Ok(done(
+            self.server
+                .client
+                .calls()
+                .cancel_tool_call(CancelToolCallRequest { id, ..Default::default() })
+                .await?
+                .get_ref(),
+        ))
     }
 
     pub async fn read_review_file(&self, asked: ReadReviewFile) -> Result<CallToolResult> {

@@ -28,6 +28,7 @@ mod text;
 mod time;
 mod token;
 mod tool;
+mod web_link;
 mod workspace;
 
 pub use agent::*;
@@ -58,4 +59,5 @@ pub use text::*;
 pub use time::*;
 pub use token::*;
 pub use tool::*;
+pub use web_link::*;
 pub use workspace::*;

@@ -59,4 +59,6 @@ pub struct SecretSummary {
 pub struct ForwardRequest {
     pub port: u16,
     pub duration: Option<std::time::Duration>,
+    /// It is for a preview link, and not for its caller's own connections.
+    pub is_for_link: bool,
 }

@@ -4,6 +4,20 @@ use std::borrow::Cow;
 
 use unicode_general_category::{GeneralCategory::*, get_general_category};
 
+/// The last part of `path`, with no character that could disguise its extension.
+pub fn download_name(path: &str) -> String {
+    path.rsplit('/').next().unwrap_or_default().replace(is_hidden, "_")
+}
+
+/// The `Content-Disposition` of a download.
+pub fn attachment_named(path: &str) -> String {
+    let name = download_name(path);
+    format!(
+        "attachment; filename*=UTF-8''{}",
+        percent_encoding::utf8_percent_encode(&name, percent_encoding::NON_ALPHANUMERIC)
+    )
+}
+
 /// Whether a character is a control, is invisible, or reorders its neighbours.
 pub fn is_hidden(c: char) -> bool {
     let by_category = matches!(

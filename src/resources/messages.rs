@@ -9,7 +9,7 @@ use super::{
     Account, Tenant, Work,
     quota::{Demand, Permit, Quota},
 };
-use crate::model::{Error, Result};
+use crate::model::{Error, Reason, Result};
 
 const MIB: usize = 1 << 20;
 const UNLIMITED: usize = usize::MAX;
@@ -17,6 +17,7 @@ const UNLIMITED: usize = usize::MAX;
 // Each limit is for a token, its organization and the host.
 const OPEN_REQUESTS: [usize; 3] = [UNLIMITED, 4096, 32_768];
 const OPEN_REQUESTS_OF_USERS: [usize; 3] = [32, 4096, 32_768];
+const OPEN_REQUESTS_OF_LINKS: [usize; 3] = [64, 256, 32_768];
 const ARRIVING_BYTES: [usize; 3] = [32 * MIB, 48 * MIB, 256 * MIB];
 /// With this much unsent, responses go on in small pieces, one at a time.
 const UNSENT_BYTES_TO_SLOW: [usize; 3] = [UNLIMITED, 16 * MIB, 128 * MIB];
@@ -27,6 +28,7 @@ const UNSENT_BYTES: [usize; 3] = [UNLIMITED, 48 * MIB, 512 * MIB];
 const MAX_SMALL_REQUEST: usize = 64 << 10;
 /// How long a large request waits for room. While it waits, it may hold up the others on its connection.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
+const WAIT_FOR_LINK: Duration = Duration::from_secs(10);
 
 const LARGE_CHUNK: usize = 256 << 10;
 const SMALL_CHUNK: usize = 16 << 10;
@@ -57,6 +59,13 @@ impl Messages {
     pub fn open(&self, tenant: &Tenant) -> Result<Permit> {
         let limits = if tenant.is_user() { OPEN_REQUESTS_OF_USERS } else { OPEN_REQUESTS };
         self.open.take(Demand { resource: "requests", tenant: tenant.clone(), limits, amount: 1 })
+    }
+
+    /// The same for a link's request. It waits for a turn, since a page can ask for hundreds of files at once.
+    pub async fn open_for_link(&self, tenant: &Tenant) -> Result<Permit> {
+        let demand = Demand { resource: "requests", tenant: tenant.clone(), limits: OPEN_REQUESTS_OF_LINKS, amount: 1 };
+        let full = |_| Reason::ConcurrencyLimit.because("too many requests are open at once");
+        tokio::time::timeout(WAIT_FOR_LINK, self.open.wait_for(demand)).await.map_err(full)?
     }
 
     /// Takes room for a request that is arriving, unless it is a small one.

@@ -38,6 +38,7 @@ pub struct Resources {
 
 /// No organization's name has a line break in it.
 const USERS_OF: &str = "users of\n";
+const LINKS_OF: &str = "links of\n";
 
 /// An organization, and one of its members: a session, a user or a token's principal.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -78,6 +79,11 @@ impl Tenant {
     /// A user who approves their own agent. Such users count apart from their organization, which they cannot crowd out.
     pub fn of_user(org: &str, user: &str) -> Self {
         Self::new(&format!("{USERS_OF}{org}"), user)
+    }
+
+    /// Whoever has a link. These too count apart from the organization.
+    pub fn of_link(org: &str, link: &str) -> Self {
+        Self::new(&format!("{LINKS_OF}{org}"), link)
     }
 
     fn is_user(&self) -> bool {

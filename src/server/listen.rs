@@ -111,10 +111,10 @@ async fn serve_connection(stream: TcpStream, tls: Option<Arc<ServerConfig>>, rou
     let service = TowerToHyperService::new(router);
     let mut one = http1::Builder::new();
     one.timer(TokioTimer::new()).header_read_timeout(KEEP_ALIVE).max_buf_size(MAX_HEAD_BYTES);
-    let Some(tls) = tls else { return Ok(one.serve_connection(TokioIo::new(stream), service).await?) };
+    let Some(tls) = tls else { return Ok(one.serve_connection(TokioIo::new(stream), service).with_upgrades().await?) };
     let stream = timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await??;
     if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
-        return Ok(one.serve_connection(TokioIo::new(stream), service).await?);
+        return Ok(one.serve_connection(TokioIo::new(stream), service).with_upgrades().await?);
     }
     let mut two = http2::Builder::new(TokioExecutor::new());
     two.timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_concurrent_streams(STREAMS_PER_CONNECTION);

@@ -1,4 +1,4 @@
-//! The daemon: a supervisor, and the API, console and MCP servers in front of it.
+//! The daemon: a supervisor, and the API, console, links and MCP servers in front of it.
 
 mod capped;
 mod listen;
@@ -28,7 +28,7 @@ use crate::{
     api,
     cluster::{self, Peers},
     config::Config,
-    console, mcp,
+    console, links, mcp,
     supervisor::{NodeIdentity, Storage, Supervisor},
 };
 
@@ -51,8 +51,7 @@ impl Daemon {
             .peers
             .as_ref()
             .map(|(_, address, keys)| NodeIdentity { address: address.clone(), certificate: keys.certificate.clone() });
-        let console_url = ports.console.as_ref().map_or(config.server.console_url.clone(), |(_, site)| site.url());
-        let supervisor = Supervisor::start(config, storage, console_url, identity).await?;
+        let supervisor = Supervisor::start(config, storage, ports.urls.clone(), identity).await?;
         let mut daemon =
             Self { supervisor, socket: PathBuf::new(), closing: CancellationToken::new(), servers: JoinSet::new() };
         match daemon.listen(ports, &place.socket).await {
@@ -88,11 +87,15 @@ impl Daemon {
         let routes = api::routes(supervisor.clone(), peers.clone()).await?;
         let closed = || closing.clone().cancelled_owned();
         let pages = console::router(supervisor.clone(), peers.clone());
+        let links = links::Door { supervisor: supervisor.clone(), peers: peers.clone() };
         if let Some((listener, peers)) = for_nodes.zip(peers) {
             self.serve_http(
                 listener,
                 move || Some(peers.tls()),
-                cluster::router(routes.clone().into_axum_router(), pages.clone()),
+                cluster::router(
+                    routes.clone().into_axum_router(),
+                    links.clone().for_nodes().fallback_service(pages.clone()),
+                ),
             );
         }
         let tls = ports.identity.as_ref().map(|[chain, key]| tls_for(chain, key)).transpose().context(BAD_TLS)?;
@@ -105,6 +108,10 @@ impl Daemon {
             let serving = grpc_server().add_routes(routes.clone()).serve_with_incoming_shutdown(connections, closed());
             self.servers.spawn(async { Ok(serving.await?) });
             self.serve_http(listener, move || tls.clone(), mcp::router(dial, site, supervisor.resources().clone()));
+        }
+        if let Some(listener) = ports.links {
+            let tls = tls.clone();
+            self.serve_http(listener, move || tls.clone(), links.for_browsers());
         }
         if let Some((listener, site)) = ports.console {
             self.serve_http(listener, move || tls.clone(), console::guarded(pages, site));

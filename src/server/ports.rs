@@ -7,13 +7,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
+use rustix::net::sockopt::set_tcp_user_timeout;
 use tokio::net::TcpListener;
 
 use super::listen::bind_tcp;
 use crate::{
     cluster::Keys,
     config::{self, Config, Site},
+    supervisor::PublicUrls,
 };
+
+/// How long the holder of a link may leave its bytes unread.
+const LONGEST_STALL_MS: u32 = 5 * 60 * 1000;
 
 /// The daemon's paths and addresses, from the command line.
 #[derive(Default)]
@@ -21,6 +26,7 @@ pub struct Place {
     pub state_dir: PathBuf,
     pub socket: PathBuf,
     pub console: Option<SocketAddr>,
+    pub links: Option<SocketAddr>,
     /// Where other nodes reach it.
     pub advertise: Option<String>,
 }
@@ -31,6 +37,8 @@ pub struct Ports {
     pub metrics: Option<TcpListener>,
     pub console: Option<(TcpListener, Site)>,
     pub mcp: Option<(TcpListener, Site)>,
+    pub links: Option<TcpListener>,
+    pub urls: PublicUrls,
     /// The listener for other nodes, the address to advertise to them, and this node's keys.
     pub peers: Option<(TcpListener, String, Keys)>,
     /// The certificate chain and its key, in PEM.
@@ -39,7 +47,11 @@ pub struct Ports {
 
 impl Ports {
     pub async fn bind(config: &Config, place: &Place) -> Result<Self> {
-        let server = config::Server { console: place.console.or(config.server.console), ..config.server.clone() };
+        let server = config::Server {
+            console: place.console.or(config.server.console),
+            links: place.links.or(config.server.links),
+            ..config.server.clone()
+        };
         server.check().map_err(|(key, problem)| anyhow!("{} {problem}", key.join(".")))?;
         let read = |path: &Path| fs::read(config.resolve(path)).with_context(|| format!("read {}", path.display()));
         let identity = match (&server.tls_cert, &server.tls_key) {
@@ -47,6 +59,14 @@ impl Ports {
             _ => None,
         };
         let console = bind_tcp(server.console, "console").await?;
+        let console = console.map(|(listener, bound)| (listener, server.console_site(bound)));
+        let (links, links_address) = bind_tcp(server.links, "links").await?.unzip();
+        // Its connections inherit this.
+        links.iter().try_for_each(|listener| set_tcp_user_timeout(listener, LONGEST_STALL_MS))?;
+        let urls = PublicUrls {
+            console: console.as_ref().map_or(server.console_url.clone(), |(_, site)| site.url()),
+            links: server.links_site(links_address),
+        };
         let peers = match bind_tcp(config.database.as_ref().map(|_| config.cluster.listen), "cluster").await? {
             Some((listener, bound)) => Some((listener, advertised(place, bound)?, Keys::generate()?)),
             None if place.advertise.is_some() => bail!("--advertise needs a database in the configuration"),
@@ -55,7 +75,9 @@ impl Ports {
         Ok(Self {
             grpc: bind_tcp(server.listen, "grpc").await?.map(|(listener, _)| listener),
             metrics: bind_tcp(server.metrics, "metrics").await?.map(|(listener, _)| listener),
-            console: console.map(|(listener, bound)| (listener, server.site(bound, &server.console_url))),
+            console,
+            links,
+            urls,
             mcp: bind_tcp(server.mcp, "mcp")
                 .await?
                 .map(|(listener, bound)| (listener, server.site(bound, &server.mcp_url))),

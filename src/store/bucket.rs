@@ -1,12 +1,12 @@
 //! Artifacts' bytes on S3-compatible storage. Its address and credentials come from the `AWS_*` variables.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use object_store::{
-    ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig,
+    ClientOptions, GetOptions, ObjectStore, ObjectStoreExt, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     buffered::BufWriter,
     path::Path as Key,
@@ -68,8 +68,9 @@ impl Bucket {
         object.shutdown().await.map_err(failure)
     }
 
-    pub async fn get(&self, id: &Id) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        match self.objects.get(&self.key(id)).await {
+    /// Without a range, it gets the whole.
+    pub async fn get(&self, id: &Id, range: Option<Range<u64>>) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
+        match self.objects.get_opts(&self.key(id), GetOptions::new().with_range(range)).await {
             Err(object_store::Error::NotFound { .. }) => Err(Reason::NotFound.because("the artifact's object is gone")),
             found => Ok(found.map_err(failure)?.into_stream().map_err(failure)),
         }

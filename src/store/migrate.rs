@@ -7,10 +7,11 @@ use sqlx::{Row, any::AnyRow, query};
 use super::{Store, query::Sql};
 
 /// The tables to copy. Each comes after the tables that it refers to.
-pub(super) const TABLES: [&str; 20] = [
+pub(super) const TABLES: [&str; 21] = [
     "sessions",
     "approved_credentials",
     "grants",
+    "links",
     "tombstones",
     "staged_files",
     "workspaces",

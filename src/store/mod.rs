@@ -14,6 +14,7 @@ mod governance;
 mod grants;
 mod holdings;
 mod jobs;
+mod links;
 mod migrate;
 mod nodes;
 mod outbox;
@@ -46,7 +47,7 @@ use crate::model::Error;
 
 /// The migrations in order, never edited once released. Listed by hand, since `sqlx::migrate!` would
 /// compile sqlx a second time.
-fn migrations(is_postgres: bool) -> [(&'static str, &'static str); 7] {
+fn migrations(is_postgres: bool) -> [(&'static str, &'static str); 8] {
     let call_search = match is_postgres {
         true => include_str!("migrations/0007_call_search.postgres.sql"),
         false => include_str!("migrations/0007_call_search.sqlite.sql"),
@@ -59,6 +60,7 @@ fn migrations(is_postgres: bool) -> [(&'static str, &'static str); 7] {
         ("grants", include_str!("migrations/0005_grants.sql")),
         ("call_indexes", include_str!("migrations/0006_call_indexes.sql")),
         ("call_search", call_search),
+        ("links", include_str!("migrations/0008_links.sql")),
     ]
 }
 

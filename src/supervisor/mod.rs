@@ -2,7 +2,7 @@
 //! the parts, starts them and stops them.
 //!
 //! A part uses only those that come before it here: `shared`, `access`, `cluster`, `governance`, `images`, `webhooks`,
-//! `sessions`, `gate`, `functions`, `upkeep`.
+//! `sessions`, `gate`, `functions`, `links`, `upkeep`.
 
 mod access;
 mod cluster;
@@ -10,6 +10,7 @@ pub mod functions;
 mod gate;
 mod governance;
 mod images;
+mod links;
 mod sessions;
 mod shared;
 mod upkeep;
@@ -30,6 +31,8 @@ use gate::{Dependencies, Gate};
 use governance::{AcceptedTools, Agents, Audit, Configuration};
 use images::Images;
 pub use images::{ImageHeader, ImageView, LayerPart};
+use links::Links;
+pub use links::Presented;
 pub use sessions::{Opening, Ranking, Reconciliation, SessionUse, SessionView};
 use sessions::{SandboxFactory, Sessions, Spares};
 pub use shared::{Gauge, Metrics, Storage, migrate};
@@ -42,7 +45,7 @@ use crate::{
     config::Config,
     egress::Authority,
     images::Library,
-    model::DAEMON,
+    model::{DAEMON, LinkSite},
     resources::{Quota, Resources},
     sandbox::Host,
 };
@@ -57,9 +60,17 @@ pub struct Supervisor {
     pub images: Arc<Images>,
     pub sessions: Arc<Sessions>,
     pub gate: Arc<Gate>,
+    pub links: Arc<Links>,
     shared: Arc<Shared>,
     spares: Arc<Spares>,
     factory: Arc<SandboxFactory>,
+}
+
+/// Where people reach the daemon. Each is absent if it is off.
+#[derive(Clone)]
+pub struct PublicUrls {
+    pub console: Option<Url>,
+    pub links: Option<Url>,
 }
 
 impl Supervisor {
@@ -68,10 +79,10 @@ impl Supervisor {
     pub async fn start(
         config: Config,
         storage: Storage,
-        console_url: Option<Url>,
+        urls: PublicUrls,
         identity: Option<NodeIdentity>,
     ) -> anyhow::Result<Arc<Self>> {
-        let (this, upkeep) = Self::build(config, storage, console_url, identity)?;
+        let (this, upkeep) = Self::build(config, storage, urls, identity)?;
         let Upkeep { signals, failover, cleanup, accounting } = upkeep;
         let tasks = &this.shared.tasks;
 
@@ -122,10 +133,10 @@ impl Supervisor {
     fn build(
         config: Config,
         storage: Storage,
-        console_url: Option<Url>,
+        urls: PublicUrls,
         identity: Option<NodeIdentity>,
     ) -> anyhow::Result<(Self, Upkeep)> {
-        let (shared, switches) = Shared::new(config, storage, console_url);
+        let (shared, switches) = Shared::new(config, storage, urls.console);
         let library = Library::open(shared.dir.path())?;
         let host = Arc::new(Host::start(shared.dir.path(), &shared.dir.spool(), library.host_root())?);
         let authority = Arc::new(Authority::generate()?);
@@ -166,6 +177,13 @@ impl Supervisor {
 
         let sign_ins = SignIns::new(shared.clone(), tokens.clone());
         let audit = Audit::new(shared.clone());
+        let links = Arc::new(Links {
+            shared: shared.clone(),
+            tokens: tokens.clone(),
+            sessions: sessions.clone(),
+            gate: gate.clone(),
+            site: urls.links.map(LinkSite),
+        });
         let this = Self {
             tokens,
             sign_ins,
@@ -176,6 +194,7 @@ impl Supervisor {
             images,
             sessions,
             gate,
+            links,
             shared,
             spares,
             factory,

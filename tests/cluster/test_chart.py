@@ -25,6 +25,7 @@ MOST = LEAST | {
     "artifacts": LEAST["artifacts"] | {"credentialsSecret": "bucket"},
     "consoleUrl": "https://sandboxd.example.org:8443",
     "mcpUrl": "https://sandboxd.example.org:8444",
+    "linksUrl": "https://links.example.net:8445",
     "storage": {"min_free": "5GiB", "image_files": 3_000_000},
     "config": """
 [profiles.default]

@@ -22,6 +22,7 @@ from services import ask
 from console import Organization, Visitor, button, chromium, hand_back, opened, review
 from documents import workbook
 from harness import BINARY, PATIENCE, until
+from links import fetch, serve, switched
 from mcp_client import connect
 from sandboxd import Client, errors
 from sandboxd.v1 import call_pb2, tool_calls_pb2, tool_calls_pb2_grpc
@@ -30,6 +31,7 @@ from sandboxd.v1.session_pb2 import AgentReport
 CONFIG = """
 [server]
 console = "127.0.0.1:0"
+links = "127.0.0.1:0"
 mcp = "127.0.0.1:0"
 metrics = "127.0.0.1:0"
 
@@ -37,6 +39,7 @@ metrics = "127.0.0.1:0"
 run_command = "enabled"
 run_interactive = "enabled"
 publish_files = "enabled"
+forward_port = "enabled"
 
 [concurrency]
 sessions_per_user = 200
@@ -334,6 +337,26 @@ def test_an_artifact_is_in_the_bucket_until_it_is_purged(cluster, nodes):
     assert late.read_artifact(artifact.id) == data
     late.delete(purge=True)
     assert artifact.id not in cluster.objects.names(cluster.database)
+
+
+def test_links_work_through_any_node_and_end_on_all(cluster, nodes):
+    owner, _, third = nodes
+    session = cluster.open_on(owner, user="links")
+    serve(session)
+    session.stage({"report": "0123456789"})
+    preview, download = session.preview_link(8000), session.download_link(session.publish("report")[0].id)
+    for port in (node.port("links") for node in nodes):
+        assert b'"size": 300000' in fetch(preview.url, method="POST", body=b"x" * 300_000, port=port).body
+        assert fetch(download.url, port=port).body == b"0123456789"
+        assert fetch(download.url, {"Range": "bytes=2-4"}, port=port).body == b"234"
+        assert fetch(download.url, method="HEAD", port=port).headers["content-length"] == "10"
+        assert fetch(session.preview_link(8001).url, port=port).status == 502
+    with switched(preview.url, third.port("links")) as connection:
+        for link in (preview, download):
+            nodes[1].cli(f"links revoke {link.id}")
+            assert {fetch(link.url, port=node.port("links")).status for node in nodes} == {404}
+        assert connection.recv(1) == b""
+    session.delete()
 
 
 def test_the_console_of_another_node_reviews_and_approves(cluster, nodes):

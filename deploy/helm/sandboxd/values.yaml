@@ -29,6 +29,8 @@ tlsSecret: ""
 # Where people and MCP clients reach the Service, such as https://sandboxd.example.org:8443. Each opens its port.
 consoleUrl: ""
 mcpUrl: ""
+# The same for links. The certificate and DNS must also cover every name one level below its host.
+linksUrl: ""
 
 cluster:
   lease: 30s

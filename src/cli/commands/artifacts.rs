@@ -1,10 +1,11 @@
 //! `sandboxd artifacts`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
+use super::links;
 use crate::{
     cli::{
         options::{Global, Org},
@@ -26,6 +27,15 @@ pub enum Artifacts {
         id: String,
         /// Where to put it; - is stdout [default: its name, here]
         dest: Option<PathBuf>,
+    },
+    /// Print a link from which anyone can download one
+    Link {
+        #[command(flatten)]
+        whose: Publisher,
+        id: String,
+        /// For how long, up to 7d [default: 1h]
+        #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+        duration: Option<Duration>,
     },
 }
 
@@ -56,6 +66,10 @@ impl Artifacts {
                     Ok((page.artifacts, page.next_page_token))
                 });
                 print::artifacts(global.json, &artifacts.await?)
+            }
+            Self::Link { whose, id, duration } => {
+                links::make(global, &archive(&client, whose), create_link_request::Target::ArtifactId(id), duration)
+                    .await
             }
             Self::Get { whose, id, dest } => {
                 let file = archive(&client, whose).fetch_artifact(id, dest.as_deref()).await?;

@@ -130,7 +130,8 @@ impl Calls {
                 calls.reject_tool_call(RejectToolCallRequest { id, reason }).await?.into_inner()
             }
             Self::Cancel { id } => {
-                let call = calls.cancel_tool_call(CancelToolCallRequest { id }).await?.into_inner();
+                let call =
+                    calls.cancel_tool_call(CancelToolCallRequest { id, ..Default::default() }).await?.into_inner();
                 return print::outcome(global.json, &call, format_args!("{} {}", call.id, report::status(&call)));
             }
         };

@@ -12,6 +12,7 @@ use tokio::{
 };
 use tokio_util::io::ReaderStream;
 
+use super::links;
 use crate::{
     cli::{
         follow::{Sink, Source, follow},
@@ -33,6 +34,9 @@ pub struct Forward {
     /// Where to listen here; whoever reaches it reaches the server [default: 127.0.0.1:PORT]
     #[arg(long, value_name = "ADDRESS:PORT")]
     listen: Option<SocketAddr>,
+    /// Print a link that the daemon serves, and exit
+    #[arg(long, conflicts_with = "listen")]
+    link: bool,
     /// For how long [default: the profile's longest timeout]
     #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
@@ -41,6 +45,11 @@ pub struct Forward {
 impl Forward {
     pub async fn execute(self, global: &Global) -> Result<()> {
         let client = global.connect().await?;
+        if self.link {
+            let workspace = client.open(self.whose.opening()).await?;
+            return links::make(global, &workspace, create_link_request::Target::Port(self.port.into()), self.duration)
+                .await;
+        }
         let interrupted = interruption()?;
         let address = self.listen.unwrap_or(([127, 0, 0, 1], self.port).into());
         let listener =
@@ -73,7 +82,7 @@ impl Forward {
                 ended?.error.map_or(Ok(()), |error| Err(Failure::from(error).into()))
             }
             failed = accept(&client, &listener, &request) => failed,
-            () = interrupted => Ok(client.calls().cancel_tool_call(CancelToolCallRequest { id }).await.map(drop)?),
+            () = interrupted => Ok(client.calls().cancel_tool_call(CancelToolCallRequest { id, ..Default::default() }).await.map(drop)?),
         }
     }
 }

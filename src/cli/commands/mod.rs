@@ -15,6 +15,7 @@ pub mod generate;
 pub mod grants;
 pub mod hosts;
 pub mod images;
+pub mod links;
 pub mod mcp;
 pub mod migrate;
 pub mod nodes;

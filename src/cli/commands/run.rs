@@ -114,7 +114,7 @@ impl Run {
             () = interrupted => {}
         }
         if let Some(id) = id {
-            client.calls().cancel_tool_call(CancelToolCallRequest { id }).await?;
+            client.calls().cancel_tool_call(CancelToolCallRequest { id, ..Default::default() }).await?;
         }
         Ok((128 + libc::SIGINT as u8).into())
     }

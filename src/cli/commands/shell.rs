@@ -81,7 +81,7 @@ impl Shell {
             () = interrupted => {
                 let id = latest.borrow().id.clone();
                 if !id.is_empty() {
-                    client.calls().cancel_tool_call(CancelToolCallRequest { id }).await?;
+                    client.calls().cancel_tool_call(CancelToolCallRequest { id, ..Default::default() }).await?;
                 }
                 return Ok((128 + libc::SIGINT as u8).into());
             }

@@ -183,6 +183,8 @@ stored_struct!(RemoveRequest { path: WorkspacePath, recursive: bool });
 stored_struct!(ForwardRequest {
     port: u16,
     duration: Option<std::time::Duration>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_for_link: bool,
 });
 
 stored_struct!(HostRequest { host: String, reason: String });

@@ -1,4 +1,4 @@
-//! The stored forms of tokens, grants, agents, accepted tools, images and nodes.
+//! The stored forms of tokens, grants, links, agents, accepted tools, images and nodes.
 
 use std::collections::BTreeMap;
 
@@ -39,6 +39,18 @@ stored_struct!(Grant, format 1 {
 });
 
 stored_enum!(Scope in "snake_case" { Prefix(words: Vec<String>), Commands, Edits, Host(rule: String) });
+
+stored_struct!(WebLink, format 1, without uses {
+    id: Id,
+    holder: Provenance,
+    call_id: Id,
+    target: LinkTarget,
+    maker: Vouched,
+    created_at: Timestamp,
+    expires_at: Timestamp,
+});
+
+stored_enum!(LinkTarget in "snake_case" { Artifact(id: Id), Port(number: u16) });
 
 stored_struct!(Vouched, format 1 {
     principal: String,

@@ -54,6 +54,7 @@ rights! {
         CallTool: Runtime;
         ListArtifacts: Runtime | Operator;
         ReadArtifact: Runtime | Operator;
+        CreateLink: Runtime | Operator;
         ResetWorkspace: Runtime | Operator;
         CreateSnapshot: Runtime;
         ListSnapshots: Runtime | Operator;
@@ -75,6 +76,8 @@ rights! {
         CancelToolCall: Runtime | Operator;
         ListGrants: Runtime | Approver | Operator;
         RevokeGrant: Approver | Operator;
+        ListLinks: Runtime | Operator;
+        RevokeLink: Runtime | Operator;
     }
     Admin {
         ImportImage: Admin;

@@ -55,12 +55,12 @@ impl Tokens {
         }
     }
 
-    /// Has every open stream check its token or its sign-in again.
+    /// Has every open stream check its token, its sign-in or its link again.
     pub(in crate::supervisor) fn announce_revocation(&self) {
         self.revocations.send_replace(());
     }
 
-    /// Changes whenever a token or a sign-in may have ended early.
+    /// Changes whenever a token, a sign-in or a link may have ended early.
     pub fn watch_revocations(&self) -> watch::Receiver<()> {
         self.revocations.subscribe()
     }

@@ -1,6 +1,6 @@
 //! The functions `list_artifacts` and `read_artifact`, which need no workspace.
 
-use std::{fs::File, sync::Arc, time::Duration};
+use std::{fs::File, ops::Range, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 
@@ -9,7 +9,7 @@ use crate::{
     policy::guard::Field,
     supervisor::{
         access::rights,
-        gate::{Admitted, Binds, Function, Gate, Needs, Piece, Target, stream_file},
+        gate::{Admitted, Binds, Function, Gate, Needs, Piece, Submitted, Target, stream_file},
     },
 };
 
@@ -29,20 +29,29 @@ pub async fn read_artifact(
 ) -> Result<(Arc<ToolCall>, Option<impl Stream<Item = Result<Piece>> + use<>>)> {
     let call = gate.call(target, ReadArtifactRequest(id.clone())).await?;
     let record = call.settled().await?;
-    let Some(&Artifact { size, sha256, .. }) = record.artifacts.first() else { return Ok((record, None)) };
-    call.check_still_allowed()?;
+    let Some(artifact) = record.artifacts.first() else { return Ok((record, None)) };
+    let content = content_of(&call, artifact, 0..artifact.size).await?;
+    Ok((record, Some(content)))
+}
 
+/// Part of the artifact that a call has read. If that is all of it, it is checked against its digest.
+pub(in crate::supervisor) async fn content_of(
+    call: &Submitted,
+    &Artifact { ref id, size, sha256, .. }: &Artifact,
+    range: Range<u64>,
+) -> Result<impl Stream<Item = Result<Piece>> + use<>> {
+    call.check_still_allowed()?;
+    let is_whole = range == (0..size);
     let shared = call.shared();
-    let pieces = match (File::open(shared.dir.artifact(&id)), &shared.bucket) {
-        (Ok(file), _) => stream_file(shared, call.session().account.clone(), file, 0..size).left_stream(),
-        (_, Some(bucket)) => with_digest(bucket.get(&id).await?).right_stream(),
-        _ => return Err(missing(&id)),
+    let pieces = match (File::open(shared.dir.artifact(id)), &shared.bucket) {
+        (Ok(file), _) => stream_file(shared, call.session().account.clone(), file, range).left_stream(),
+        (_, Some(bucket)) => with_digest(bucket.get(id, (!is_whole).then_some(range)).await?).right_stream(),
+        _ => return Err(missing(id)),
     };
-    let checked = pieces.map(move |piece| match piece {
-        Ok(Piece::End(digest)) if digest != sha256 => Err(Error::provider("the artifact is damaged")),
+    Ok(pieces.map(move |piece| match piece {
+        Ok(Piece::End(digest)) if is_whole && digest != sha256 => Err(Error::provider("the artifact is damaged")),
         piece => piece,
-    });
-    Ok((record, Some(checked)))
+    }))
 }
 
 impl Function for ListArtifactsRequest {

@@ -1,6 +1,6 @@
 //! The function `forward_port`. Its call runs for as long as connections may be made under it.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, TryStreamExt};
@@ -16,12 +16,13 @@ use crate::{
     policy::guard::Field,
     supervisor::{
         access::rights,
-        gate::{Admitted, Binds, Function, Gate, Needs, Target},
+        gate::{Admitted, Binds, Function, Gate, Needs, Submitted, Target},
         sessions::Session,
     },
 };
 
 const CHUNK: usize = 64 << 10;
+const WHAT_A_LINK_ALLOWS: &str = "whoever has it reaches the port, and its pages can use their browser's network";
 
 /// With `inbound`, makes a connection and returns what the server sends. A pending call comes with nothing.
 pub async fn forward_port(
@@ -30,28 +31,51 @@ pub async fn forward_port(
     request: ForwardRequest,
     inbound: Option<impl Stream<Item = Result<Bytes>> + Send + 'static>,
 ) -> Result<(Arc<ToolCall>, Option<ReceiverStream<Result<Bytes>>>)> {
-    let call = gate.call(target, request.clone()).await?;
+    let port = request.port;
+    let (call, record) = open_forward(gate, target, request).await?;
+    match inbound.filter(|_| record.state == CallState::Running) {
+        Some(inbound) => Ok((record, Some(connect(call, port, inbound, pending()).await?))),
+        None => Ok((record, None)),
+    }
+}
+
+/// The call, once it is pending or running.
+pub(in crate::supervisor) async fn open_forward(
+    gate: &Arc<Gate>,
+    target: Target<rights::ForwardPort>,
+    request: ForwardRequest,
+) -> Result<(Submitted, Arc<ToolCall>)> {
+    let call = gate.call(target, request).await?;
     let record = call.reached(|call| call.state != CallState::Queued).await?;
-    let inbound = match (record.state, inbound) {
-        (CallState::Finished, _) => return Err(over()),
-        (CallState::Running, Some(inbound)) => inbound,
-        _ => return Ok((record, None)),
-    };
+    if record.is_finished() { Err(over()) } else { Ok((call, record)) }
+}
+
+/// Makes one connection under a running call. It is cut off when that call ends, or when `ended` resolves.
+pub(in crate::supervisor) async fn connect(
+    call: Submitted,
+    port: u16,
+    inbound: impl Stream<Item = Result<Bytes>> + Send + 'static,
+    ended: impl Future<Output = Error> + Send + 'static,
+) -> Result<ReceiverStream<Result<Bytes>>> {
     let loopback = call.loopback_while_running().await?.ok_or_else(over)?;
     let limits = call.profile()?.limits;
-    let (server, counted) = loopback.connect(request.port, limits.connections as usize).await?;
+    let (server, counted) = loopback.connect(port, limits.connections as usize).await?;
 
     // A task of its own lets go of the socket when the call ends, however slow the receiver is.
     let (sender, receiver) = mpsc::channel(4);
     tokio::spawn(async move {
         let Ok(last) = sender.clone().reserve_owned().await else { return };
-        let carried = call.unless_over(carry(call.session(), &limits, server, inbound, &sender)).await;
-        if let Err(error) = carried.unwrap_or_else(|| Err(over())) {
+        let carried = tokio::select! {
+            carried = carry(call.session(), &limits, server, inbound, &sender) => carried,
+            () = call.over() => Err(over()),
+            error = ended => Err(error),
+        };
+        if let Err(error) = carried {
             last.send(Err(error));
         }
         drop(counted);
     });
-    Ok((record, Some(receiver.into())))
+    Ok(receiver.into())
 }
 
 impl Function for ForwardRequest {
@@ -70,7 +94,7 @@ impl Function for ForwardRequest {
     }
 
     fn summary(&self, _: &ToolCall) -> String {
-        format!("port {}", self.port)
+        format!("port {}{}", self.port, if self.is_for_link { ", as a link" } else { "" })
     }
 
     fn subject(&self) -> Option<&str> {
@@ -79,7 +103,8 @@ impl Function for ForwardRequest {
 
     fn arguments(&self) -> Vec<(&'static str, String)> {
         let duration = self.duration.map(|span| ("duration", humantime::format_duration(span).to_string()));
-        [("port", self.port.to_string())].into_iter().chain(duration).collect()
+        let link = self.is_for_link.then(|| ("link", WHAT_A_LINK_ALLOWS.into()));
+        [("port", self.port.to_string())].into_iter().chain(duration).chain(link).collect()
     }
 
     fn timeout(&self) -> Option<Duration> {

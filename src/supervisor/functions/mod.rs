@@ -12,10 +12,12 @@ mod run;
 mod snapshots;
 mod tool;
 
+pub(super) use artifacts::content_of;
 pub use artifacts::{list_artifacts, read_artifact};
 pub use files::{Download, FolderPart, Part, list_files, move_file, read_file, remove_file, stage_files};
 pub use fork::fork_session;
 pub use forward::forward_port;
+pub(super) use forward::{connect, open_forward};
 pub use hosts::request_host;
 pub use publish::publish_files;
 pub use reset::reset_workspace;

@@ -49,7 +49,7 @@ pub use reader::{Content, Piece, ReadOnlyFiles, WorkspaceReader, stream_file};
 pub use rehearsals::{Rehearsals, Rehearsing};
 pub use reviews::Reviews;
 use slots::Slots;
-pub use submission::{Attachments, Submission, Target};
+pub use submission::{Attachments, Submission, Submitted, Target};
 pub use verdicts::{Explanation, Inquiry, Ruling, Verdicts};
 pub use watching::Event;
 

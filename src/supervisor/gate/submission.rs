@@ -22,7 +22,10 @@ use crate::{
     policy::{Findings, Weighed, guard},
     store::format,
     supervisor::{
-        access::Authorized,
+        access::{
+            Authorized, Caller,
+            rights::{self, Right},
+        },
         sessions::{Session, SessionView},
         shared::Shared,
     },
@@ -76,6 +79,14 @@ pub struct Submitted {
     job: Job,
 }
 
+impl<R> Target<R> {
+    /// The same, for a function that needs another of the caller's rights.
+    pub(in crate::supervisor) fn with_right<S: Right>(self) -> Result<Target<S>> {
+        let Self { caller, key, generation, request_id, as_operator } = self;
+        Ok(Target { caller: caller.authorize()?, key, generation, request_id, as_operator })
+    }
+}
+
 impl Gate {
     /// Submits a request that comes with nothing else.
     pub(in crate::supervisor) async fn call<F>(
@@ -87,6 +98,33 @@ impl Gate {
         F: Function + Clone + Into<Request>,
     {
         self.begin(target, request).await?.submit().await
+    }
+
+    /// One of a session's calls, as a repeat of its request would find it.
+    pub(in crate::supervisor) async fn rejoin(
+        self: &Arc<Self>,
+        caller: &Caller,
+        key: &SessionKey,
+        id: &Id,
+    ) -> Result<Submitted> {
+        let (session, call) = (self.sessions.find_for(caller, key).await?, self.calls.find_for(caller, id).await?);
+        Ok(Submitted { gate: self.clone(), job: Job { session, call } })
+    }
+
+    /// The id of the call that a request has made. If it has made none yet, it never will.
+    pub async fn withdraw(
+        &self,
+        caller: &Authorized<rights::CancelToolCall>,
+        key: &SessionKey,
+        request_id: RequestId,
+    ) -> Result<Id> {
+        let session = self.sessions.find_for(caller, key).await?;
+        let _admission = session.lock_admission().await;
+        let call = self.calls.find_by_request(&session, Some(&request_id)).await?;
+        call.map(|call| call.id.clone()).ok_or_else(|| {
+            session.note_withdrawn(request_id);
+            Reason::CallNotFound.because("no call has that request id")
+        })
     }
 
     pub(in crate::supervisor) async fn begin<F: Function>(
@@ -149,6 +187,9 @@ impl Origin {
                 return Err(attachments.refusal.unwrap_or(reused.with("call_id", &first.id)));
             }
             return Ok(if first.current().can_be_continued() { self.continue_call(&first).await } else { first });
+        }
+        if self.request_id.as_ref().is_some_and(|id| session.is_withdrawn(id)) {
+            return Err(Reason::Cancelled.because("the request was cancelled before it arrived"));
         }
         if session.call_count() >= CALLS_PER_SESSION {
             return Err(exceeded("calls_per_session", CALLS_PER_SESSION));

@@ -51,18 +51,25 @@ impl Calls {
         written.peek().is_some() && written.all(|it| !self.shared.dir.output(&call.session_id, &call.id, it).exists())
     }
 
-    /// The pending calls, oldest first, then every change to or from pending.
+    /// Those of `known` that are not pending, then the pending calls, oldest first, then every change to or from pending.
     pub fn watch_pending(
         self: &Arc<Self>,
         caller: Authorized<rights::WatchPending>,
         org: Option<Name>,
         conversation: Option<ConversationId>,
+        known: Vec<Id>,
     ) -> impl AsyncStream<Item = Result<Arc<ToolCall>>> + use<> {
         let this = self.clone();
         let mut feed = self.subscribe_to_pending();
         let filter =
             CallFilter { org, conversation, state: Some(CallState::Pending), oldest_first: true, ..Default::default() };
         try_stream! {
+            for id in known {
+                let settled = this.call_in_task(id).await?.filter(|call| call.state != CallState::Pending);
+                if let Some(call) = settled.filter(|call| caller.sees(call, this.shared.config().policy())) {
+                    yield Arc::new(call);
+                }
+            }
             let mut next = Some(Page { size: 200, before: None });
             while let Some(page) = next {
                 let (calls, more) = this.page_in_task(&caller, &filter, &page).await?;

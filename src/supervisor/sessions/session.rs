@@ -2,9 +2,12 @@
 //!
 //! `admission` is locked before `life`. `workspace` is never held while waiting for either.
 
-use std::sync::{
-    Arc, OnceLock, Weak,
-    atomic::{AtomicBool, AtomicU64, Ordering},
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
@@ -27,6 +30,7 @@ use crate::{
 /// The most ended jobs in one result, and the most processes of each. The next result has any further jobs.
 const JOBS_TOLD: usize = 16;
 const PROCESSES_TOLD: usize = 4;
+const WITHDRAWALS_KEPT: usize = 64;
 
 pub struct Session {
     pub id: Id,
@@ -46,6 +50,8 @@ pub struct Session {
     reviews_outdated: watch::Sender<()>,
     /// The calls that are unfinished, or have left processes running.
     calls: Mutex<Vec<Arc<CallHandle>>>,
+    /// The latest requests that were cancelled before they arrived.
+    withdrawn: Mutex<VecDeque<RequestId>>,
     /// Held to make, delete or copy a snapshot. It comes after `workspace`.
     pub(super) snapshots: tokio::sync::Mutex<()>,
     /// The sandbox of its latest rehearsal. The workspace's lock lets only one run at a time.
@@ -96,6 +102,7 @@ impl Session {
             workspace: Arc::default(),
             reviews_outdated: watch::Sender::new(()),
             calls: Mutex::default(),
+            withdrawn: Mutex::default(),
             snapshots: Default::default(),
             rehearsal: Mutex::default(),
             links: Links::default(),
@@ -143,6 +150,16 @@ impl Session {
 
     pub fn remove_call(&self, id: &Id) {
         self.calls.lock().retain(|call| call.id != *id);
+    }
+
+    pub fn note_withdrawn(&self, id: RequestId) {
+        let mut withdrawn = self.withdrawn.lock();
+        withdrawn.push_front(id);
+        withdrawn.truncate(WITHDRAWALS_KEPT);
+    }
+
+    pub fn is_withdrawn(&self, id: &RequestId) -> bool {
+        self.withdrawn.lock().contains(id)
     }
 
     /// Tells the pending calls that their reviews may be out of date.
@@ -215,6 +232,12 @@ impl Session {
 
     pub fn spend_out(&self, bytes: u64, limits: &Limits) -> Result<()> {
         self.edit(|record| record.transferred_out.spend(bytes, "transfer_out", limits.transfer_out))
+    }
+
+    /// Fails as [`Self::spend_out`] would, and spends nothing.
+    pub fn check_room_out(&self, bytes: u64, limits: &Limits) -> Result<()> {
+        let mut copy = self.record.lock().transferred_out;
+        copy.spend(bytes, "transfer_out", limits.transfer_out)
     }
 
     pub fn check_exists(&self) -> Result<()> {

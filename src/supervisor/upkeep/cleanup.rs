@@ -98,6 +98,7 @@ impl Cleanup {
         self.gate.expire_calls(calls_due).await?;
         self.shared.store.expire_workspace_records(calls_due).await?;
         self.shared.store.forget_expired_grants().await?;
+        self.shared.store.forget_expired_links().await?;
 
         let audit_due = Timestamp::now() - lifecycle.keep_audit;
         self.shared.store.expire_remains(audit_due).await?;

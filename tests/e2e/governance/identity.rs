@@ -28,6 +28,7 @@ const EXPECTED: &[(&str, &str)] = &[
     ),
     ("rpo", "GetToolCall ListToolCalls WatchToolCall WatchPending ListGrants"),
     ("po", "RevokeGrant"),
+    ("ro", "CreateLink ListLinks RevokeLink"),
     ("p", "ReadReviewFile RehearseToolCall ApproveToolCall RejectToolCall"),
     ("o", "ReviewAgent ListConnections AcceptTool TestTool"),
     ("r", "ListFunctions CallTool"),

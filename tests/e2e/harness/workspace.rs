@@ -91,7 +91,11 @@ impl Api {
     }
 
     pub async fn cancel(&self, call: &ToolCall) -> ToolCall {
-        self.calls().cancel_tool_call(CancelToolCallRequest { id: call.id.clone() }).await.unwrap().into_inner()
+        self.calls()
+            .cancel_tool_call(CancelToolCallRequest { id: call.id.clone(), ..Default::default() })
+            .await
+            .unwrap()
+            .into_inner()
     }
 }
 

@@ -23,6 +23,9 @@ console: 8443
 {{- if .Values.mcpUrl }}
 mcp: 8444
 {{- end }}
+{{- if .Values.linksUrl }}
+links: 8445
+{{- end }}
 {{- end }}
 
 {{- define "sandboxd.config" -}}
@@ -45,6 +48,10 @@ console_url = {{ quote . }}
 {{- with .Values.mcpUrl }}
 mcp = "{{ $any }}:8444"
 mcp_url = {{ quote . }}
+{{- end }}
+{{- with .Values.linksUrl }}
+links = "{{ $any }}:8445"
+links_url = {{ quote . }}
 {{- end }}
 
 [cluster]
