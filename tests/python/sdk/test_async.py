@@ -5,11 +5,14 @@ import os
 from contextlib import aclosing
 
 import anyio
+import grpc
 import pytest
 
 from harness import ENABLED
 from relay import Relay
 from sandboxd import AsyncClient, Client, errors
+from sandboxd.v1.tool_calls_pb2 import CancelToolCallRequest
+from sandboxd.v1.tool_calls_pb2_grpc import ToolCallsStub
 
 pytestmark = pytest.mark.anyio
 
@@ -97,3 +100,42 @@ async def test_an_upload_that_is_refused_midway_has_its_reason(start_daemon, tmp
                 await session.stage({"huge": bytes(32 << 20)})
         with pytest.raises(FileNotFoundError):
             await session.stage({"file": tmp_path / "missing"})
+
+
+async def test_an_async_callback_is_awaited_or_refused_before_anything_runs(daemon, session):
+    seen = []
+
+    async def keep(stream, data):
+        await asyncio.sleep(0)
+        seen.append((stream, data))
+
+    with pytest.raises(TypeError, match="AsyncClient"):
+        session.run("echo lost", on_output=keep)
+    assert daemon.json("calls list") == []
+    async with AsyncClient(daemon.addr) as client:
+        for callback in (keep, lambda *chunk: keep(*chunk)):
+            await (await client.open("test")).run("echo kept", on_output=callback)
+    assert seen == [("stdout", b"kept\n")] * 2
+
+
+async def test_a_task_that_is_cancelled_before_its_first_answer_leaves_no_call(daemon):
+    async with AsyncClient(daemon.addr) as client:
+        session = await client.open("test")
+        for milliseconds in range(12):
+            for asked in (session.run("sleep 1000"), session.reset()):
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(asked, milliseconds / 1000)
+    assert {call["outcome"] for call in daemon.json("calls list")} <= {"cancelled"}
+
+
+async def test_a_request_that_is_cancelled_before_it_arrives_is_refused(daemon, session):
+    async with grpc.aio.insecure_channel(daemon.addr, [("grpc.default_authority", "localhost")]) as channel:
+        with pytest.raises(grpc.RpcError, match="no call has that request id"):
+            await ToolCallsStub(channel).CancelToolCall(CancelToolCallRequest(conversation="test", request_id="late"))
+    with pytest.raises(errors.Cancelled, match="before it arrived"):
+        session.run("true", request_id="late")
+
+
+async def test_a_wait_s_timeout_is_for_the_command_alone(session):
+    command = session.start("seq 100000")
+    assert command.wait(timeout=float("inf")).stdout == command.wait(timeout=0).stdout

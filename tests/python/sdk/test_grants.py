@@ -39,7 +39,7 @@ def test_a_grant_is_given_listed_named_and_revoked(client, session):
 def test_a_result_tells_the_model_how_to_ask_for_a_host(client, session):
     client.approve(pending(lambda **how: session.run("true", **how)).call, grants=["commands"])
     denied = session.run(LOOK_UP)
-    assert "run it again with hosts=['@pypi']" in denied.render()
+    assert 'run it again with hosts=["@pypi"]' in denied.render()
     assert "ask the user" in session.run("getent ahostsv4 other.test").render()
 
     asked = pending(lambda **how: session.run(LOOK_UP, hosts=denied.hosts_to_ask_for, **how))

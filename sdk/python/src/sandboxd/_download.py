@@ -1,69 +1,63 @@
-"""Receives a file or a folder, and starts over when the stream breaks."""
+"""Receives a file or a folder, and asks for it again when the stream breaks."""
 
 import hashlib
-import io
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
-from typing import Protocol
 
 from google.protobuf.message import Message
 
 from . import errors
-from ._link import Link
-from .v1.call_pb2 import CALL_STATE_FINISHED, File
+from ._calls import Call
+from ._channel import Channel
+from ._save import Disk, damaged
+from .v1.call_pb2 import CALL_STATE_FINISHED, File, ToolCall
 from .v1.sandbox_pb2 import ReadFileResponse
 
 
-class Sink(Protocol):
-    """Where a download goes. Its methods may block."""
-
-    def begin(self, file: File) -> None:
-        """Starts an attempt, which sends everything again."""
-
-    def write(self, response: ReadFileResponse) -> None: ...
-
-    def finish(self) -> None: ...
-
-
-class Memory:
-    def __init__(self) -> None:
-        self.begin(File())
-
-    def begin(self, file: File) -> None:
-        self.content = io.BytesIO()
-        self._path = file.path
-        self._digest = hashlib.sha256()
-        self._expected = ""
-
-    def write(self, response: ReadFileResponse) -> None:
-        data = response.data
-        self.content.write(data)
-        self._digest.update(data)
-        self._expected = response.sha256
-
-    def finish(self) -> None:
-        if self._expected != self._digest.hexdigest():
-            raise damaged(self._path)
-
-
-def damaged(path: str) -> errors.FileChanged:
-    return errors.FileChanged(f"the bytes received of {path!r} are not those that were sent", {"retry": "new_id"})
-
-
-async def download(link: Link, method: str, request: Message, sink: Sink) -> ReadFileResponse:
+async def download(channel: Channel, method: str, request: Message, sink: Disk) -> ReadFileResponse:
     """Fills `sink`, unless the call has to wait. Returns the first response, which has the call."""
-    outage = link.outage()
+    outage = channel.outage()
     while True:
         try:
-            return await _attempt(link, method, request, sink)
+            return await _attempt(channel, method, request, sink)
         except errors.SandboxError as error:
             await outage.wait_or_raise(error)
 
 
-async def _attempt(link: Link, method: str, request: Message, sink: Sink) -> ReadFileResponse:
-    offload = link.transport.offload
+async def chunks(channel: Channel, call: Call, method: str, request: Message) -> AsyncGenerator[bytes, None]:
+    """Yields each byte of a file once, and raises in place of ending if they do not have its digest."""
+    outage = channel.outage()
+    digest, given = hashlib.sha256(), 0
+    while True:
+        record, received, expected = ToolCall(), 0, ""
+        try:
+            async with aclosing(channel.attempt(method, request, ReadFileResponse)) as responses:
+                async for response in responses:
+                    record = response.call if response.HasField("call") else record
+                    data, expected = response.data, response.sha256
+                    fresh = data[given - received :]
+                    received += len(data)
+                    if fresh:
+                        outage.end()
+                        given += len(fresh)
+                        digest.update(fresh)
+                        yield fresh
+        except errors.SandboxError as error:
+            await outage.wait_or_raise(error)
+            continue
+        if call.must_wait(record):
+            await call.wait_for(CALL_STATE_FINISHED)
+        elif expected == digest.hexdigest():
+            return
+        else:
+            raise damaged(record.path)
+
+
+async def _attempt(channel: Channel, method: str, request: Message, sink: Disk) -> ReadFileResponse:
+    offload = channel.transport.offload
     first = ReadFileResponse()
-    async with aclosing(link.attempt(method, request, ReadFileResponse)) as responses:
+    async with aclosing(channel.attempt(method, request, ReadFileResponse)) as responses:
         async for response in responses:
             if response.HasField("call"):
                 first = response

@@ -1,5 +1,6 @@
 """What a command did, and how that is told to a model."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from ._render import Stream, compose
@@ -18,7 +19,7 @@ _LIMIT_ADVICE = {
 
 
 class Result:
-    """The end of a command. Only `run` makes one."""
+    """The end of a command. Only `run` and `wait` make one."""
 
     def __init__(self, call: pb.ToolCall, output: Sequence[pb.Output]) -> None:
         result = call.result
@@ -29,7 +30,7 @@ class Result:
         #: The whole record. Its `result` also has resource use, `left_running`, `ended_jobs` and `changes`.
         self.call = call
         #: "exited", "signaled", "timed_out" or "out_of_memory"; in an error, "cancelled" or "interrupted".
-        self.outcome: str = _name(pb.Outcome, call.outcome, "OUTCOME_")
+        self.outcome: str = name_of(pb.Outcome, call.outcome, "OUTCOME_")
         self.exit_code: int | None = result.exit_code if result.HasField("exit_code") else None
         self.signal: int | None = result.signal if result.HasField("signal") else None
         self.stdout: bytes = self._streams[0].data
@@ -37,7 +38,7 @@ class Result:
         #: The middle of a stream was dropped.
         self.truncated: bool = result.truncated or any(stream.dropped for stream in self._streams)
         #: Such as "memory" or "timeout", even after exit code 0.
-        self.limits_hit: list[str] = [_name(pb.Limit, limit, "LIMIT_") for limit in result.limits_hit]
+        self.limits_hit: list[str] = [name_of(pb.Limit, limit, "LIMIT_") for limit in result.limits_hit]
         #: What the network refused, even after exit code 0.
         self.denials: list[pb.Denial] = list(result.denials)
         #: What an approver could open of that, for the `hosts` of `run` or for `request_host`.
@@ -71,7 +72,8 @@ class Result:
         if self.denials:
             yield f"Network denied: {', '.join(map(_denial, self.denials))}"
             if self.hosts_to_ask_for:
-                yield f"An approver can open what is needed: run it again with hosts={self.hosts_to_ask_for}."
+                hosts = json.dumps(self.hosts_to_ask_for)
+                yield f"An approver can open what is needed: run it again with hosts={hosts}."
             else:
                 yield "The network's rules are the operator's: use an allowed host, or ask the user."
         if result.left_running:
@@ -98,11 +100,11 @@ def _processes(processes: Sequence[pb.Process]) -> str:
 
 def _denial(denial: pb.Denial) -> str:
     port = f":{denial.port}" if denial.port else ""
-    reason = _name(pb.DenialReason, denial.reason, "DENIAL_REASON_").replace("_", " ")
+    reason = name_of(pb.DenialReason, denial.reason, "DENIAL_REASON_").replace("_", " ")
     return f"{denial.host}{port} ({reason}{', perhaps to another command' if denial.uncertain else ''})"
 
 
-def _name(enum: "type[pb.Outcome | pb.Limit | pb.DenialReason]", number: int, prefix: str) -> str:
+def name_of(enum: "type[pb.CallState | pb.Outcome | pb.Limit | pb.DenialReason]", number: int, prefix: str) -> str:
     """A newer daemon may send a value that has no name here."""
     value = enum.DESCRIPTOR.values_by_number.get(number)
     return str(value.name).removeprefix(prefix).lower() if value else "unknown"

@@ -10,7 +10,6 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from . import errors
-from ._download import damaged
 from .v1.call_pb2 import FILE_KIND_DIRECTORY, FILE_KIND_FILE, FILE_KIND_SYMLINK, File
 from .v1.sandbox_pb2 import FolderPart, ReadFileResponse
 
@@ -18,7 +17,7 @@ _log = logging.getLogger("sandboxd")
 
 
 class Disk:
-    """The sink of a download to a local path."""
+    """Takes a download to a local path. Its methods block."""
 
     def __init__(self, destination: str | os.PathLike[str]) -> None:
         self._destination = str(Path(destination))
@@ -28,6 +27,7 @@ class Disk:
         self._is_closed = False
 
     def begin(self, file: File) -> None:
+        """Starts an attempt, which sends everything again."""
         with self._lock:
             self._discard()
             if self._is_closed:
@@ -174,6 +174,10 @@ class _FolderWriter:
             os.symlink(file.link_target, local)
         else:
             self._skipped.append((file.path, "it is a link that may lead out of the folder"))
+
+
+def damaged(path: str) -> errors.FileChanged:
+    return errors.FileChanged(f"the bytes received of {path!r} are not those that were sent", {"retry": "new_id"})
 
 
 def _stays_inside(target: str, depth: int) -> bool:

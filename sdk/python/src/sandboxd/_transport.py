@@ -5,8 +5,11 @@ blocking client runs the same coroutines in the caller's thread, with no event l
 """
 
 import asyncio
+import inspect
+import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -16,10 +19,15 @@ from ._address import Address
 
 T = TypeVar("T")
 Metadata = tuple[tuple[str, str], ...]
+#: Only `Asyncio` takes an asynchronous iterator.
+Sent = bytes | Iterator[bytes] | AsyncIterator[bytes]
+_CANNOT_AWAIT = "Client cannot await an async function; use AsyncClient, or pass a plain one"
 
 
 class Transport(Protocol):
-    def call(self, method: str, request: bytes | Iterator[bytes], metadata: Metadata) -> AsyncGenerator[bytes, None]:
+    def call(
+        self, method: str, request: Sent, metadata: Metadata, timeout: float | None
+    ) -> AsyncGenerator[bytes, None]:
         """The responses of any kind of RPC. Closing the generator cancels it."""
 
     async def sleep(self, seconds: float) -> None: ...
@@ -30,7 +38,36 @@ class Transport(Protocol):
     async def clean_up(self, work: Coroutine[Any, Any, None]) -> None:
         """Does work although the caller is being cancelled."""
 
+    def check_callback(self, function: object) -> None:
+        """Raises if it is an async function that cannot be awaited."""
+
+    async def settle(self, result: object) -> Any:
+        """What a caller's function has returned, which is awaited if it is a coroutine."""
+
+    def lock(self) -> AbstractAsyncContextManager[None]: ...
+
     async def close(self) -> None: ...
+
+
+def finish(work: Awaitable[T]) -> T:
+    """Runs a coroutine that waits only through `Blocking`."""
+    try:
+        next(work.__await__())
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise RuntimeError("a blocking call was suspended")
+
+
+class _ThreadLock:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    async def __aenter__(self) -> None:
+        self._lock.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 class Blocking:
@@ -41,10 +78,10 @@ class Blocking:
             self._channel = grpc.insecure_channel(address.target, address.options)
 
     async def call(
-        self, method: str, request: bytes | Iterator[bytes], metadata: Metadata
+        self, method: str, request: Sent, metadata: Metadata, timeout: float | None
     ) -> AsyncGenerator[bytes, None]:
         rpc: Any = self._channel.unary_stream if isinstance(request, bytes) else self._channel.stream_stream
-        responses = rpc(method)(request, metadata=metadata)
+        responses = rpc(method)(request, metadata=metadata, timeout=timeout)
         try:
             for response in responses:
                 yield response
@@ -59,6 +96,19 @@ class Blocking:
 
     async def clean_up(self, work: Coroutine[Any, Any, None]) -> None:
         await work
+
+    def check_callback(self, function: object) -> None:
+        if inspect.iscoroutinefunction(function):
+            raise TypeError(_CANNOT_AWAIT)
+
+    async def settle(self, result: object) -> Any:
+        if isinstance(result, Coroutine):
+            result.close()
+            raise TypeError(_CANNOT_AWAIT)
+        return result
+
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        return _ThreadLock()
 
     async def close(self) -> None:
         self._channel.close()
@@ -79,10 +129,11 @@ class Asyncio:
         return grpc.aio.insecure_channel(address.target, address.options)
 
     async def call(
-        self, method: str, request: bytes | Iterator[bytes], metadata: Metadata
+        self, method: str, request: Sent, metadata: Metadata, timeout: float | None
     ) -> AsyncGenerator[bytes, None]:
         rpc: Any = self._channel.unary_stream if isinstance(request, bytes) else self._channel.stream_stream
-        responses = rpc(method)(request if isinstance(request, bytes) else self._in_threads(request), metadata=metadata)
+        sent = self._in_threads(request) if isinstance(request, Iterator) else request
+        responses = rpc(method)(sent, metadata=metadata, timeout=timeout)
         self._calls.add(responses)
         try:
             async for response in responses:
@@ -111,6 +162,15 @@ class Asyncio:
         self._cleanups.add(task)
         task.add_done_callback(self._cleanups.discard)
         await asyncio.shield(task)
+
+    def check_callback(self, function: object) -> None:
+        pass
+
+    async def settle(self, result: object) -> Any:
+        return await result if isinstance(result, Coroutine) else result
+
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        return asyncio.Lock()
 
     async def close(self) -> None:
         await asyncio.gather(*self._cleanups)

@@ -88,7 +88,7 @@ class UnknownRpc(SandboxError):
 
 
 class NotFound(SandboxError):
-    """No such organization, image, token, agent or artifact, for this caller."""
+    """No such organization, image, token, agent, artifact or link, for this caller."""
 
 
 class AgentNotAllowed(SandboxError):

@@ -3,22 +3,22 @@
 import os
 import random
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
 from . import _status, errors
-from ._transport import Transport
+from ._transport import Sent, Transport
 
 M = TypeVar("M", bound=Message)
 #: One message, or what makes a stream of them anew for each attempt.
 Request = Message | Callable[[], Iterator[Message]]
 
 
-class Link:
+class Channel:
     def __init__(self, transport: Transport, token: str | None, reconnect_timeout: float) -> None:
         token = (os.environ.get("SANDBOXD_TOKEN", "") if token is None else token).strip()
         self.transport = transport
@@ -26,6 +26,8 @@ class Link:
         self.reconnect_timeout = reconnect_timeout
         self._has_answered = False
         self._is_closed = False
+        #: What must be closed while the connection still works.
+        self.closers: set[Callable[[], Awaitable[None]]] = set()
 
     @property
     def expects_daemon(self) -> bool:
@@ -33,21 +35,35 @@ class Link:
         return self._has_answered and not self._is_closed
 
     async def close(self) -> None:
+        for close in list(self.closers):
+            await close()
         self._is_closed = True
         await self.transport.close()
 
-    async def attempt(self, method: str, request: Request, kind: type[M]) -> AsyncGenerator[M, None]:
+    async def attempt(
+        self, method: str, request: Request | AsyncIterator[Message], kind: type[M], timeout: float | None = None
+    ) -> AsyncGenerator[M, None]:
         """The responses of one RPC, such as "Sandbox/ReadFile"."""
         if self._is_closed:
             raise _status.unavailable("the client is closed")
         failures: list[Exception] = []
-        sent = request.SerializeToString() if isinstance(request, Message) else _serialize(request(), failures)
+        sent: Sent
+        if isinstance(request, Message):
+            sent = request.SerializeToString()
+        elif isinstance(request, AsyncIterator):
+            sent = (message.SerializeToString() async for message in request)
+        else:
+            sent = _serialize(request(), failures)
         try:
-            async with aclosing(self.transport.call(f"/sandboxd.v1.{method}", sent, self._metadata)) as responses:
+            async with aclosing(
+                self.transport.call(f"/sandboxd.v1.{method}", sent, self._metadata, timeout)
+            ) as responses:
                 async for response in responses:
                     self._has_answered = True
                     yield kind.FromString(response)
         except grpc.RpcError as error:
+            if timeout is not None and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise TimeoutError("the time to wait is over") from None
             raise (failures[0] if failures else _status.from_rpc(error)) from None
 
     async def call(self, method: str, request: Request, kind: type[M]) -> M:
@@ -64,6 +80,16 @@ class Link:
             except errors.SandboxError as error:
                 await outage.wait_or_raise(error)
 
+    async def listing(self, method: str, request: Any, kind: type[Any], field: str) -> AsyncGenerator[Any, None]:
+        """The items in `field` of every page. A page is asked for once the one before has been used up."""
+        while True:
+            page = await self.call(method, request, kind)
+            for item in getattr(page, field):
+                yield item
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
     def outage(self) -> "Outage":
         return Outage(self)
 
@@ -71,8 +97,8 @@ class Link:
 class Outage:
     """Paces the attempts of one operation while the daemon is away."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self.end()
 
     def end(self) -> None:
@@ -81,11 +107,11 @@ class Outage:
 
     async def wait_or_raise(self, error: errors.SandboxError) -> None:
         is_stopping = isinstance(error, errors.Interrupted) and error.retry == "same_id" and error.call is None
-        is_away = isinstance(error, errors.Unavailable) and self._link.expects_daemon
-        self._deadline = self._deadline or time.monotonic() + self._link.reconnect_timeout
+        is_away = isinstance(error, errors.Unavailable) and self._channel.expects_daemon
+        self._deadline = self._deadline or time.monotonic() + self._channel.reconnect_timeout
         if not (is_stopping or is_away) or time.monotonic() >= self._deadline:
             raise error
-        await self._link.transport.sleep(self._delay * random.uniform(0.5, 1))
+        await self._channel.transport.sleep(self._delay * random.uniform(0.5, 1))
         self._delay = min(self._delay * 2, 1)
 
 
