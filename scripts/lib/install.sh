@@ -4,12 +4,18 @@
 # Only apt runs as root. All else goes under target/, as the user.
 
 venv=$PWD/target/python
-mcp_packages=(conformance@0.2.0-alpha.12 server-filesystem@2026.8.31)
+# The pinned package for each folder.
+declare -A npm_packages=(
+    [target/mcp/conformance]=@modelcontextprotocol/conformance@0.2.0-alpha.12
+    [target/mcp/server-filesystem]=@modelcontextprotocol/server-filesystem@2026.8.31
+    [target/vite]=vite@6.4.6
+)
 
 missing_packages=()  # For apt to install.
 missing_unpacked=()  # For apt to download, and for dpkg to unpack in target/PACKAGE.
-missing_npm=()
+missing_npm=()       # Folders.
 missing_python=
+missing_typescript=
 declare -A missing_conda=() # The pinned packages for each folder.
 root_purpose=
 
@@ -36,6 +42,12 @@ is_pinned() {
     [[ -e $1/pinned && $(<"$1/pinned") == "$2" ]]
 }
 
+# is_outdated FOLDER SOURCE...: whether the folder has not been filled since the sources last changed.
+is_outdated() {
+    local made=(-name __pycache__ -o -name node_modules -o -name dist -o -name generated)
+    [[ ! -e $1/installed || $(find "${@:2}" \( "${made[@]}" \) -prune -o -newer "$1/installed" -print -quit) ]]
+}
+
 # need_packages PACKAGE:PROOF...: Debian packages, each with the command or file that shows it to be there.
 need_packages() {
     local entry package
@@ -60,13 +72,16 @@ need_conda() {
 
 # The Python SDK and the tests' requirements, which are installed again after any change to their sources.
 need_python() {
-    local inputs=(proto sdk/python tests/python/requirements.txt) changed=yes
-    if [[ -e $venv/installed ]]; then
-        changed=$(find "${inputs[@]}" -name __pycache__ -prune -o -newer "$venv/installed" -print -quit)
-    fi
-    [[ $changed ]] || return 0
+    is_outdated "$venv" proto sdk/python tests/python/requirements.txt || return 0
     missing_python=yes
     need_packages 'ca-certificates:/etc/ssl/certs/*' python3:python3 'python3-venv:/usr/lib*/python3*/ensurepip/*.py'
+}
+
+# The TypeScript SDK's own tools, and a project that has installed it.
+need_typescript() {
+    is_outdated target/typescript proto sdk/typescript || return 0
+    missing_typescript=yes
+    need_packages nodejs:node npm:npm
 }
 
 # What a daemon that runs as root needs, and what the tests' helpers and most of their commands use.
@@ -89,13 +104,14 @@ need_chromium() {
 }
 
 need_python_tests() {
-    local package
+    local folder
     need_test_programs
     need_packages firefox-esr:firefox-esr 'fonts-dejavu-core:/usr/share/fonts/*/dejavu' nginx-light:nginx \
         poppler-utils:pdftoppm
     need_python
-    for package in "${mcp_packages[@]}"; do
-        is_pinned "target/mcp/${package%@*}" "$package" || missing_npm+=("$package")
+    need_typescript
+    for folder in "${!npm_packages[@]}"; do
+        is_pinned "$folder" "${npm_packages[$folder]}" || missing_npm+=("$folder")
     done
 }
 
@@ -122,7 +138,8 @@ install_needs() {
     ((${#missing_packages[@]} == 0)) || install_packages
     for package in "${missing_unpacked[@]}"; do unpack_package "$package"; done
     [[ -z $missing_python ]] || install_python
-    for package in "${missing_npm[@]}"; do install_npm "$package"; done
+    [[ -z $missing_typescript ]] || install_typescript
+    for folder in "${missing_npm[@]}"; do install_npm "$folder"; done
     for folder in "${!missing_conda[@]}"; do install_conda "$folder"; done
 }
 
@@ -137,9 +154,12 @@ list_missing() {
     if [[ $missing_python ]]; then
         lines+=("pip, in target/python: sdk/python $(sed 's/==.*//' tests/python/requirements.txt | xargs)")
     fi
-    if ((${#missing_npm[@]})); then
-        lines+=("npm, in target/mcp: ${missing_npm[*]/#/@modelcontextprotocol/}")
+    if [[ $missing_typescript ]]; then
+        lines+=("npm, in sdk/typescript and target/typescript: what sdk/typescript/package.json lists")
     fi
+    for folder in "${missing_npm[@]}"; do
+        lines+=("npm, in $folder: ${npm_packages[$folder]}")
+    done
     for folder in "${!missing_conda[@]}"; do
         lines+=("micromamba, in $folder: ${missing_conda[$folder]}")
     done
@@ -195,10 +215,31 @@ install_python() {
     touch "$venv/installed"
 }
 
+# npm_install FOLDER [PACKAGE]...
+npm_install() {
+    npm install --loglevel error --no-audit --no-fund --ignore-scripts --prefix "$@"
+}
+
 install_npm() {
-    local folder=target/mcp/${1%@*}
-    npm install --loglevel error --no-audit --no-fund --ignore-scripts --prefix "$folder" "@modelcontextprotocol/$1"
-    echo "$1" >"$folder/pinned"
+    npm_install "$1" "${npm_packages[$1]}"
+    echo "${npm_packages[$1]}" >"$1/pinned"
+}
+
+# Installs the packed SDK outside the checkout, as a user would, and compiles its tests there against what was packed.
+install_typescript() {
+    local sdk=$PWD/sdk/typescript project
+    project=$(mktemp -d)
+    npm_install "$sdk"
+    env -C "$sdk" npm pack --silent --pack-destination "$project" >/dev/null
+    echo '{"type": "module"}' >"$project/package.json"
+    npm_install "$project" "$project"/*.tgz @types/node@20.19.43
+    cp "$sdk"/test/*.ts "$project"
+    env -C "$project" "$sdk/node_modules/.bin/tsc" --strict --target es2022 --lib es2023,esnext.disposable \
+        --module nodenext --types node driver.ts idioms.ts
+    mkdir -p target
+    rm -rf target/typescript
+    mv "$project" target/typescript
+    touch target/typescript/installed
 }
 
 install_conda() {
