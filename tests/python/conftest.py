@@ -10,17 +10,20 @@ from playwright.sync_api import Browser
 
 from connected import Setting
 from console import Organization, chromium
-from harness import ENABLED, Daemon
+from harness import ENABLED, Daemon, delegated_cgroup
 from host import Host
 from mcp_server import MODERN
 from sandboxd import Client, Session
+from sdks import typescript_project
 
 StartDaemon = Callable[..., Daemon]
 
 
 def pytest_configure() -> None:
-    """A script's background job starts with SIGINT ignored, which the tests and their programs would inherit."""
+    # A script's background job starts with SIGINT ignored, which the tests and their programs would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # This comes before the workers start, while this process is alone in its group.
+    delegated_cgroup()
 
 
 @contextmanager
@@ -97,6 +100,11 @@ def _no_inherited_daemon(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> Non
     monkeypatch.setenv("SANDBOXD_ADDR", f"unix:{tmp_path}/none")
     monkeypatch.delenv("SANDBOXD_TOKEN", raising=False)
     monkeypatch.delenv("SANDBOXD_CA", raising=False)
+
+
+@pytest.fixture(scope="session")
+def node_project(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return typescript_project(tmp_path_factory.mktemp("node"))
 
 
 @pytest.fixture(scope="session")

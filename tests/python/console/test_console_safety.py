@@ -41,6 +41,7 @@ FORMS = {
     "/calls/{id}/rehearse": "approver",
     "/calls/{id}/cancel": "operator",
     "/grants/revoke": "approver operator",
+    "/links/revoke": "operator",
     "/session/restore": "operator",
     "/session/delete-snapshot": "operator",
     "/session/reset": "operator",

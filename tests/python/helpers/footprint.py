@@ -52,10 +52,6 @@ class Watched(Daemon):
         self._trees: set[str] = set()
 
     @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
-
-    @property
     def exit_code(self) -> int | None:
         """Set if it has ended by itself."""
         return self._process.poll() if self._process else None
@@ -81,10 +77,6 @@ class Watched(Daemon):
     def inits(self) -> list[Process]:
         below = [(launcher, it) for launcher in self.launchers() for it in descendants(launcher.pid)]
         return [it for launcher, it in below if it.parent == launcher.pid and it.state != "Z"]
-
-    def memory(self, field: str = "RssAnon") -> int:
-        """A field of its status, in bytes."""
-        return int(Path(f"/proc/{self.pid}/status").read_text().partition(f"{field}:")[2].split()[0]) << 10
 
     def descriptors(self) -> list[str]:
         targets = []

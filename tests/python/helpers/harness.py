@@ -22,6 +22,8 @@ ENABLED = '[functions]\nrun_command = "enabled"\n'
 PATIENCE = 120
 
 T = TypeVar("T")
+#: Passes the delegated cgroup on to pytest's workers.
+_DELEGATED = "TESTS_CGROUP"
 _started = itertools.count()
 
 
@@ -81,11 +83,19 @@ class Daemon:
             self.start()
         assert self.stop() == 0, f"the daemon did not stop cleanly:\n{self.log()}"
 
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def memory(self, field: str = "RssAnon") -> int:
+        """A field of its status, in bytes."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition(f"{field}:")[2].split()[0]) << 10
+
     def log(self) -> str:
         return (self.directory / "log").read_text(errors="replace")
 
     def port(self, service: str) -> int:
-        """The port that the system gave to `grpc`, `metrics` or `console`."""
+        """The port that the system gave to a service, such as `grpc` or `console`."""
         mark = f'listening service="{service}"'
         lines = until(f"{service} listens", lambda: [line for line in self.log().splitlines() if mark in line])
         return int(lines[-1].rsplit(":", 1)[1])
@@ -118,16 +128,18 @@ class Daemon:
 
 
 def _in_own_cgroup(command: list[str]) -> list[str]:
-    if not (parent := _delegated_cgroup()):
+    if not (parent := delegated_cgroup()):
         return command
-    own = parent / str(next(_started))
+    own = parent / f"{os.getpid()}-{next(_started)}"
     own.mkdir()
     return ["/bin/sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', str(own), *command]
 
 
 @cache
-def _delegated_cgroup() -> Path | None:
+def delegated_cgroup() -> Path | None:
     """On cgroup v2 a daemon needs a group to itself. If the tests are alone in theirs, they make those beneath it."""
+    if inherited := os.environ.get(_DELEGATED):
+        return Path(inherited)
     membership = Path("/proc/self/cgroup").read_text()
     if not membership.startswith("0::/"):
         return None
@@ -142,6 +154,7 @@ def _delegated_cgroup() -> Path | None:
         (group / "cgroup.subtree_control").write_text("+cpu +memory +pids")
     except OSError:
         return None
+    os.environ[_DELEGATED] = str(group)
     return group
 
 
