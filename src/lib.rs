@@ -15,6 +15,7 @@ mod mcp;
 mod mcp_client;
 mod model;
 mod policy;
+mod proxy;
 mod resources;
 mod sandbox;
 mod server;

@@ -1,7 +1,7 @@
 //! The front door for people who have a link and no token. What it serves is hostile, so it has host names of its own.
 
 mod download;
-mod headers;
+mod isolation;
 mod preview;
 
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::{Request, State},
-    http::{HeaderValue, StatusCode, header, uri::Authority},
+    http::{HeaderValue, StatusCode, header},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -18,6 +18,7 @@ use axum::{
 use crate::{
     cluster::Peers,
     model::*,
+    proxy::authority_of,
     resources::{Tenant, metered},
     supervisor::{Presented, Supervisor},
 };
@@ -67,8 +68,7 @@ fn download_route() -> Router<Door> {
 }
 
 async fn route_by_host(State(door): State<Door>, request: Request, downloads: Next) -> Response {
-    let in_header = || Authority::try_from(request.headers().get(header::HOST)?.as_bytes()).ok();
-    let authority = request.uri().authority().cloned().or_else(in_header);
+    let authority = authority_of(&request);
     let host = door.supervisor.links.site().zip(authority).and_then(|(site, it)| Some((site, site.host(it.host())?)));
     let mut response = match host {
         Some((_, LinkHost::Downloads)) => downloads.run(request).await,
@@ -77,7 +77,7 @@ async fn route_by_host(State(door): State<Door>, request: Request, downloads: Ne
         }
         None => unknown().into_response(),
     };
-    headers::isolate(response.headers_mut());
+    isolation::isolate(response.headers_mut());
     response
 }
 

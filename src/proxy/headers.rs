@@ -1,21 +1,12 @@
-//! The headers of previews: what keeps one apart from all other pages, and what is changed on the way in and out.
+//! What is changed in the headers on their way to a sandbox's server, and back.
 
 use axum::http::{
-    HeaderMap, HeaderName, HeaderValue, Method,
+    HeaderMap, HeaderName, HeaderValue,
     header::{
         CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, LOCATION, ORIGIN, REFERER, SET_COOKIE,
         TRANSFER_ENCODING, UPGRADE,
     },
 };
-
-/// These replace whatever the workspace's server says. A link's secret is in its address, so no referrer leaves it.
-const ISOLATION: [(&str, &str); 5] = [
-    ("cross-origin-opener-policy", "same-origin"),
-    ("cross-origin-resource-policy", "same-origin"),
-    ("origin-agent-cluster", "?1"),
-    ("referrer-policy", "same-origin"),
-    ("x-robots-tag", "noindex"),
-];
 
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
@@ -48,20 +39,6 @@ pub struct Names<'a> {
     pub port: u16,
 }
 
-pub fn isolate(headers: &mut HeaderMap) {
-    for (name, value) in ISOLATION {
-        headers.insert(name, HeaderValue::from_static(value));
-    }
-}
-
-/// Whether another site's page has sent this. Such a page may lead to a preview or frame it, and no more.
-pub fn is_from_elsewhere(method: &Method, headers: &HeaderMap, own_origin: &str) -> bool {
-    let says = |name, values: &[&str]| headers.get(name).is_some_and(|it| values.iter().any(|value| it == value));
-    let is_visit = method == Method::GET && says("sec-fetch-mode", &["navigate"]);
-    headers.get(ORIGIN).is_some_and(|origin| origin != own_origin)
-        || (says("sec-fetch-site", &["cross-site", "same-site"]) && !is_visit)
-}
-
 pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
     headers.get(UPGRADE).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
@@ -71,9 +48,9 @@ impl Names<'_> {
         start_hop(headers, is_websocket);
         OF_PROXIES.iter().for_each(|name| drop(headers.remove(*name)));
         let host = format!("localhost:{}", self.port);
-        for name in [ORIGIN, REFERER] {
-            edit(headers, name, |url| Some(format!("http://{host}{}", url.strip_prefix(self.public)?)));
-        }
+        let as_local = |url: &str| Some(format!("http://{host}{}", url.strip_prefix(self.public)?));
+        edit(headers, ORIGIN, |origin| as_local(origin).or(Some(origin.into())));
+        edit(headers, REFERER, as_local);
         set(headers, HOST, host.as_bytes());
         // HTTP/2 may split the cookies into several headers, and HTTP/1.1 may not.
         let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
