@@ -57,7 +57,7 @@ pub async fn measure() -> Result<()> {
     daemon.open("quiet").await?;
     for round in 0..3 {
         warm(&mut table, "alone", &daemon, "quiet", 100).await?;
-        let greedy = SessionRef { org: ORG.into(), conversation: round.to_string(), generation: 0 };
+        let greedy = SessionRef { org: ORG.into(), conversation: round.to_string(), ..Default::default() };
         // The tenant has a thread of its own, so that its client's work is not in the quiet one's times.
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let (address, session) = (daemon.addr(), greedy.clone());

@@ -67,6 +67,7 @@ impl admin_server::Admin for Api {
             user: decode::optional(&request.user)?,
             conversation: decode::optional(&request.conversation)?,
             ttl: decode::span(request.ttl)?,
+            is_for_e2b: request.for_e2b,
         };
         let (token, secret) = self.supervisor.tokens.create(&caller, asked).await?;
         reply(CreateTokenResponse { token: Some((&token).into()), secret })
@@ -248,5 +249,6 @@ fn guest_of(caller: &Caller, request: CreateSignInLinkRequest) -> model::Result<
         user: Some(user),
         conversation: decode::optional(&request.conversation)?,
         ttl: Some(NewToken::LONGEST_FOR_USER),
+        is_for_e2b: false,
     }))
 }

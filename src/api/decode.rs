@@ -33,7 +33,14 @@ pub fn target<R>(caller: Authorized<R>, session: Option<proto::SessionRef>, requ
         caller,
         generation: Some(session.generation).filter(|&generation| generation != 0),
         request_id: optional(request_id)?,
+        time_limit: span(session.time_limit)?,
     })
+}
+
+pub fn lease(lease: Option<proto::Lease>) -> Result<Option<Lease>> {
+    let Some(proto::Lease { duration, pauses, resumes_on_use, .. }) = lease else { return Ok(None) };
+    let duration = span(duration)?.ok_or_else(|| Error::invalid("a lease needs a duration"))?;
+    Lease::new(duration, pauses, resumes_on_use).map(Some)
 }
 
 pub fn page(size: u32, token: &str) -> Result<Page> {
@@ -132,7 +139,12 @@ pub fn path(text: &str, folders: &Folders) -> Result<WorkspacePath> {
 }
 
 pub fn listing(request: &proto::ListFilesRequest, folders: &Folders) -> Result<ListRequest> {
+    if request.recursive && request.depth.is_some() {
+        return Err(Error::invalid("a listing is recursive or has a depth, not both"));
+    }
     Ok(ListRequest {
+        depth: request.depth.map(|depth| depth as usize),
+        watches: false,
         path: folders.resolve(&request.path)?,
         recursive: request.recursive,
         skips_tool_folders: request.skip_tool_folders,

@@ -48,7 +48,8 @@ same_variants! {
     RehearsalState => RehearsalState: Running Complete Incomplete Void;
     RehearsalPart => RehearsalPart: Stdout Stderr Diff;
     ChangeKind => ChangeKind: Created Changed Removed Renamed Mode Touched Many;
-    Role => Role: Runtime Approver Operator Admin Delegator;
+    Role => Role: Runtime Approver Operator Admin Delegator Session Visitor;
+    FileEventKind => FileEventKind: Created Written Removed MovedAway Attributes;
     ImageState => ImageState: Unapproved Approved Retired;
     Mode => Mode: Enabled Confirm Disabled;
     Stream => OutputStream: Stdout Stderr;
@@ -81,6 +82,15 @@ impl From<SessionView> for proto::Session {
             agent: record.agent.to_string(),
             scope: record.scope.to_string(),
             node: record.node.clone(),
+            id: record.id.to_string(),
+            labels: record.labels.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
+            lease: record.lease.map(|lease| proto::Lease {
+                duration: lease.duration.try_into().ok(),
+                pauses: lease.pauses,
+                resumes_on_use: lease.resumes_on_use,
+                end_time: time(lease.ends_at),
+            }),
+            paused: record.is_paused,
             state: record.state.into(),
             generation: record.generation,
             profile: Some(profile.as_ref().map_or_else(name_only, Into::into)),
@@ -428,6 +438,9 @@ impl From<&FileInfo> for proto::File {
             link_target: text(file.link_target.as_ref()),
             modify_time: file.modified.and_then(time),
             lossy_path: file.lossy_path,
+            uid: file.listed.map(|it| it.uid),
+            gid: file.listed.map(|it| it.gid),
+            target_kind: file.listed.and_then(|it| it.target_kind).map_or(0, Into::into),
             resolved_path: text(file.resolved_path.as_ref()),
             marks: file.marks.iter().map(|&mark| mark.into()).collect(),
         }

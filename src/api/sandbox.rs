@@ -20,7 +20,7 @@ use crate::{
     },
     proto::{self, *},
     supervisor::{
-        Authorized, Event, Opening, Piece, Reconciliation, Target,
+        Authorized, Event, Opening, Piece, Reconciliation, Target, Update,
         functions::{self, Download},
     },
 };
@@ -63,9 +63,31 @@ impl sandbox_server::Sandbox for Api {
                 purpose,
                 prompt_digest,
             }),
+            labels: model::Labels::new(request.labels)?,
+            lease: decode::lease(request.lease)?,
+            works_in_home: request.works_in_home,
             caller,
         };
         reply(self.supervisor.sessions.open(opening).await?)
+    }
+
+    async fn update_session(&self, request: Request<UpdateSessionRequest>) -> Reply<Session> {
+        let (caller, UpdateSessionRequest { org, conversation, labels, lease, paused }) = enter(request)?;
+        let key = decode::key(&caller, &org, &conversation)?;
+        let labels = labels.map(|it| model::Labels::new(it.labels)).transpose()?;
+        let update = Update { labels, lease: decode::lease(lease)?, is_paused: paused };
+        reply(self.supervisor.sessions.update(caller, key, update).await?)
+    }
+
+    async fn create_session_token(
+        &self,
+        request: Request<CreateSessionTokenRequest>,
+    ) -> Reply<CreateSessionTokenResponse> {
+        let (caller, CreateSessionTokenRequest { org, conversation, secret, ports_only }) = enter(request)?;
+        let key = decode::key(&caller, &org, &conversation)?;
+        let role = if ports_only { model::Role::Visitor } else { model::Role::Session };
+        self.supervisor.sessions.create_token(&self.supervisor.tokens, &caller, &key, role, &secret).await?;
+        reply(CreateSessionTokenResponse {})
     }
 
     async fn get_session(&self, request: Request<GetSessionRequest>) -> Reply<Session> {
@@ -79,6 +101,8 @@ impl sandbox_server::Sandbox for Api {
             org: decode::optional(&request.org)?,
             user: decode::optional(&request.user)?,
             state: decode::variant::<SessionState, proto::SessionState>(request.state)?,
+            scope: decode::optional(&request.scope)?,
+            oldest_first: request.oldest_first,
             ..SessionFilter::default()
         };
         let page = decode::page(request.page_size.min(250), &request.page_token)?;
@@ -127,6 +151,21 @@ impl sandbox_server::Sandbox for Api {
             files: encode::all(call.files.iter()),
             next_page_token: encode::text(call.next_page.as_ref().map(hex::encode)),
         })
+    }
+
+    async fn watch_files(&self, request: Request<WatchFilesRequest>) -> Reply<WatchFilesResponse> {
+        let (caller, WatchFilesRequest { session, request_id, path, recursive }) = enter(request)?;
+        let (target, folders) = self.target(caller, session, &request_id).await?;
+        let call = functions::watch_files(&self.supervisor.gate, target, folders.resolve(&path)?, recursive).await?;
+        reply(WatchFilesResponse { call: Some((&*call).into()) })
+    }
+
+    async fn take_file_events(&self, request: Request<TakeFileEventsRequest>) -> Reply<TakeFileEventsResponse> {
+        let (caller, TakeFileEventsRequest { id, wait }) = enter(request)?;
+        let wait = decode::span(wait)?.unwrap_or_default();
+        let events = functions::take_file_events(&self.supervisor.gate, &caller, &id.parse()?, wait).await?;
+        let events = events.into_iter().map(|event| FileEvent { kind: event.kind.into(), path: event.path });
+        reply(TakeFileEventsResponse { events: events.collect() })
     }
 
     async fn move_file(&self, request: Request<MoveFileRequest>) -> Reply<MoveFileResponse> {
@@ -198,8 +237,16 @@ impl sandbox_server::Sandbox for Api {
         let ForwardPortRequest { session, request_id, port, duration, open_only, data } = next(&mut messages).await?;
         let target = decode::target(caller, session, &request_id)?;
         let (port, duration) = (decode::positive(port, "a port")?, decode::span(duration)?);
-        let asked = ForwardRequest { port, duration, is_for_link: false };
         let rest = messages.map_ok(|message| message.data).map_err(broken_off);
+        if target.caller.role() == Some(model::Role::Visitor) {
+            if open_only || duration.is_some() || target.request_id.is_some() {
+                return Err(Error::invalid("a visitor gives only a session, a port and data").into());
+            }
+            let answers =
+                functions::visit_port(&self.supervisor.gate, target, port, iter([Ok(data)]).chain(rest)).await?;
+            return stream(answers.map_ok(|data| ForwardPortResponse { call: None, data }));
+        }
+        let asked = ForwardRequest { port, duration, is_for_link: false };
         let (call, answers) = functions::forward_port(
             &self.supervisor.gate,
             target,
@@ -310,10 +357,13 @@ impl sandbox_server::Sandbox for Api {
     }
 
     async fn fork_session(&self, request: Request<ForkSessionRequest>) -> Reply<ForkSessionResponse> {
-        let (caller, ForkSessionRequest { session, request_id, new_conversation, snapshot }) = enter(request)?;
+        let (caller, ForkSessionRequest { session, request_id, new_conversation, snapshot, user }) = enter(request)?;
         let target = decode::target(caller, session, &request_id)?;
-        let asked =
-            model::ForkRequest { conversation: new_conversation.parse()?, snapshot: decode::optional(&snapshot)? };
+        let asked = model::ForkRequest {
+            conversation: new_conversation.parse()?,
+            snapshot: decode::optional(&snapshot)?,
+            user: decode::optional(&user)?,
+        };
         let call = functions::fork_session(&self.supervisor.gate, target, asked).await?;
         reply(ForkSessionResponse { call: Some((&*call).into()) })
     }

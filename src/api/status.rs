@@ -50,9 +50,9 @@ fn code(reason: Reason) -> Code {
         PermissionDenied | AgentNotAllowed | CredentialDetected | FunctionDisabled | Rejected | FileAccessDenied => {
             Code::PermissionDenied
         }
-        SessionMismatch | SessionRetired | ConversationDeleted | WorkspaceReset | AlreadyDecided | IsADirectory
-        | NotADirectory | NotARegularFile | ApprovalExpired | ImageNotApproved | CommandEnded | PortClosed
-        | ToolFailed => Code::FailedPrecondition,
+        SessionMismatch | SessionRetired | SessionPaused | ConversationDeleted | WorkspaceReset | AlreadyDecided
+        | IsADirectory | NotADirectory | NotARegularFile | ApprovalExpired | ImageNotApproved | CommandEnded
+        | PortClosed | ToolFailed => Code::FailedPrecondition,
         ReviewChanged | FileChanged | Interrupted | Cancelled | PartialPublish => Code::Aborted,
         ConcurrencyLimit | TransferLimit | DiskLimit => Code::ResourceExhausted,
         ProviderError | Draining => Code::Unavailable,

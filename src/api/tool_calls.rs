@@ -48,6 +48,7 @@ impl tool_calls_server::ToolCalls for Api {
             agent: decode::optional(&request.agent)?,
             function: decode::optional(&request.function)?,
             state: decode::variant::<model::CallState, CallState>(request.state)?,
+            is_unfinished: request.unfinished,
             outcome: decode::variant::<model::Outcome, Outcome>(request.outcome)?,
             since: request.since.map(decode::time),
             until: request.until.map(decode::time),
@@ -67,12 +68,8 @@ impl tool_calls_server::ToolCalls for Api {
 
     async fn watch_tool_call(&self, request: Request<WatchToolCallRequest>) -> Reply<Self::WatchToolCallStream> {
         let (caller, request) = enter(request)?;
-        let events = self
-            .supervisor
-            .gate
-            .calls()
-            .watch(&caller, &request.id.parse()?, [request.stdout_offset, request.stderr_offset])
-            .await?;
+        let offsets = (!request.from_now).then_some([request.stdout_offset, request.stderr_offset]);
+        let events = self.supervisor.gate.calls().watch(&caller, &request.id.parse()?, offsets).await?;
         stream(events.map_ok(Into::into))
     }
 

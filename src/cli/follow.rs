@@ -82,7 +82,12 @@ pub async fn follow(
                 Source::Call(id) => {
                     client
                         .calls()
-                        .watch_tool_call(WatchToolCallRequest { id: id.clone(), stdout_offset, stderr_offset })
+                        .watch_tool_call(WatchToolCallRequest {
+                            id: id.clone(),
+                            stdout_offset,
+                            stderr_offset,
+                            ..Default::default()
+                        })
                         .await?
                 }
             };

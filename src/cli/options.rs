@@ -80,7 +80,7 @@ impl Conversation {
             agent: self.agent.clone(),
             profile: self.profile.clone().unwrap_or_default(),
             scope: self.scope.clone().unwrap_or_default(),
-            agent_report: None,
+            ..Default::default()
         }
     }
 }

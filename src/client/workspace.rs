@@ -1,5 +1,7 @@
 //! A session that a client has opened.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::Client;
@@ -21,7 +23,19 @@ impl Client {
         Ok(self.sandbox().open_session(opening).await?.into_inner())
     }
 
-    pub fn workspace(&self, Session { org, conversation, generation, .. }: Session) -> Workspace {
-        Workspace { client: self.clone(), session: Some(SessionRef { org, conversation, generation }) }
+    pub fn workspace(&self, session: Session) -> Workspace {
+        Workspace { client: self.clone(), session: Some(session.reference(None)) }
+    }
+}
+
+impl Session {
+    /// Names it, at its present generation, in a request for a function.
+    pub(crate) fn reference(&self, time_limit: Option<Duration>) -> SessionRef {
+        SessionRef {
+            org: self.org.clone(),
+            conversation: self.conversation.clone(),
+            generation: self.generation,
+            time_limit: time_limit.and_then(|limit| limit.try_into().ok()),
+        }
     }
 }

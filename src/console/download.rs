@@ -66,7 +66,7 @@ pub async fn output(
     Query(WhichStream { stderr }): Query<WhichStream>,
 ) -> Answer {
     let wanted = if stderr { Stream::Stderr } else { Stream::Stdout };
-    let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, [0, 0]).await?;
+    let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, Some([0, 0])).await?;
     let content = events.try_filter_map(move |event| {
         std::future::ready(Ok(match event {
             Event::Output(Chunk { stream, data, skipped, .. }) if stream == wanted => {

@@ -46,7 +46,8 @@ pub async fn events(
     Path(id): Path<Id>,
     Query(Wanted { stdout, stderr, brief }): Query<Wanted>,
 ) -> Answer {
-    let events = supervisor.gate.calls().watch(&viewer.authorize()?, &id, [stdout, stderr].map(u64::from)).await?;
+    let events =
+        supervisor.gate.calls().watch(&viewer.authorize()?, &id, Some([stdout, stderr].map(u64::from))).await?;
     let send = |name, data: serde_json::Value| sse::Event::default().event(name).data(data.to_string());
     let messages = async_stream::stream! {
         let mut events = pin!(events);

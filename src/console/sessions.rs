@@ -62,7 +62,7 @@ impl Filters {
         let (sessions, caller) = (&supervisor.sessions, &viewer.authorize()?);
         let unknown = |text| move |_| Error::invalid(format_args!("{text:?} is not in the list"));
         let state = filled(state).map_err(unknown(state))?;
-        let filter = SessionFilter { org: filled(org)?, user: filled(user)?, state, agents: Vec::new() };
+        let filter = SessionFilter { org: filled(org)?, user: filled(user)?, state, ..SessionFilter::default() };
         if let Some(ranking) = filled(sort).map_err(unknown(sort))? {
             return Ok((sessions.rank(caller, filter, ranking, ROWS).await?, false));
         }

@@ -43,7 +43,14 @@ impl Viewer {
 
     /// Where a function goes that the viewer calls. Nobody acts for an agent in the console.
     pub fn as_operator<R: Right>(&self, key: SessionKey) -> Result<Target<R>> {
-        Ok(Target { caller: self.authorize()?, key, generation: None, request_id: None, as_operator: true })
+        Ok(Target {
+            caller: self.authorize()?,
+            key,
+            generation: None,
+            request_id: None,
+            time_limit: None,
+            as_operator: true,
+        })
     }
 
     /// Passes `items` through until the viewer's sign-in or token ends.

@@ -100,6 +100,7 @@ impl Turn<'_> {
             page_size,
             page_token,
             skip_tool_folders: recursive,
+            depth: None,
         })
         .await
     }
@@ -178,6 +179,7 @@ impl Turn<'_> {
                     page_size,
                     page_token,
                     skip_tool_folders,
+                    depth: None,
                 })
                 .await
             }

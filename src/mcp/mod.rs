@@ -115,8 +115,7 @@ impl Server {
 
     /// Opens the session, and returns it at its current generation.
     async fn open(&self) -> Result<SessionRef> {
-        let session = self.client.sandbox().open_session(self.opening.clone()).await?.into_inner();
-        Ok(SessionRef { org: session.org, conversation: session.conversation, generation: session.generation })
+        Ok(self.client.sandbox().open_session(self.opening.clone()).await?.into_inner().reference(None))
     }
 
     /// The session at the generation that the model last saw, so that each reset is reported to the model once.

@@ -37,7 +37,13 @@ impl Turn<'_> {
     pub async fn fork_session(&self, ForkSession { name, snapshot }: ForkSession) -> Result<CallToolResult> {
         let new_conversation = format!("{}.{name}", self.server.opening.conversation);
         let session = self.server.workspace().await?;
-        let request = ForkSessionRequest { session, request_id: new_request_id(), new_conversation, snapshot };
+        let request = ForkSessionRequest {
+            session,
+            request_id: new_request_id(),
+            new_conversation,
+            snapshot,
+            ..Default::default()
+        };
         self.settle(self.server.client.sandbox().fork_session(request).await?.into_inner().call).await
     }
 }

@@ -86,7 +86,7 @@ impl Turn<'_> {
     ) -> Result<CallToolResult> {
         let pages = [asked.stdout_offset, asked.stderr_offset];
         let [stdout_offset, stderr_offset] = pages.map(Option::unwrap_or_default);
-        let request = WatchToolCallRequest { id: asked.id, stdout_offset, stderr_offset };
+        let request = WatchToolCallRequest { id: asked.id, stdout_offset, stderr_offset, ..Default::default() };
         let (call, report) =
             self.follow(self.server.client.calls().watch_tool_call(request).await?.into_inner(), pages).await?;
         if call.outcome() != Outcome::Succeeded || pages != [None; 2] {
@@ -94,7 +94,7 @@ impl Turn<'_> {
         }
         // Repeating the request under the same id returns the call's result, without running it again.
         let session =
-            Some(SessionRef { org: call.org.clone(), conversation: call.conversation.clone(), generation: 0 });
+            Some(SessionRef { org: call.org.clone(), conversation: call.conversation.clone(), ..Default::default() });
         match call.function.as_str() {
             "reset_workspace" | "restore_snapshot" => {
                 let mut generations = self.server.generations.lock();

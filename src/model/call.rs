@@ -57,6 +57,8 @@ pub struct ToolCall {
     pub files: Arc<Vec<FileInfo>>,
     pub file_count: usize,
     pub created_at: Timestamp,
+    /// When its caller stops waiting for it. It does not start after that.
+    pub deadline: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
 }
@@ -160,6 +162,7 @@ impl ToolCall {
             files: Arc::default(),
             file_count: 0,
             created_at: Timestamp::now(),
+            deadline: None,
             started_at: None,
             finished_at: None,
         }
@@ -167,6 +170,18 @@ impl ToolCall {
 
     pub fn is_finished(&self) -> bool {
         self.state == CallState::Finished
+    }
+
+    /// `time`, or its deadline if that is earlier.
+    pub fn no_later_than(&self, time: Timestamp) -> Timestamp {
+        self.deadline.map_or(time, |deadline| deadline.min(time))
+    }
+
+    pub fn check_deadline(&self) -> Result<()> {
+        match self.deadline.is_some_and(|deadline| deadline <= Timestamp::now()) {
+            true => Err(Reason::Cancelled.because("its time limit passed before it could start")),
+            false => Ok(()),
+        }
     }
 
     pub fn is_by_operator(&self) -> bool {

@@ -25,6 +25,16 @@ pub struct FileInfo {
     pub follows_link: bool,
     /// In an upload: the digest that the file at `path` must still have.
     pub replaces: Option<Digest>,
+    pub listed: Option<Listed>,
+}
+
+/// What only a listing says of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listed {
+    pub uid: u32,
+    pub gid: u32,
+    /// What it leads to, if it is a link.
+    pub target_kind: Option<FileKind>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter)]
@@ -91,6 +101,27 @@ pub struct ListRequest {
     /// The last entry of the page before, relative to `path`.
     pub after: Vec<u8>,
     pub skips_tool_folders: bool,
+    /// How many levels are listed, in place of `recursive`. Zero is the path itself.
+    pub depth: Option<usize>,
+    /// Whether the folder's changes are noted from now on, in place of a listing.
+    pub watches: bool,
+}
+
+/// A change beneath a folder that is being watched.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileEvent {
+    pub kind: FileEventKind,
+    /// Relative to that folder.
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileEventKind {
+    Created,
+    Written,
+    Removed,
+    MovedAway,
+    Attributes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,7 +147,15 @@ pub const TOOL_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".venv", "node_modul
 impl ListRequest {
     /// The first page of all that a folder holds.
     pub fn everything_in(path: &WorkspacePath, page_size: usize) -> Self {
-        Self { path: path.clone(), recursive: true, page_size, after: Vec::new(), skips_tool_folders: false }
+        Self {
+            path: path.clone(),
+            recursive: true,
+            page_size,
+            after: Vec::new(),
+            skips_tool_folders: false,
+            depth: None,
+            watches: false,
+        }
     }
 }
 

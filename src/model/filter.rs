@@ -20,6 +20,7 @@ pub struct CallFilter {
     /// If not empty, the call's function must also be one of these.
     pub functions: Vec<String>,
     pub state: Option<CallState>,
+    pub is_unfinished: bool,
     pub outcome: Option<Outcome>,
     /// If not empty, the call must also have one of these.
     pub statuses: Vec<Status>,
@@ -64,6 +65,9 @@ pub struct SessionFilter {
     pub user: Option<Name>,
     pub agents: Vec<Name>,
     pub state: Option<SessionState>,
+    pub scope: Option<Name>,
+    /// Reverses the order. A page's `before` then means "after".
+    pub oldest_first: bool,
 }
 
 /// Up to `size` records, newest first, from below the id `before`.

@@ -5,6 +5,12 @@ use super::{HOME, ImageUser, Result, WORKSPACE, WorkspacePath};
 /// Where a sandbox has folders of its own, in place of its image's.
 pub const MOUNT_POINTS: [&str; 8] = ["/dev", "/proc", "/run", "/sys", "/tmp", "/var/tmp", HOME, WORKSPACE];
 
+/// The uid and gid of `sandbox`, the user that commands run as unless their profile takes the image's.
+pub const USER: u32 = 1000;
+/// That user's name and home in a session that works in its home.
+pub const HOME_USER: &str = "user";
+pub const USERS_HOME: &str = "/home/user";
+
 /// What a session has taken from its image. By default that is nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
@@ -23,6 +29,16 @@ pub struct Folders {
 }
 
 impl Layout {
+    /// What programs that were written for a desktop expect: a user called `user`, who works in their home.
+    pub fn in_home() -> Self {
+        let user = ImageUser { name: HOME_USER.into(), uid: USER, gid: USER, home: USERS_HOME.into() };
+        Self { working_dir: Some(USERS_HOME.into()), is_mounted: true, user: Some(user) }
+    }
+
+    pub fn is_in_home(&self) -> bool {
+        self.is_mounted && *self == Self::in_home()
+    }
+
     pub fn working_dir(&self) -> &str {
         self.working_dir.as_deref().unwrap_or(WORKSPACE)
     }

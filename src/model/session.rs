@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Change, Error, Id, Layout, Limits, Name, Provenance, Reason, SecretSummary, SessionKey, Size, Timestamp};
+use super::*;
 
 #[derive(Clone, Debug)]
 pub struct SessionRecord {
@@ -33,6 +33,12 @@ pub struct SessionRecord {
     pub erase_at: Option<Timestamp>,
     pub transferred_in: Budget,
     pub transferred_out: Budget,
+    pub labels: Labels,
+    pub lease: Option<Lease>,
+    /// Whether it refuses work until it is resumed.
+    pub is_paused: bool,
+    /// Whether its runtime has asked for [`Layout::in_home`].
+    pub works_in_home: bool,
     /// In a cluster, the node that it lives on. Empty while it has none.
     pub node: String,
 }
@@ -150,8 +156,17 @@ impl SessionRecord {
             erase_at: None,
             transferred_in: Budget::default(),
             transferred_out: Budget::default(),
+            labels: Labels::default(),
+            lease: None,
+            is_paused: false,
+            works_in_home: false,
             node: String::new(),
         }
+    }
+
+    /// When its lease ends, unless it has none or is paused.
+    pub fn lease_ends_at(&self) -> Option<Timestamp> {
+        self.lease.filter(|_| !self.is_paused).map(|lease| lease.ends_at)
     }
 
     /// An audit log change about this session.

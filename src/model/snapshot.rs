@@ -39,4 +39,6 @@ pub struct ForkRequest {
     pub conversation: ConversationId,
     /// Without one, the workspace is copied as it is.
     pub snapshot: Option<Name>,
+    /// The fork's user, if it is not its parent's.
+    pub user: Option<Name>,
 }

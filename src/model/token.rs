@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{ConversationId, Id, Name, Timestamp};
 
-/// The prefix of every token, by which the credential guard and other scanners recognize one.
+/// The prefix of a token, by which the credential guard and other scanners recognize one.
 pub const TOKEN_PREFIX: &str = "sbxd_";
+/// The prefix of a token for programs that insist on the form of E2B's keys.
+pub const E2B_TOKEN_PREFIX: &str = "e2b_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
@@ -15,6 +17,15 @@ pub enum Role {
     Operator,
     Admin,
     Delegator,
+    Session,
+    Visitor,
+}
+
+impl Role {
+    /// Whether a token of this role is made by a runtime, for one of its sessions.
+    pub fn is_for_one_session(self) -> bool {
+        matches!(self, Self::Session | Self::Visitor)
+    }
 }
 
 /// Everything about a token but its secret.
@@ -27,10 +38,11 @@ pub struct Token {
     pub org: Option<Name>,
     /// The agents that the token is limited to. Empty means all.
     pub agents: Vec<Name>,
-    /// The user, and the conversation, that an approver's token is limited to.
+    /// The user that an approver's token is limited to.
     pub user: Option<Name>,
+    /// The conversation that it is limited to.
     pub conversation: Option<ConversationId>,
-    /// The delegator's token that made it. Revoking that revokes this one.
+    /// The delegator's or the runtime's token that made it. Revoking that revokes this one.
     pub made_by: Option<Id>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,

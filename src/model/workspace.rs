@@ -4,6 +4,9 @@ use std::fmt;
 
 use super::{Digest, FileInfo, FileMark, Id, SessionRecord, ToolCall};
 
+/// The start of a file's temporary name.
+pub const STAGING_PREFIX: &str = ".staging-";
+
 /// One generation of a session's files.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WorkspaceId {

@@ -16,7 +16,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     Group, Sandbox,
     channel::{Channel, from_file, take, to_file},
-    protocol::{FileError, FileRequest, Listing, Order, Placement, Rights, Stat},
+    protocol::{FileError, FileRequest, Listing, Order, Placement, Rights, Stat, WatchRequest, Watched},
     tree::{Manifest, Packing, Region},
 };
 use crate::model::{
@@ -175,6 +175,17 @@ impl Files {
     fn ask_through_files<T: DeserializeOwned>(&self, request: &FileRequest, input: &impl Serialize) -> Result<T> {
         let input = to_file(input).map_err(Error::provider)?;
         let mut fds = self.ask::<()>("the workspace", request, &[input.as_fd()])?.1;
+        take(&mut fds).and_then(|[output]| from_file(output)).map_err(Error::provider)
+    }
+
+    pub fn inotify(&self) -> Result<OwnedFd> {
+        let [inotify] = take(&mut self.ask::<()>("a watch", &FileRequest::Inotify, &[])?.1).map_err(Error::provider)?;
+        Ok(inotify)
+    }
+
+    pub fn watch(&self, inotify: BorrowedFd, asked: &WatchRequest) -> Result<Vec<Watched>> {
+        let input = to_file(asked).map_err(Error::provider)?;
+        let mut fds = self.ask::<()>(&asked.top, &FileRequest::Watch, &[inotify, input.as_fd()])?.1;
         take(&mut fds).and_then(|[output]| from_file(output)).map_err(Error::provider)
     }
 

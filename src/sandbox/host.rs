@@ -26,13 +26,13 @@ use super::{
     layers::{self, Layers},
     overlay::Sources,
     protocol::{
-        Confinement, DISK_MOUNT, EMPTY_FOLDER, Ids, ROOT_MOUNT, Ready, Root, SCRATCH, Setup, Storage, USER, WORKING_DIR,
+        Confinement, DISK_MOUNT, EMPTY_FOLDER, Ids, ROOT_MOUNT, Ready, Root, SCRATCH, Setup, Storage, WORKING_DIR,
     },
     shared_folders,
     skeleton::add_mount_point,
     sockets,
 };
-use crate::model::{Layer, Layout, Limits, Size, WorkspaceStorage};
+use crate::model::{Layer, Layout, Limits, Size, USER, USERS_HOME, WorkspaceStorage};
 
 /// Sessions take their host uids from here up, one range for each loop device, so no two on a machine share one.
 /// systemd leaves 0x7000_0000 to 0x7FFD_FFFF unassigned, and some programs take ids above 2^31 for negative.
@@ -195,7 +195,8 @@ impl Host {
         let name = self.launched.fetch_add(1, Ordering::Relaxed).to_string();
         let mut footprint = Footprint::new(self.cgroups.top.child(&name), self.cgroups.freezer_for(&name));
         let (work, cgroup_fds) = footprint.make_cgroups(&spec.limits).blame(Cgroups)?;
-        for place in spec.mounts.keys() {
+        let home = spec.layout.is_in_home().then_some(Path::new(USERS_HOME));
+        for place in spec.mounts.keys().map(PathBuf::as_path).chain(home) {
             let added = add_mount_point(&self.state_dir.join(&spec.root.dir), place);
             added.with_context(|| format!("make the folder {} in the image", place.display())).blame(Mounts)?;
         }
@@ -220,6 +221,7 @@ impl Host {
             spec.layout.user.as_ref().map_or(Ids { uid: USER, gid: USER }, |it| Ids { uid: it.uid, gid: it.gid });
         let setup = Setup {
             user,
+            renames_user: spec.layout.is_in_home(),
             working_dir: spec.layout.working_dir().into(),
             mounts_working_dir: spec.layout.is_mounted,
             cpus: spec.limits.cpu_count(),

@@ -41,7 +41,9 @@ pub use launcher::LAUNCHER_ARGUMENT;
 pub use layers::Layers;
 pub use owners::{Socket, SocketOwners};
 pub use process::{Input, PreparedSpawn, Process, Status};
-pub use protocol::{Ended, Exec, GATEWAY, HOST_NAME, Listing, OWN_ADDRESS, Placement, Root, Stamp, Stat, uptime};
+pub use protocol::{
+    Ended, Exec, GATEWAY, HOST_NAME, Listing, OWN_ADDRESS, Placement, Root, Stamp, Stat, WatchRequest, Watched, uptime,
+};
 pub use shared_folders::check_shared_folder;
 pub use skeleton::{add_runtime_files, is_mount_point_beneath, is_mounted_over, prepare_root};
 pub use sockets::socket_memory_of_host;

@@ -9,8 +9,6 @@ use crate::model::{
     Exit, FileInfo, FileKind, HOME, ListRequest, MoveRequest, Program, RemoveRequest, Search, WORKSPACE,
 };
 
-/// The uid and gid of `sandbox`, the user that commands run as unless their profile takes the image's.
-pub const USER: u32 = 1000;
 pub const HOST_NAME: &str = "sandbox";
 /// The address that the sandbox's own name stands for.
 pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);
@@ -71,6 +69,8 @@ pub struct Setup {
     pub root: Root,
     pub writable_root: bool,
     pub user: Ids,
+    /// Whether the accounts are to call that user `user`.
+    pub renames_user: bool,
     /// The folder that commands start in.
     pub working_dir: PathBuf,
     /// Whether that is one more folder of the disk, mounted over the image's.
@@ -194,6 +194,11 @@ pub enum FileRequest {
     Pack,
     /// Comes with a pack. Answered by `()`.
     Unpack,
+    /// Answered by `()`, with a new inotify instance.
+    Inotify,
+    /// Comes with an inotify instance, and a file that holds a `WatchRequest`. Answered by `()`, with a file that holds
+    /// a `Vec<Watched>`.
+    Watch,
     /// Answered by `()`, with the master and slave sides of a new pseudoterminal, in that order.
     Terminal,
     /// Answered by `()`, with TCP sockets in the sandbox's network: one for IPv4 and, if available, one for IPv6.
@@ -228,6 +233,25 @@ pub struct Listing {
     pub files: Vec<FileInfo>,
     /// Where the next page starts.
     pub next: Option<Vec<u8>>,
+}
+
+/// Asks for watches on a folder, or on what has arrived in one that is being watched.
+#[derive(Serialize, Deserialize)]
+pub struct WatchRequest {
+    pub top: String,
+    pub recursive: bool,
+    /// New paths, relative to `top`, which are described with all that they hold. Without any, the watch is starting,
+    /// and only folders are described.
+    pub arrivals: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Watched {
+    pub path: String,
+    /// The kernel's number for its watch, if it has got one.
+    pub number: Option<i32>,
+    /// Whether it is a regular file that is not empty.
+    pub has_content: bool,
 }
 
 #[derive(Serialize, Deserialize)]

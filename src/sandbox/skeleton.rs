@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 
 use super::{
     cgroup::V1_VIEWS,
-    protocol::{DEVICES, GATEWAY, HOST_NAME, OWN_ADDRESS, USER},
+    protocol::{DEVICES, GATEWAY, HOST_NAME, OWN_ADDRESS},
 };
-use crate::model::{HOME, MOUNT_POINTS};
+use crate::model::{HOME, MOUNT_POINTS, USER};
 
 /// The directories that every root needs, parents first. None may be a link, since init mounts on them from outside.
 const DIRECTORIES: [&str; 8] = ["etc", "home", "home/sandbox", "proc", "tmp", "var", "var/tmp", "workspace"];

@@ -92,7 +92,7 @@ impl Store {
         let sql = sql
             .text(if statuses.is_empty() { "" } else { ")" })
             // Spelled out, so that the partial index is used.
-            .text(if lead == Lead::Unfinished { " AND state <> 'finished'" } else { "" })
+            .text(if lead == Lead::Unfinished || filter.is_unfinished { " AND state <> 'finished'" } else { "" })
             .filter(" AND state = ", text(&filter.state))
             .containing(" AND command_line(body)", filter.text.as_deref().filter(|_| is_postgres), " ILIKE ")
             .one_of(" AND id", &filter.ids)
@@ -189,7 +189,9 @@ impl Lead {
             _ if !filter.ids.is_empty() => Self::Ids,
             _ if filter.text.is_some() => Self::Text,
             _ if filter.denied_host.is_some() => Self::Host,
-            _ if filter.state.is_some_and(|state| state != CallState::Finished) => Self::Unfinished,
+            _ if filter.is_unfinished || filter.state.is_some_and(|state| state != CallState::Finished) => {
+                Self::Unfinished
+            }
             Some(column @ ("conversation" | "user_name")) => Self::Column(column),
             _ if !filter.statuses.is_empty() && !filter.statuses.contains(&Status::State(CallState::Finished)) => {
                 Self::Status

@@ -47,7 +47,7 @@ use crate::model::Error;
 
 /// The migrations in order, never edited once released. Listed by hand, since `sqlx::migrate!` would
 /// compile sqlx a second time.
-fn migrations(is_postgres: bool) -> [(&'static str, &'static str); 8] {
+fn migrations(is_postgres: bool) -> [(&'static str, &'static str); 9] {
     let call_search = match is_postgres {
         true => include_str!("migrations/0007_call_search.postgres.sql"),
         false => include_str!("migrations/0007_call_search.sqlite.sql"),
@@ -61,6 +61,7 @@ fn migrations(is_postgres: bool) -> [(&'static str, &'static str); 8] {
         ("call_indexes", include_str!("migrations/0006_call_indexes.sql")),
         ("call_search", call_search),
         ("links", include_str!("migrations/0008_links.sql")),
+        ("leases", include_str!("migrations/0009_leases.sql")),
     ]
 }
 

@@ -27,12 +27,14 @@ impl Store {
         let mut tx = self.writer.begin().await?;
         lock(&mut tx, &conversation_lock(&session.key)).await?;
         let insert = query(
-            "INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, NULL, $9, NULL, $10, $11) ON CONFLICT DO NOTHING",
+            "INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, NULL, $9, NULL, $10, $11, $12) \
+             ON CONFLICT DO NOTHING",
         );
         let SessionRecord { id, key, user, agent, image, scope, state, .. } = session;
         let texts = [id, &*key.org, &hex::encode(&*key.conversation), user, agent, image, scope, &state.to_string()];
         let insert = texts.into_iter().fold(insert, |insert, text: &str| insert.bind(text));
         let insert = insert.bind(session.last_used_at.0).bind(&self.node).bind(encode(session));
+        let insert = insert.bind(session.lease_ends_at().map(|at| at.0));
         if insert.execute(&mut *tx).await?.rows_affected() == 0
             || tombstone(key).fetch_optional(&mut *tx).await?.is_some()
         {
@@ -109,8 +111,10 @@ impl Store {
             .filter(" AND org = ", text(&filter.org))
             .filter(" AND user_name = ", text(&filter.user))
             .one_of(" AND agent", &filter.agents)
-            .filter(" AND state = ", text(&filter.state));
-        self.sessions_where(sql.page(page).build()).await
+            .filter(" AND state = ", text(&filter.state))
+            .filter(" AND scope = ", text(&filter.scope));
+        let sql = if filter.oldest_first { sql.page_from_oldest(page) } else { sql.page(page) };
+        self.sessions_where(sql.build()).await
     }
 
     pub async fn sessions_in_scope(&self, org: &Name, scope: &Name) -> Result<Vec<SessionRecord>> {
@@ -141,6 +145,13 @@ impl Store {
             "SELECT body, node FROM sessions WHERE node IN ($1, '') AND storage IS NULL AND last_used_at < $2 LIMIT 1000",
         );
         self.sessions_where(select.bind(&self.node).bind(unused_since.0)).await
+    }
+
+    /// Up to 1000 sessions, of this node or of none, whose lease has ended.
+    pub async fn sessions_out_of_lease(&self) -> Result<Vec<SessionRecord>> {
+        let select =
+            query("SELECT body, node FROM sessions WHERE lease_ends_at <= $1 AND node || '' IN ($2, '') LIMIT 1000");
+        self.sessions_where(select.bind(Timestamp::now().0).bind(&self.node)).await
     }
 
     pub async fn forget_session(&self, id: &Id, change: Change) -> Result<()> {
@@ -183,8 +194,8 @@ fn conversation_lock(key: &SessionKey) -> String {
 /// The statement that updates a session. It changes nothing unless the session belongs to `node`.
 pub(super) fn save<'q>(session: &SessionRecord, node: &str) -> Query<'q, Any, AnyArguments> {
     query(
-        "UPDATE sessions SET image = $1, state = $2, storage = $3, last_used_at = $4, erase_at = $5, body = $6 \
-         WHERE id = $7 AND node = $8",
+        "UPDATE sessions SET image = $1, state = $2, storage = $3, last_used_at = $4, erase_at = $5, body = $6, \
+         lease_ends_at = $7 WHERE id = $8 AND node = $9",
     )
     .bind(&*session.image)
     .bind(session.state.to_string())
@@ -192,6 +203,7 @@ pub(super) fn save<'q>(session: &SessionRecord, node: &str) -> Query<'q, Any, An
     .bind(session.last_used_at.0)
     .bind(session.erase_at.map(|at| at.0))
     .bind(encode(session))
+    .bind(session.lease_ends_at().map(|at| at.0))
     .bind(&*session.id)
     .bind(node)
 }

@@ -229,7 +229,7 @@ async fn a_token_is_found_by_its_secret_and_a_link_is_taken_once() {
         expires_at: LATER,
         revoked_at: None,
     };
-    store.add_token(&token, secret, change("created")).await.unwrap();
+    store.add_token(&token, secret, None, change("created")).await.unwrap();
     token.revoked_at = Some(Timestamp(1));
     store.revoke_token(&token, change("revoked")).await.unwrap();
     assert_eq!(store.token_for(secret).await.unwrap().unwrap().revoked_at, token.revoked_at);

@@ -11,16 +11,21 @@ use super::{
 use crate::model::*;
 
 impl Store {
-    pub async fn add_token(&self, token: &Token, secret: Digest, change: Change) -> Result<()> {
+    /// A token for a session goes with that session, and replaces any of its tokens that has the same secret.
+    pub async fn add_token(&self, token: &Token, secret: Digest, session: Option<&Id>, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         grants::lock(&mut tx).await?;
         audit::append(&mut tx, change).await?;
         if let Some(maker) = &token.made_by {
             check_not_revoked(&mut tx, maker).await?;
         }
-        let insert = query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6)").bind(&*token.id);
+        if let Some(session) = session {
+            let ended = query("DELETE FROM tokens WHERE session_id = $1 AND (digest = $2 OR ends_at <= $3)");
+            ended.bind(&**session).bind(secret.to_string()).bind(Timestamp::now().0).execute(&mut *tx).await?;
+        }
+        let insert = query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7)").bind(&*token.id);
         let insert = insert.bind(secret.to_string()).bind(text(&token.org)).bind(token.expires_at.0);
-        insert.bind(encode(token)).bind(text(&token.made_by)).execute(&mut *tx).await?;
+        insert.bind(encode(token)).bind(text(&token.made_by)).bind(text(&session)).execute(&mut *tx).await?;
         Ok(tx.commit().await?)
     }
 
@@ -55,10 +60,16 @@ impl Store {
         select.fetch_optional(&self.readers).await?.map(record).transpose()
     }
 
-    /// One page of tokens, with one extra if another page follows.
+    /// One page of the tokens that are for no session, with one extra if another page follows.
     pub async fn list_tokens(&self, org: &Option<Name>, page: &Page) -> Result<Vec<Token>> {
-        let sql = Sql::new("SELECT body FROM tokens WHERE TRUE").filter(" AND org = ", text(org));
+        let sql = Sql::new("SELECT body FROM tokens WHERE session_id IS NULL").filter(" AND org = ", text(org));
         records(sql.page(page).build().fetch_all(&self.readers).await?)
+    }
+
+    /// How many of a session's tokens are still valid.
+    pub async fn count_tokens_of(&self, session: &Id) -> Result<i64> {
+        let count = query_scalar("SELECT COUNT(*) FROM tokens WHERE session_id = $1 AND ends_at > $2");
+        Ok(count.bind(&**session).bind(Timestamp::now().0).fetch_one(&self.readers).await?)
     }
 
     /// How many of the tokens that a delegator's token has made are still valid.

@@ -33,7 +33,7 @@ use images::Images;
 pub use images::{ImageHeader, ImageView, LayerPart};
 use links::Links;
 pub use links::Presented;
-pub use sessions::{Opening, Ranking, Reconciliation, SessionUse, SessionView};
+pub use sessions::{Opening, Ranking, Reconciliation, SessionUse, SessionView, Update};
 use sessions::{SandboxFactory, Sessions, Spares};
 pub use shared::{Gauge, Metrics, Storage, migrate};
 use shared::{Hook, Shared, log_failure};

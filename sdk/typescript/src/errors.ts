@@ -126,6 +126,11 @@ export class SessionRetiredError extends SandboxError {
   override readonly reason = "SESSION_RETIRED";
 }
 
+/** The session is paused. */
+export class SessionPausedError extends SandboxError {
+  override readonly reason = "SESSION_PAUSED";
+}
+
 /** The conversation was deleted. */
 export class ConversationDeletedError extends SandboxError {
   override readonly reason = "CONVERSATION_DELETED";

@@ -112,6 +112,7 @@ impl Sessions {
                     request_id: new_request_id(),
                     new_conversation: new_conversation.clone(),
                     snapshot: snapshot.unwrap_or_default(),
+                    ..Default::default()
                 };
                 client.finished(client.sandbox().fork_session(request).await?.into_inner().call).await?;
                 let fork = Named { conversation: new_conversation, ..parent }.get(&client).await?;

@@ -84,7 +84,7 @@ impl Snapshots {
 
 impl Whose {
     fn session(self) -> Option<SessionRef> {
-        Some(SessionRef { org: self.org.name(), conversation: self.conversation, generation: 0 })
+        Some(SessionRef { org: self.org.name(), conversation: self.conversation, ..Default::default() })
     }
 }
 

@@ -19,7 +19,7 @@ pub const KINDS: [(&str, &str); 23] = [
         PRIVATE_KEY,
         r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]){0,64}(?:[\w-]{3,12}: [\w ,.()-]{1,80}(?:\s|\\[rn]){1,32}){0,3}((?:[A-Za-z0-9+/=]{40,}(?:\s|\\[rn])*)+(?:[A-Za-z0-9+/=]{1,39}(?:\s|\\[rn])*-----END)?)",
     ),
-    ("sandboxd token", r"(sbxd_[0-9a-f]{64})"),
+    ("sandboxd token", r"((?:sbxd|e2b)_[0-9a-f]{64})"),
     ("webhook secret", r"((?:whsec|whsk)_[A-Za-z0-9+/]{32,}={0,2})"),
     // In the CLI's text output and the console's CSV file, the secret key follows with no label.
     ("AWS access key", r"\b((?:AKIA|ASIA)[A-Z0-9]{16}(?:[\t,](?:[0-9TZ:.+-]{10,32}\t)?[A-Za-z0-9+/]{40})?)\b"),

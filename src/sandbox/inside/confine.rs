@@ -13,7 +13,10 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpabl
 
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
-use crate::sandbox::protocol::{Ids, Setup, USER};
+use crate::{
+    model::USER,
+    sandbox::protocol::{Ids, Setup},
+};
 
 /// Linux 5.19. The first ABI could not allow a rename from one directory to another.
 const OLDEST_LANDLOCK: ABI = ABI::V2;

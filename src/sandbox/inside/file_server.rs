@@ -25,7 +25,7 @@ use super::{
     manifest, move_remove, pack,
     paths::{Result, by_descriptor, describe, make_directories, open_regular, resolve},
     search::search,
-    workbook,
+    watch, workbook,
 };
 use crate::{
     model::{FileInfo, FileKind, Timestamp},
@@ -85,6 +85,11 @@ pub fn serve(setup: &Setup, daemon: &Channel, rights: Rights, cgroup_fds: &[Owne
             FileRequest::Unpack => {
                 daemon.send(&take(&mut fds).map(|[file]| pack::unpack(file.into(), setup.folders()))?, &[])
             }
+            FileRequest::Inotify => hand_over(daemon, watch::new_inotify()),
+            FileRequest::Watch => {
+                let [inotify] = take(&mut fds)?;
+                hand_over(daemon, through_files(&mut fds, |asked| watch::add(&inotify, asked)))
+            }
             FileRequest::Terminal => hand_over(daemon, terminal()),
             FileRequest::Sockets => hand_over(daemon, sockets()),
             FileRequest::List(request) => daemon.send(&listing::list(request), &[]),
@@ -106,7 +111,7 @@ fn hand_over(daemon: &Channel, made: Result<Vec<OwnedFd>>) -> io::Result<()> {
 /// Does work whose input and output are too large for messages.
 fn through_files<I: DeserializeOwned, O: Serialize>(
     fds: &mut Vec<OwnedFd>,
-    work: fn(I) -> Result<O>,
+    work: impl FnOnce(I) -> Result<O>,
 ) -> Result<Vec<OwnedFd>> {
     let [input] = take(fds)?;
     Ok(vec![to_file(&work(from_file(input)?)?)?.into()])

@@ -22,7 +22,7 @@ use nix::{
 };
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{command, confine, cpus, enter_cgroup, file_server, network, rootfs, seccomp::Refusals};
+use super::{accounts, command, confine, cpus, enter_cgroup, file_server, network, rootfs, seccomp::Refusals};
 use crate::{
     model::{Exit, WORKSPACE},
     sandbox::{
@@ -68,6 +68,9 @@ fn set_up(setup: &Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(
     confine::set_kernel_quotas(&setup.kernel_quotas).blame(Namespaces)?;
     cpus::hide_beyond(setup.cpus).blame(Proc)?;
     rootfs::seal_proc().blame(Proc)?;
+    if setup.renames_user {
+        accounts::rename_user(setup.writable_root).blame(Mounts)?;
+    }
     let late = working_dir.map(|folder| (folder, &setup.working_dir)).into_iter();
     for (folder, path) in late.chain(given.shared_folders.into_iter().zip(setup.mounts.keys())) {
         rootfs::mount_after_pivot(&folder, path).blame(Mounts)?;

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    fs,
+    fs::{self, Metadata},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
 };
@@ -10,9 +10,9 @@ use std::{
 use rustix::fs::OFlags;
 use walkdir::WalkDir;
 
-use super::paths::{by_descriptor, describe, resolve};
+use super::paths::{by_descriptor, describe, kind_of, resolve};
 use crate::{
-    model::{ListRequest, TOOL_FOLDERS},
+    model::{FileInfo, FileKind, ListRequest, Listed, TOOL_FOLDERS},
     sandbox::protocol::{FileError, Listing},
 };
 
@@ -20,13 +20,13 @@ use crate::{
 const PAGE_BYTES: usize = 512 << 10;
 
 pub fn list(
-    ListRequest { path, recursive, page_size, after, skips_tool_folders }: ListRequest,
+    ListRequest { path, recursive, page_size, after, skips_tool_folders, depth, .. }: ListRequest,
 ) -> Result<Listing, FileError> {
     let path = Path::new(&*path);
-    let top = resolve(path, OFlags::empty())?;
+    let top = resolve(path, if depth == Some(0) { OFlags::NOFOLLOW } else { OFlags::empty() })?;
     let found = top.metadata()?;
-    if !found.is_dir() {
-        return Ok(Listing { files: vec![describe(path, &found, None)], next: None });
+    if !found.is_dir() || depth == Some(0) {
+        return Ok(Listing { files: vec![entry_for(path, path, &found)], next: None });
     }
     std::env::set_current_dir(by_descriptor(&top))?;
     // Fail if the top directory is unreadable. Unreadable directories below it are listed without their content.
@@ -37,7 +37,7 @@ pub fn list(
     let proc = fs::metadata("/proc")?.dev();
     let mut walk = WalkDir::new(".")
         .min_depth(1)
-        .max_depth(if recursive { usize::MAX } else { 1 })
+        .max_depth(depth.unwrap_or(if recursive { usize::MAX } else { 1 }))
         .sort_by(|a, b| a.file_name().cmp(b.file_name()))
         .into_iter();
     let mut files = Vec::new();
@@ -65,11 +65,21 @@ pub fn list(
             walk.skip_current_dir();
         }
         let relative = local.strip_prefix(".").unwrap_or(local);
-        let target = found.is_symlink().then(|| fs::read_link(local).ok()).flatten();
-        let info = describe(&path.join(relative), &found, target.as_deref().map(Path::as_os_str));
+        let info = entry_for(&path.join(relative), local, &found);
         bytes += info.path.len() + info.link_target.as_ref().map_or(0, String::len);
         files.push(info);
         last = relative.as_os_str().as_bytes().to_vec();
     }
     Ok(Listing { files, next: None })
+}
+
+/// Describes a file that is reached by the path `local`, and is shown as `path`.
+fn entry_for(path: &Path, local: &Path, found: &Metadata) -> FileInfo {
+    let target = found.is_symlink().then(|| fs::read_link(local).ok()).flatten();
+    let target_kind = target.as_ref().map(|_| {
+        let followed = resolve(local, OFlags::empty()).ok().and_then(|target| target.metadata().ok());
+        followed.map_or(FileKind::Missing, |found| kind_of(&found))
+    });
+    let listed = Some(Listed { uid: found.uid(), gid: found.gid(), target_kind });
+    FileInfo { listed, ..describe(path, found, target.as_deref().map(Path::as_os_str)) }
 }

@@ -1,6 +1,7 @@
 //! The code that runs outside the daemon's process: the launcher, each session's init, and init's children.
 //! All of it is single-threaded.
 
+mod accounts;
 mod changes;
 mod command;
 mod confine;
@@ -21,6 +22,7 @@ mod rootfs;
 mod search;
 mod seccomp;
 mod syscalls;
+mod watch;
 mod workbook;
 
 use std::{io, os::fd::OwnedFd};

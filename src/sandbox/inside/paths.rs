@@ -65,17 +65,21 @@ pub fn describe(path: &Path, found: &Metadata, link_target: Option<&OsStr>) -> F
     FileInfo {
         path: path.to_string_lossy().into_owned(),
         lossy_path: path.to_str().is_none(),
-        kind: match FileType::from_raw_mode(found.mode()) {
-            FileType::RegularFile => FileKind::File,
-            FileType::Directory => FileKind::Directory,
-            FileType::Symlink => FileKind::Symlink,
-            _ => FileKind::Other,
-        },
+        kind: kind_of(found),
         size: if found.is_file() { found.len() } else { 0 },
         mode: Some(found.mode() & 0o7777),
         link_target: link_target.map(|target| target.to_string_lossy().into_owned()),
         modified: Some(Timestamp::from_parts(found.mtime(), found.mtime_nsec())),
         ..FileInfo::default()
+    }
+}
+
+pub fn kind_of(found: &Metadata) -> FileKind {
+    match FileType::from_raw_mode(found.mode()) {
+        FileType::RegularFile => FileKind::File,
+        FileType::Directory => FileKind::Directory,
+        FileType::Symlink => FileKind::Symlink,
+        _ => FileKind::Other,
     }
 }
 

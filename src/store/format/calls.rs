@@ -40,6 +40,8 @@ stored_struct!(ToolCall, format 2, without files {
     next_page: Option<Vec<u8>>,
     file_count: usize,
     created_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    deadline: Option<Timestamp>,
     started_at: Option<Timestamp>,
     finished_at: Option<Timestamp>,
 });
@@ -124,7 +126,12 @@ stored_as_its_field!(CreateSnapshotRequest(Option<Name>));
 stored_as_its_field!(RestoreSnapshotRequest(Name));
 stored_as_its_field!(DeleteSnapshotRequest(Name));
 
-stored_struct!(ForkRequest { conversation: ConversationId, snapshot: Option<Name> });
+stored_struct!(ForkRequest {
+    conversation: ConversationId,
+    snapshot: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    user: Option<Name>,
+});
 
 stored_struct!(Command {
     program: Program,
@@ -174,6 +181,10 @@ stored_struct!(ListRequest {
     after: Vec<u8>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     skips_tool_folders: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    depth: Option<usize>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    watches: bool,
 });
 
 stored_struct!(MoveRequest { path: WorkspacePath, destination: WorkspacePath, overwrite: bool });
@@ -285,7 +296,11 @@ stored_struct!(FileInfo {
     follows_link: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     replaces: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    listed: Option<Listed>,
 });
+
+stored_struct!(Listed { uid: u32, gid: u32, target_kind: Option<FileKind> });
 
 stored_enum!(FileKind in "snake_case" { File, Directory, Symlink, Other, Missing });
 
@@ -327,7 +342,7 @@ stored_struct!(Error {
 
 stored_enum!(Reason in "SCREAMING_SNAKE_CASE" {
     InvalidArgument, Unauthenticated, PermissionDenied, UnknownRpc, NotFound, AgentNotAllowed, ImageNotApproved,
-    SessionNotFound, SessionMismatch, SessionRetired, ConversationDeleted, WorkspaceReset, CallNotFound,
+    SessionNotFound, SessionMismatch, SessionRetired, SessionPaused, ConversationDeleted, WorkspaceReset, CallNotFound,
     RequestIdReused, FunctionDisabled, CredentialDetected, Rejected, ApprovalExpired, ReviewChanged, AlreadyDecided,
     Cancelled, Interrupted, CommandNotFound, CommandEnded, PortClosed, FileExists, ConcurrencyLimit, TransferLimit,
     DiskLimit, FileNotFound, FileAccessDenied, FileChanged, IsADirectory, NotADirectory, NotARegularFile,

@@ -22,7 +22,7 @@ stored_struct!(Token, format 2 {
     revoked_at: Option<Timestamp>,
 });
 
-stored_enum!(Role in "snake_case" { Runtime, Approver, Operator, Admin, Delegator });
+stored_enum!(Role in "snake_case" { Runtime, Approver, Operator, Admin, Delegator, Session, Visitor });
 
 stored_struct!(Grant, format 1 {
     id: Id,

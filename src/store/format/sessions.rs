@@ -1,6 +1,6 @@
 //! The stored forms of sessions, their profiles and their snapshots.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::model::*;
 
@@ -27,7 +27,29 @@ stored_struct!(SessionRecord, format 1, without node {
     erase_at: Option<Timestamp>,
     transferred_in: Budget,
     transferred_out: Budget,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    labels: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lease: Option<Lease>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_paused: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    works_in_home: bool,
 });
+
+impl super::Stored for Labels {
+    type Form = BTreeMap<String, String>;
+
+    fn to_form(&self) -> Self::Form {
+        BTreeMap::clone(self)
+    }
+
+    fn from_form(form: Self::Form) -> Self {
+        Self(form.into())
+    }
+}
+
+stored_struct!(Lease { duration: Duration, ends_at: Timestamp, pauses: bool, resumes_on_use: bool });
 
 stored_struct!(Layout { working_dir: Option<String>, is_mounted: bool, user: Option<ImageUser> });
 

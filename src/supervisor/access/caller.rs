@@ -34,13 +34,14 @@ impl Caller {
             Self::Hangup => Err(Reason::PermissionDenied.because(format_args!("a signal has no right to {rpc}"))),
             Self::Token(token) if roles.contains(&token.role) => Ok(()),
             Self::Token(token) => {
-                let needed = roles.iter().map(Role::to_string).collect::<Vec<_>>().join(" or ");
+                let usual = roles.iter().filter(|role| !role.is_for_one_session());
+                let needed = usual.map(Role::to_string).collect::<Vec<_>>().join(" or ");
                 Err(Reason::PermissionDenied.because(format_args!("{rpc} needs the role {needed}, not {}", token.role)))
             }
         }
     }
 
-    /// The caller's name in records. A token's principal never has a colon, and every other caller's has one.
+    /// The caller's name in records. A principal that an operator has named never has a colon, and all others do.
     pub fn principal(&self) -> String {
         match self {
             Self::HostUser { uid } => format!("uid:{uid}"),
@@ -68,6 +69,11 @@ impl Caller {
 
     pub fn role(&self) -> Option<Role> {
         self.token().map(|token| token.role)
+    }
+
+    /// Whether it is a runtime, or has a token that a runtime has made for a session.
+    pub fn is_runtime(&self) -> bool {
+        self.role().is_some_and(|role| role == Role::Runtime || role.is_for_one_session())
     }
 
     /// The organization that a request is about.
@@ -99,6 +105,10 @@ impl Caller {
         self.own_org().is_none_or(|own| own == org)
     }
 
+    pub fn reaches_conversation(&self, key: &SessionKey) -> bool {
+        self.reaches_org(&key.org) && self.conversation().is_none_or(|own| *own == key.conversation)
+    }
+
     /// The agents that the caller is limited to. An empty list means no limit.
     pub fn agents(&self) -> &[Name] {
         self.token().map_or(&[], |token| &token.agents)
@@ -127,15 +137,12 @@ impl Caller {
         policy: Policy,
     ) -> bool {
         let is_for_user = |own: &Name| own == user && policy.self_approval(&key.org).any(|it| it == function);
-        self.reaches(&key.org, agent)
-            && self.user().is_none_or(is_for_user)
-            && self.conversation().is_none_or(|own| *own == key.conversation)
+        self.reaches(&key.org, agent) && self.user().is_none_or(is_for_user) && self.reaches_conversation(key)
     }
 
     /// A runtime sees only its own calls.
     pub fn sees(&self, call: &ToolCall, policy: Policy) -> bool {
-        self.oversees(&call.provenance(), &call.request.function(), policy)
-            && (self.role() != Some(Role::Runtime) || self.made(call))
+        self.oversees(&call.provenance(), &call.request.function(), policy) && (!self.is_runtime() || self.made(call))
     }
 
     /// Narrows a listing to what the caller sees. `None` means that it would see nothing.
@@ -144,7 +151,7 @@ impl Caller {
         let filter = CallFilter {
             org: self.org_filter(asked.org.clone())?,
             agents: self.agents().into(),
-            principal: (self.role() == Some(Role::Runtime)).then(|| self.principal()),
+            principal: self.is_runtime().then(|| self.principal()),
             user: self.user().cloned().or(asked.user.clone()),
             conversation: self.conversation().cloned().or(asked.conversation.clone()),
             functions: functions.map(ToString::to_string).collect(),
@@ -158,7 +165,7 @@ impl Caller {
 
     /// A rehearsal is kept from the agent: from every runtime, and from any other token of the call's own principal.
     pub fn sees_rehearsal_of(&self, call: &ToolCall) -> bool {
-        self.token().is_none_or(|token| token.role != Role::Runtime && !self.made(call))
+        self.token().is_none() || !(self.is_runtime() || self.made(call))
     }
 
     pub fn made(&self, call: &ToolCall) -> bool {

@@ -36,18 +36,22 @@ macro_rules! rights {
 rights! {
     Sandbox {
         OpenSession: Runtime;
-        GetSession: Runtime | Operator;
+        GetSession: Runtime | Operator | Session;
         ListSessions: Runtime | Operator;
-        StageFiles: Runtime;
-        ReadFile: Runtime;
-        ListFiles: Runtime;
-        MoveFile: Runtime;
-        RemoveFile: Runtime;
-        RunCommand: Runtime;
-        WriteStdin: Runtime;
-        SignalCommand: Runtime;
-        ResizeTerminal: Runtime;
-        ForwardPort: Runtime;
+        UpdateSession: Runtime;
+        CreateSessionToken: Runtime;
+        StageFiles: Runtime | Session;
+        ReadFile: Runtime | Session;
+        ListFiles: Runtime | Session;
+        WatchFiles: Runtime | Session;
+        TakeFileEvents: Runtime | Session;
+        MoveFile: Runtime | Session;
+        RemoveFile: Runtime | Session;
+        RunCommand: Runtime | Session;
+        WriteStdin: Runtime | Session;
+        SignalCommand: Runtime | Session;
+        ResizeTerminal: Runtime | Session;
+        ForwardPort: Runtime | Session | Visitor;
         PublishFiles: Runtime;
         RequestHost: Runtime;
         ListFunctions: Runtime;
@@ -65,15 +69,15 @@ rights! {
         Reconcile: Runtime | Operator;
     }
     ToolCalls {
-        GetToolCall: Runtime | Approver | Operator;
-        ListToolCalls: Runtime | Approver | Operator;
-        WatchToolCall: Runtime | Approver | Operator;
+        GetToolCall: Runtime | Approver | Operator | Session;
+        ListToolCalls: Runtime | Approver | Operator | Session;
+        WatchToolCall: Runtime | Approver | Operator | Session;
         WatchPending: Runtime | Approver | Operator;
         ReadReviewFile: Approver;
         RehearseToolCall: Approver;
         ApproveToolCall: Approver;
         RejectToolCall: Approver;
-        CancelToolCall: Runtime | Operator;
+        CancelToolCall: Runtime | Operator | Session;
         ListGrants: Runtime | Approver | Operator;
         RevokeGrant: Approver | Operator;
         ListLinks: Runtime | Operator;
@@ -93,7 +97,7 @@ rights! {
         ListConnections: Operator;
         AcceptTool: Operator;
         TestTool: Operator;
-        GetIdentity: Runtime | Approver | Operator | Admin | Delegator;
+        GetIdentity: Runtime | Approver | Operator | Admin | Delegator | Session | Visitor;
         ExplainPolicy: Runtime | Operator | Admin;
         ListAuditEntries: Operator | Admin;
         VerifyAudit: Operator | Admin;

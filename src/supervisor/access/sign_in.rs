@@ -78,7 +78,7 @@ impl SignIns {
         };
         let who = caller.vouched();
         let change = Change::new(caller.own_org(), &who.principal, action, &who.principal);
-        let secret = new_secret()?;
+        let secret = new_secret(TOKEN_PREFIX)?;
         let ends_at = Timestamp::now() + lasts;
         self.shared.store.add_sign_in(proof.digest(&secret), &who, ends_at, change).await?;
         Ok((secret, ends_at))
@@ -87,7 +87,7 @@ impl SignIns {
 
 fn check_may_sign_in(caller: &Caller) -> Result<()> {
     match caller.role() {
-        Some(role @ (Role::Runtime | Role::Delegator)) => {
+        Some(role @ (Role::Runtime | Role::Delegator | Role::Session | Role::Visitor)) => {
             Err(Reason::PermissionDenied.because(format_args!("the console is not for a {role}'s token")))
         }
         Some(Role::Approver | Role::Operator | Role::Admin) | None => Ok(()),

@@ -13,6 +13,9 @@ const MAX_TTL: Duration = Duration::from_hours(3660 * 24);
 const MAX_AGENTS: usize = 20;
 /// How many valid tokens one delegator's token may have made.
 const MAX_DELEGATED: i64 = 10_000;
+const TOKENS_PER_SESSION: i64 = 64;
+/// The principal of every token that reaches only a session's ports. No other token's has a colon.
+const VISITOR: &str = "visitor:";
 
 /// What a new token is to allow.
 pub struct NewToken {
@@ -23,6 +26,7 @@ pub struct NewToken {
     pub user: Option<Name>,
     pub conversation: Option<ConversationId>,
     pub ttl: Option<Duration>,
+    pub is_for_e2b: bool,
 }
 
 impl NewToken {
@@ -95,7 +99,7 @@ impl Tokens {
             _ => Some(caller.org(asked.org.clone())?),
         };
         self.check_new(&asked, org.as_ref())?;
-        let NewToken { principal, role, agents, user, conversation, ttl, .. } = asked;
+        let NewToken { principal, role, agents, user, conversation, ttl, is_for_e2b, .. } = asked;
         let created_at = Timestamp::now();
         let ttl = ttl.unwrap_or(DEFAULT_TTL);
         let token = Token {
@@ -111,14 +115,56 @@ impl Tokens {
             expires_at: created_at + ttl,
             revoked_at: None,
         };
-        let secret = new_secret()?;
+        let secret = new_secret(if is_for_e2b { E2B_TOKEN_PREFIX } else { TOKEN_PREFIX })?;
         let agents: Vec<_> = token.agents.iter().map(|agent| &**agent).collect();
         let change = change(caller, "token.created", &token).with("expires", token.expires_at);
         self.shared
             .store
-            .add_token(&token, Digest::of(secret.as_bytes()), change.with("agents", agents.join(",")))
+            .add_token(&token, Digest::of(secret.as_bytes()), None, change.with("agents", agents.join(",")))
             .await?;
         Ok((token, secret))
+    }
+
+    /// Makes a token for a session that is within the caller's reach, unless it has made one with this secret
+    /// already. One that another token has made with it is replaced, so that it outlasts the change of a key.
+    pub(in crate::supervisor) async fn create_for_session(
+        &self,
+        caller: &Authorized<rights::CreateSessionToken>,
+        session: &SessionRecord,
+        role: Role,
+        secret: &str,
+    ) -> Result<()> {
+        let maker = caller.token().ok_or_else(|| Error::invalid("only a runtime's token can make a session's"))?;
+        if secret.strip_prefix(TOKEN_PREFIX).is_none_or(|digits| digits.parse::<Digest>().is_err()) {
+            return Err(Error::invalid("a secret is \"sbxd_\" and 64 hexadecimal digits"));
+        }
+        let SessionKey { org, conversation } = session.key.clone();
+        let token = Token {
+            id: Id::generate(),
+            // Under a name of its own, a visitor sees none of the runtime's calls.
+            principal: if role == Role::Visitor { VISITOR.parse()? } else { maker.principal.clone() },
+            role,
+            org: Some(org),
+            agents: Vec::new(),
+            user: None,
+            conversation: Some(conversation),
+            made_by: Some(maker.id.clone()),
+            created_at: Timestamp::now(),
+            expires_at: maker.expires_at,
+            revoked_at: None,
+        };
+        let secret = Digest::of(secret.as_bytes());
+        if let Some(known) = self.shared.store.token_for(secret).await? {
+            if (known.role, &known.org, &known.conversation) != (role, &token.org, &token.conversation) {
+                return Err(Error::invalid("another token has that secret"));
+            } else if known.made_by == token.made_by && check_valid(Some(known)).is_ok() {
+                return Ok(());
+            }
+        }
+        if self.shared.store.count_tokens_of(&session.id).await? >= TOKENS_PER_SESSION {
+            return Err(exceeded("tokens_per_session", TOKENS_PER_SESSION as usize));
+        }
+        self.shared.store.add_token(&token, secret, Some(&session.id), change(caller, "token.created", &token)).await
     }
 
     /// Returns one page of tokens, plus one extra token if another page follows.
@@ -172,6 +218,8 @@ impl Tokens {
         let is_limitable = matches!(asked.role, Role::Runtime | Role::Approver | Role::Delegator);
         let problems = [
             (asked.principal.contains(':'), "a principal holds no colon, which marks those that are not tokens"),
+            (asked.role.is_for_one_session(), "only a runtime makes a token of that role, with CreateSessionToken"),
+            (asked.is_for_e2b && asked.role != Role::Runtime, "a token for E2B's SDKs has the role runtime"),
             (asked.role == Role::Admin && org.is_some(), "an admin's token is for the host, and has no organization"),
             (!is_listed, "the configuration does not list that organization"),
             (!is_limitable && !asked.agents.is_empty(), "an operator's or an admin's token is not limited to agents"),
@@ -193,9 +241,9 @@ impl Tokens {
 }
 
 /// A random secret, in the form that the credential guard recognizes.
-pub(super) fn new_secret() -> Result<String> {
+pub(super) fn new_secret(prefix: &str) -> Result<String> {
     let random: [u8; 32] = generate(&SystemRandom::new()).map_err(Error::provider)?.expose();
-    Ok(format!("{TOKEN_PREFIX}{}", hex::encode(random)))
+    Ok(format!("{prefix}{}", hex::encode(random)))
 }
 
 fn holder_of(token: Option<Token>) -> Result<Caller> {
@@ -205,7 +253,11 @@ fn holder_of(token: Option<Token>) -> Result<Caller> {
 
 fn check_valid(token: Option<Token>) -> Result<Token> {
     let problem = match token {
-        None => "is not one of this daemon's",
+        None => {
+            return Err(Reason::Unauthenticated
+                .because("the token is not one of this daemon's")
+                .with("token", "unknown"));
+        }
         Some(token) if token.revoked_at.is_some() => "has been revoked",
         Some(token) if token.expires_at <= Timestamp::now() => "has expired",
         Some(token) => return Ok(token),

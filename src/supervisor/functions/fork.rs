@@ -17,7 +17,8 @@ pub async fn fork_session(
     target: Target<rights::ForkSession>,
     request: ForkRequest,
 ) -> Result<Arc<ToolCall>> {
-    guard::check_names("a name", request.snapshot.as_deref().into_iter().chain([&*request.conversation]))?;
+    let names = [request.snapshot.as_deref(), request.user.as_deref(), Some(&*request.conversation)];
+    guard::check_names("a name", names.into_iter().flatten())?;
     gate.call(target, request).await?.settled().await
 }
 
@@ -46,7 +47,8 @@ impl Function for ForkRequest {
 
     fn arguments(&self) -> Vec<(&'static str, String)> {
         let snapshot = self.snapshot.iter().map(|name| ("snapshot", name.to_string()));
-        snapshot.chain([("new_conversation", self.conversation.to_string())]).collect()
+        let user = self.user.iter().map(|name| ("user", name.to_string()));
+        snapshot.chain(user).chain([("new_conversation", self.conversation.to_string())]).collect()
     }
 
     fn timeout(&self) -> Option<Duration> {

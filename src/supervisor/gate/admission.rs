@@ -95,6 +95,7 @@ impl Gate {
                 None => return Ok(None),
             },
         };
+        job.call.current().check_deadline()?;
         let Locked { sandbox, workspace } = locked;
         let function = function_of(&job.call.request);
         let admission = Admission {

@@ -288,7 +288,7 @@ impl Approvals {
             return Ok(());
         }
         self.reviews.remember_shown(job, locked.sandbox.clone(), draft.files()).await;
-        let expires_at = record.created_at + self.shared.config().approvals.expire_after;
+        let expires_at = record.no_later_than(record.created_at + self.shared.config().approvals.expire_after);
         let proposed = self.verdicts.propose_grants(job).await?;
         let present = |call: &mut ToolCall| {
             if call.review.is_none() {

@@ -87,7 +87,7 @@ impl Calls {
         let record = call.current();
         call.stop(Reason::Cancelled.because(format_args!("cancelled by {}", caller.principal())));
         // A full disk must not keep anyone from stopping a command, so the entry comes second.
-        if record.can_be_cancelled() && caller.role() != Some(Role::Runtime) {
+        if record.can_be_cancelled() && !caller.is_runtime() {
             let entry = Change::new(Some(&record.key.org), &caller.principal(), "call.cancelled", id);
             let shared = self.shared.clone();
             log_failure(self.shared.tasks.detach(async move { shared.store.audit(entry).await }).await);

@@ -1,6 +1,15 @@
 //! Reading a workspace without the means to change it, and streaming a file to a caller.
 
-use std::{fs::File, io::ErrorKind, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::{
+    fs::File,
+    io::ErrorKind,
+    ops::Range,
+    os::{
+        fd::{BorrowedFd, OwnedFd},
+        unix::fs::FileExt,
+    },
+    sync::Arc,
+};
 
 use async_stream::try_stream;
 use bytes::Bytes;
@@ -11,7 +20,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     model::*,
     resources::{Account, ChunkRoom},
-    sandbox::{Files, Listing, OpenFile},
+    sandbox::{Files, Listing, OpenFile, WatchRequest, Watched},
     supervisor::{
         sessions::{LiveSandbox, workspace::Inspector},
         shared::Shared,
@@ -96,6 +105,14 @@ impl ReadOnlyFiles<'_> {
 
     pub fn list(&self, request: ListRequest) -> Result<Listing> {
         self.0.list(request)
+    }
+
+    pub fn inotify(&self) -> Result<OwnedFd> {
+        self.0.inotify()
+    }
+
+    pub fn watch(&self, inotify: BorrowedFd, asked: &WatchRequest) -> Result<Vec<Watched>> {
+        self.0.watch(inotify, asked)
     }
 }
 

@@ -85,7 +85,7 @@ impl Slots {
         }
         let (deadline, too_late) = match &record.review {
             Some(review) => (review.expires_at, review.expired()),
-            None => (record.created_at + self.shared.config().concurrency.queue_timeout, full),
+            None => (record.no_later_than(record.created_at + self.shared.config().concurrency.queue_timeout), full),
         };
         call.unless_stopped(timeout(deadline.remaining(), turn)).await?.unwrap_or(Err(too_late))
     }

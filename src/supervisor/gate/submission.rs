@@ -1,6 +1,6 @@
 //! Takes a request in: finds its session, recognizes a repeat, scans it, and makes it a call.
 
-use std::{ops::Deref, sync::Arc};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use futures::Stream as AsyncStream;
 
@@ -26,7 +26,7 @@ use crate::{
             Authorized, Caller,
             rights::{self, Right},
         },
-        sessions::{Session, SessionView},
+        sessions::{CallHandle, Session, SessionView},
         shared::Shared,
     },
 };
@@ -40,6 +40,8 @@ pub struct Target<R> {
     pub key: SessionKey,
     pub generation: Option<u32>,
     pub request_id: Option<RequestId>,
+    /// How long the caller will wait for a new call.
+    pub time_limit: Option<Duration>,
     /// The caller acts for themselves, and not for the session's agent.
     pub as_operator: bool,
 }
@@ -70,6 +72,9 @@ struct Origin {
     principal: String,
     generation: Option<u32>,
     request_id: Option<RequestId>,
+    time_limit: Option<Duration>,
+    /// When that limit began.
+    arrived_at: Timestamp,
     as_operator: bool,
 }
 
@@ -82,8 +87,8 @@ pub struct Submitted {
 impl<R> Target<R> {
     /// The same, for a function that needs another of the caller's rights.
     pub(in crate::supervisor) fn with_right<S: Right>(self) -> Result<Target<S>> {
-        let Self { caller, key, generation, request_id, as_operator } = self;
-        Ok(Target { caller: caller.authorize()?, key, generation, request_id, as_operator })
+        let Self { caller, key, generation, request_id, time_limit, as_operator } = self;
+        Ok(Target { caller: caller.authorize()?, key, generation, request_id, time_limit, as_operator })
     }
 }
 
@@ -132,13 +137,26 @@ impl Gate {
         target: Target<F::Right>,
         request: F,
     ) -> Result<Submission<F>> {
-        let Target { caller, key, generation, request_id, as_operator } = target;
+        let Target { caller, key, generation, request_id, time_limit, as_operator } = target;
+        let arrived_at = Timestamp::now();
         let session = match request.needs() == Needs::Records {
             true => self.sessions.find_or_archived(&caller, &key).await?,
             false => self.sessions.find_for(&caller, &key).await?,
         };
-        let origin =
-            Origin { gate: self.clone(), session, principal: caller.principal(), generation, request_id, as_operator };
+        // A pause has ended every server that a visitor could want.
+        if request.needs() != Needs::Records && !as_operator && caller.role() != Some(Role::Visitor) {
+            self.sessions.resume_on_use(&caller, &session).await?;
+        }
+        let origin = Origin {
+            gate: self.clone(),
+            session,
+            principal: caller.principal(),
+            generation,
+            request_id,
+            time_limit,
+            arrived_at,
+            as_operator,
+        };
         Ok(Submission { request, attachments: Attachments::default(), origin })
     }
 }
@@ -150,6 +168,11 @@ impl<F: Clone + Into<Request>> Submission<F> {
 
     pub fn session(&self) -> &Arc<Session> {
         &self.origin.session
+    }
+
+    /// An upload's time limit begins with its last byte.
+    pub fn note_arrival(&mut self) {
+        self.origin.arrived_at = Timestamp::now();
     }
 
     pub async fn is_repeat(&self) -> Result<bool> {
@@ -249,6 +272,7 @@ impl Origin {
         let mut first = ToolCall {
             rule: if self.as_operator { OPERATOR.into() } else { verdict.rule() },
             generation: self.generation.unwrap_or(record.generation),
+            deadline: self.time_limit.map(|limit| self.arrived_at + limit),
             credentials,
             credentials_to_remember: to_remember,
             ..ToolCall::new(&record, self.principal.clone(), masked, self.request_id.clone(), fingerprint)
@@ -285,6 +309,10 @@ impl Submitted {
 
     pub fn session(&self) -> &Arc<Session> {
         &self.job.session
+    }
+
+    pub fn handle(&self) -> &Arc<CallHandle> {
+        &self.job.call.handle
     }
 
     pub fn session_view(&self) -> SessionView {

@@ -26,14 +26,15 @@ pub enum Event {
 
 impl Calls {
     /// Only the principal that made the call gets its output unmasked. If the call has finished already, its output is
-    /// followed by what its background job has written so far.
+    /// followed by what its background job has written so far. Without offsets, only new output is given.
     pub async fn watch(
         self: &Arc<Self>,
         caller: &Authorized<rights::WatchToolCall>,
         id: &Id,
-        offsets: [u64; 2],
+        offsets: Option<[u64; 2]>,
     ) -> Result<impl AsyncStream<Item = Result<Event>> + use<>> {
         let call = self.find_for(caller, id).await?;
+        let offsets = offsets.unwrap_or_else(|| call.output.extents().map(|extent| extent.written));
         let with_background = call.current().is_finished().then(|| call.output.extents());
         if caller.made(&call.current()) && caller.user().is_none() {
             return Ok(self.follow(call, offsets, with_background).left_stream());

@@ -217,7 +217,9 @@ impl Images {
         let takes_user = profile.user == Whose::Image;
         match session.storage {
             None if takes_working_dir || takes_user => self.open(&session.image)?.layout(takes_working_dir, takes_user),
+            None if session.works_in_home => Ok(Layout::in_home()),
             None => Ok(Layout::default()),
+            Some(_) if session.layout.is_in_home() => Ok(Layout::in_home()),
             Some(_) if session.layout.user.is_some() && !takes_user => Err(Reason::ImageNotApproved
                 .because("the workspace belongs to its image's user, which the profile no longer takes; reset it")),
             Some(_) => Ok(session.layout.clone()),
@@ -235,7 +237,10 @@ impl Images {
         let records = self.records.lock();
         let own_home =
             records.iter().find(|image| image.digest == session.image).and_then(|image| image.env.get("HOME"));
-        let home = own_home.map(String::as_str).filter(|home| home.starts_with('/')).unwrap_or(layout.home());
+        let home = own_home
+            .map(String::as_str)
+            .filter(|home| home.starts_with('/') && !layout.is_in_home())
+            .unwrap_or(layout.home());
         Folders { working_dir: layout.working_dir().into(), home: home.into() }
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::sync::MutexGuard;
+
 use super::{
     Sessions,
     session::{Session, deleted, not_found},
@@ -32,7 +34,8 @@ impl Sessions {
                 Ok(Some(session)) if !session.is_within_reach_of(&caller) => return Err(not_found(&key)),
                 Ok(Some(session)) => {
                     drop(loading);
-                    this.delete_session(&session, change("conversation.deleted").with("session", &session.id)).await?
+                    let change = change("conversation.deleted").with("session", &session.id);
+                    this.delete_session(&session, session.admission.lock().await, change).await?
                 }
                 Err(error) if error.reason != Reason::ConversationDeleted => return Err(error),
                 _ if purge && !caller.agents().is_empty() => {
@@ -61,8 +64,12 @@ impl Sessions {
     }
 
     /// Returns false if another request had already deleted the session.
-    async fn delete_session(&self, session: &Session, change: Change) -> Result<bool> {
-        let _admission = session.admission.lock().await;
+    pub(super) async fn delete_session(
+        &self,
+        session: &Session,
+        _admission: MutexGuard<'_, ()>,
+        change: Change,
+    ) -> Result<bool> {
         let life = session.life.lock().await;
         self.shared.store.delete_conversation(&session.key, change).await?;
         let existed = session.gone.set(deleted()).is_ok();

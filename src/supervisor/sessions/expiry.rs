@@ -47,7 +47,7 @@ impl Sessions {
     }
 
     /// Runs `step` in the session's turn. A step that is still waiting when the daemon stops is left to the next one.
-    fn start_upkeep(self: &Arc<Self>, session: Arc<Session>, step: Step) {
+    pub(super) fn start_upkeep(self: &Arc<Self>, session: Arc<Session>, step: Step) {
         // A session has one step under way, and one more waiting behind it, at most.
         let Ok(place) = session.upkeep.clone().try_acquire_owned() else { return };
         let this = self.clone();

@@ -15,11 +15,18 @@ impl Sessions {
             return Err(Reason::SessionMismatch.because("a fork needs a conversation id that has never been used"));
         }
         self.shared.check_in_service()?;
-        let owner = Provenance { session_id: Id::generate(), key: key.clone(), user: parent.user, agent: parent.agent };
+        let user = request.user.clone().unwrap_or(parent.user);
+        let owner = Provenance { session_id: Id::generate(), key: key.clone(), user, agent: parent.agent };
         let image = self.images.approved_digest(&parent.image)?;
-        let record = SessionRecord::new(owner, parent.profile, parent.scope, image);
+        let record = SessionRecord {
+            labels: parent.labels,
+            lease: parent.lease.map(Lease::renewed),
+            works_in_home: parent.works_in_home,
+            node: parent.node,
+            ..SessionRecord::new(owner, parent.profile, parent.scope, image)
+        };
         self.shared.config().policy().admit(Asker::of(&record))?;
-        let fork = Session::new(SessionRecord { node: parent.node, ..record }, &self.shared.resources);
+        let fork = Session::new(record, &self.shared.resources);
 
         let change = fork.record().change(&copier.call.current().principal, "session.forked");
         let change = request.snapshot.iter().fold(change, |change, name| change.with("snapshot", name));

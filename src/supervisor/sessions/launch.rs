@@ -11,7 +11,13 @@ use tempfile::TempPath;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{copies::settle_arrivals, live::LiveSandbox, seed, session::Session, spares::Spares};
+use super::{
+    copies::settle_arrivals,
+    live::{LiveSandbox, adapt_to},
+    seed,
+    session::Session,
+    spares::Spares,
+};
 use crate::{
     config::{Profile, RootMode, Whose},
     egress::{self, Authority, Egress},
@@ -189,7 +195,7 @@ impl SandboxFactory {
             sandbox,
             account: account.clone(),
             limits: spec.limits.clone(),
-            env,
+            env: adapt_to(&spec.layout, env),
             layout: spec.layout.clone(),
             spec,
             forwarded: Arc::default(),

@@ -110,6 +110,15 @@ impl LiveSandbox {
     }
 }
 
+/// An image's environment, as a sandbox with this layout has it.
+pub(super) fn adapt_to(layout: &Layout, mut env: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    if layout.is_in_home() {
+        env.remove("HOME");
+        env.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.replace(HOME, USERS_HOME));
+    }
+    env
+}
+
 /// The `PATH` of a command in an image with this environment.
 pub fn search_path(env: &BTreeMap<String, String>) -> &str {
     env.get("PATH").map_or(DEFAULT_PATH, String::as_str)

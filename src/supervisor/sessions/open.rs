@@ -6,8 +6,11 @@ use super::{Sessions, launch::NEW_WORKSPACE, session::Session};
 use crate::{
     model::*,
     policy::{Asker, guard},
-    supervisor::access::{Authorized, rights},
+    supervisor::access::{Authorized, Tokens, rights},
 };
+
+/// A page of sessions ends once their labels have this size, so that it fits in a message.
+const LABEL_BYTES_PER_PAGE: usize = 1 << 20;
 
 /// Who opens a session, and how.
 pub struct Opening {
@@ -18,6 +21,9 @@ pub struct Opening {
     pub profile: Option<Name>,
     pub scope: Option<Name>,
     pub report: Option<AgentReport>,
+    pub labels: Labels,
+    pub lease: Option<Lease>,
+    pub works_in_home: bool,
 }
 
 /// A session as callers see it.
@@ -35,6 +41,7 @@ impl Sessions {
             return Err(Reason::PermissionDenied.because(format_args!("this token is not for the agent \"{agent}\"")));
         }
         guard::check_names("a name", [&*key.org, &key.conversation, user, agent].into_iter().chain(scope.as_deref()))?;
+        guard::check_names("a label", opening.labels.texts())?;
         let this = self.clone();
         let work = async move {
             let (session, created) = this.find_or_create(&opening).await?;
@@ -62,6 +69,20 @@ impl Sessions {
         Ok(self.view(self.find_for(caller, key).await?.record()))
     }
 
+    pub async fn create_token(
+        &self,
+        tokens: &Tokens,
+        caller: &Authorized<rights::CreateSessionToken>,
+        key: &SessionKey,
+        role: Role,
+        secret: &str,
+    ) -> Result<()> {
+        let session = self.find_for(caller, key).await?;
+        let _alone = session.admission.lock().await;
+        session.check_exists()?;
+        tokens.create_for_session(caller, &session.record(), role, secret).await
+    }
+
     /// One page of sessions, and whether another follows.
     pub async fn list(
         &self,
@@ -71,8 +92,14 @@ impl Sessions {
     ) -> Result<(Vec<SessionView>, bool)> {
         let filter = SessionFilter { org: caller.org_filter(filter.org)?, agents: caller.agents().into(), ..filter };
         let stored = self.shared.store.list_sessions(&filter, page).await?;
-        let more = stored.len() > page.size;
-        Ok((stored.into_iter().take(page.size).map(|record| self.view(self.freshest(record))).collect(), more))
+        let mut label_bytes = 0;
+        let fits = |record: &&SessionRecord| {
+            label_bytes += record.labels.size();
+            label_bytes <= LABEL_BYTES_PER_PAGE
+        };
+        let count = stored.iter().take(page.size).take_while(fits).count();
+        let more = stored.len() > count;
+        Ok((stored.into_iter().take(count).map(|record| self.view(self.freshest(record))).collect(), more))
     }
 
     /// The flag says whether the session is new.
@@ -90,6 +117,9 @@ impl Sessions {
         let owner =
             Provenance { session_id: Id::generate(), key: key.clone(), user: user.clone(), agent: agent.clone() };
         let mut record = SessionRecord::new(owner, name, opening.scope.clone().unwrap_or_default(), String::new());
+        record.labels = opening.labels.clone();
+        record.lease = opening.lease;
+        record.works_in_home = opening.works_in_home;
         self.shared.config().policy().admit(Asker::of(&record))?;
         record.image = self.images.approved_digest(&profile.image)?;
         self.images.open(&record.image)?;

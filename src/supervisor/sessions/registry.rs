@@ -12,7 +12,7 @@ use crate::{model::*, supervisor::access::Caller};
 impl Sessions {
     /// A session that is out of the caller's reach is reported as missing.
     pub(in crate::supervisor) async fn find_for(&self, caller: &Caller, key: &SessionKey) -> Result<Arc<Session>> {
-        check_org(caller, key)?;
+        check_reach(caller, key)?;
         let session = self.find(key).await?;
         session.is_within_reach_of(caller).then_some(session).ok_or_else(|| not_found(key))
     }
@@ -68,7 +68,7 @@ impl Sessions {
         caller: &Caller,
         key: &SessionKey,
     ) -> Result<Arc<Session>> {
-        check_org(caller, key)?;
+        check_reach(caller, key)?;
         let gone = match self.find(key).await {
             Err(error) if !error.recoverable() => error,
             _ => return self.find_for(caller, key).await,
@@ -115,7 +115,7 @@ impl Sessions {
     }
 }
 
-/// Comes before any look at the conversation, so that nothing about another organization's shows in the error.
-fn check_org(caller: &Caller, key: &SessionKey) -> Result<()> {
-    caller.reaches_org(&key.org).then_some(()).ok_or_else(|| not_found(key))
+/// Comes before any look at the conversation, so that nothing about one that is out of reach shows in the error.
+fn check_reach(caller: &Caller, key: &SessionKey) -> Result<()> {
+    caller.reaches_conversation(key).then_some(()).ok_or_else(|| not_found(key))
 }

@@ -57,6 +57,8 @@ pub struct Session {
     /// The sandbox of its latest rehearsal. The workspace's lock lets only one run at a time.
     pub(super) rehearsal: Mutex<Weak<LiveSandbox>>,
     pub links: Links,
+    /// The latest calls that visitors have made for its ports. It is held to make one.
+    pub visits: tokio::sync::Mutex<Vec<Arc<CallHandle>>>,
     pub permissions: Arc<Permissions>,
     /// Bytes of output stored since old output was last pruned.
     pub new_output: AtomicU64,
@@ -106,6 +108,7 @@ impl Session {
             snapshots: Default::default(),
             rehearsal: Mutex::default(),
             links: Links::default(),
+            visits: Default::default(),
             permissions: Arc::default(),
             new_output: AtomicU64::new(0),
             output_pace: Pace::output_bytes().into(),
@@ -246,10 +249,17 @@ impl Session {
 
     pub fn check_usable(&self) -> Result<()> {
         self.check_exists()?;
-        match self.record.lock().state {
+        let record = self.record.lock();
+        match record.state {
             SessionState::Retired => Err(Reason::SessionRetired.because("the session was retired by a Reconcile")),
+            _ if record.is_paused => Err(Reason::SessionPaused.because("the session is paused")),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn would_resume_on_use(&self) -> bool {
+        let record = self.record.lock();
+        record.is_paused && record.lease.is_some_and(|lease| lease.resumes_on_use)
     }
 
     pub fn claim(&self, kind: Counted, config: &Config) -> Claim {

@@ -93,11 +93,14 @@ impl Shared {
         let config = self.config();
         let name = match (config.policy().assigned_profile(org, agent), asked) {
             (Some(own), Some(asked)) if *own != asked => {
-                return Err(Reason::SessionMismatch.because(format_args!("the agent's profile is \"{own}\"")));
+                return Err(Reason::SessionMismatch
+                    .because(format_args!("the agent's profile is \"{own}\""))
+                    .with("profile", asked));
             }
             (own, asked) => asked.or(own.cloned()).unwrap_or_default(),
         };
-        let unknown = || Error::invalid(format_args!("the configuration has no profile \"{name}\""));
+        let unknown =
+            || Error::invalid(format_args!("the configuration has no profile \"{name}\"")).with("profile", &name);
         let profile = config.profiles.get(&name).ok_or_else(unknown)?.clone();
         Ok((name, profile))
     }

@@ -51,8 +51,9 @@ impl Cleanup {
     pub async fn run(self) {
         let Self { sessions, images, webhooks, .. } = &self;
         let is_time_to_save = |tick| tick % TICKS_PER_SAVE == 0;
-        let steps: [Step; 9] = [
+        let steps: [Step; 10] = [
             Box::new(|tick| async move { sessions.suspend_idle(is_time_to_save(tick)) }.map(Ok).boxed()),
+            Box::new(|_| sessions.end_leases().boxed()),
             Box::new(|_| sessions.erase_expired().boxed()),
             Box::new(|_| sessions.forget_unused().boxed()),
             Box::new(|_| self.expire_records().boxed()),

@@ -135,7 +135,9 @@ async fn play_task(config: &str, grants: &'static [&str]) -> (Daemon, Vec<ToolCa
     let installed = workspace.start(Command { hosts, ..shell(INSTALL) }).await.end().await;
     assert_eq!(installed.result().exit_code, Some(0), "{}", installed.stderr);
     play(&workspace, &AFTER_INSTALL[..11]).await;
-    workspace.put("requests/NOTES.md", "Written while the server runs.\n").await.unwrap();
+    let write = workspace.put("requests/NOTES.md", "Written while the server runs.\n").await.unwrap();
+    // It may be pending, and would then change the review of the next command.
+    assert_eq!(daemon.api.watch(&write.id, 0).await.end().await.call.outcome(), Outcome::Succeeded);
     play(&workspace, &AFTER_INSTALL[11..]).await;
     let artifact = daemon.words("--json publish -c task lower-keys.patch").await.json()[0]["id"].clone();
     let patch = daemon.cli(&["artifacts", "get", "-c", "task", artifact.as_str().unwrap(), "-"]).await.ok().stdout;

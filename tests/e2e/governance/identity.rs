@@ -16,23 +16,23 @@ use tonic_reflection::pb::v1::{
 use crate::harness::*;
 
 /// Who may call what, stated apart from the daemon's own table: (r)untime, a(p)prover, (o)perator, (a)dmin,
-/// (d)elegator.
+/// (d)elegator, (s)ession, (v)isitor.
 const EXPECTED: &[(&str, &str)] = &[
-    ("r", "OpenSession StageFiles ReadFile ListFiles MoveFile RemoveFile PublishFiles"),
-    ("r", "RunCommand WriteStdin SignalCommand ResizeTerminal ForwardPort RequestHost"),
-    ("r", "CreateSnapshot ForkSession"),
+    ("r", "OpenSession UpdateSession CreateSessionToken PublishFiles RequestHost CreateSnapshot ForkSession"),
+    ("rs", "StageFiles ReadFile ListFiles WatchFiles TakeFileEvents MoveFile RemoveFile"),
+    ("rs", "RunCommand WriteStdin SignalCommand ResizeTerminal"),
+    ("rsv", "ForwardPort"),
     ("ro", "ListSnapshots RestoreSnapshot DeleteSnapshot"),
-    (
-        "ro",
-        "GetSession ListSessions ListArtifacts ReadArtifact ResetWorkspace DeleteConversation Reconcile CancelToolCall",
-    ),
-    ("rpo", "GetToolCall ListToolCalls WatchToolCall WatchPending ListGrants"),
+    ("ro", "ListSessions ListArtifacts ReadArtifact ResetWorkspace DeleteConversation Reconcile"),
+    ("ros", "GetSession CancelToolCall"),
+    ("rpo", "WatchPending ListGrants"),
+    ("rpos", "GetToolCall ListToolCalls WatchToolCall"),
     ("po", "RevokeGrant"),
     ("ro", "CreateLink ListLinks RevokeLink"),
     ("p", "ReadReviewFile RehearseToolCall ApproveToolCall RejectToolCall"),
     ("o", "ReviewAgent ListConnections AcceptTool TestTool"),
     ("r", "ListFunctions CallTool"),
-    ("rpoad", "GetIdentity"),
+    ("rpoadsv", "GetIdentity"),
     ("poad", "CreateSignInLink"),
     ("oad", "CreateToken"),
     ("roa", "ExplainPolicy"),
@@ -179,6 +179,46 @@ async fn every_rpc_refuses_no_token_each_wrong_role_and_another_organization() {
     }
     assert_eq!(seen, EXPECTED.iter().flat_map(|(_, names)| names.split_whitespace().map(String::from)).collect());
     assert_eq!(daemon.api.call(&pending.id).await.state(), CallState::Pending);
+}
+
+#[tokio::test]
+async fn no_rpc_lets_a_session_s_token_reach_another_session_of_its_runtime() {
+    let daemon = Daemon::start("").await;
+    let runtime = daemon.api.with(&daemon.token("runtime --role runtime --org acme").await);
+    let pending = runtime.open(opening("", "", "", "c")).await.unwrap().ask("true").await.call;
+    let own = runtime.open(opening("", "", "", "own")).await.unwrap();
+    let own_call = own.ask("true").await.call;
+    let make = async |conversation: &str, secret: &str, ports_only| {
+        let (conversation, secret) = (conversation.into(), secret.into());
+        runtime
+            .sandbox()
+            .create_session_token(CreateSessionTokenRequest { org: String::new(), conversation, secret, ports_only })
+            .await
+    };
+    for letter in ['s', 'v'] {
+        let secret = format!("sbxd_{}", sha256(&[letter as u8]));
+        make("own", &secret, letter == 'v').await.unwrap();
+        assert_eq!(reason(make("c", &secret, letter == 'v').await), "INVALID_ARGUMENT");
+        let api = daemon.api.with(&secret);
+        for (path, kind) in every_rpc(&daemon.api).await {
+            let name = path.rsplit('/').next().unwrap();
+            let (roles, _) = EXPECTED.iter().find(|(_, names)| names.split(' ').any(|own| own == name)).unwrap();
+            let reason = send(&api, &path, aimed_at_acme(kind, &pending.id).encode_to_vec()).await;
+            match name {
+                _ if !roles.contains(letter) => assert_eq!(reason, "PERMISSION_DENIED", "{name} as {letter}"),
+                "GetIdentity" | "ListToolCalls" => assert_eq!(reason, ""),
+                _ => assert!(reason.ends_with("NOT_FOUND"), "{name} as {letter}: {reason}"),
+            }
+        }
+    }
+    let session = daemon.api.with(&format!("sbxd_{}", sha256(b"s")));
+    assert_eq!(
+        session.records(ListToolCallsRequest::default()).await.into_iter().map(|call| call.id).collect::<Vec<_>>(),
+        [own_call.id]
+    );
+    assert_eq!(daemon.words("--json tokens list --org acme").await.json().as_array().unwrap().len(), 1);
+    own.delete(false).await;
+    assert_eq!(reason(session.admin().get_identity(GetIdentityRequest {}).await), "UNAUTHENTICATED");
 }
 
 /// The conversation is Bo's. One token is for Ada, and the other for another conversation of Bo's.

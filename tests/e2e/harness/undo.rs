@@ -58,7 +58,12 @@ impl Workspace {
         let [new_conversation, snapshot] = [conversation, snapshot].map(String::from);
         let request = ForkSessionRequest { session: self.session(), new_conversation, snapshot, ..Default::default() };
         self.api.sandbox().fork_session(request).await?;
-        let at = SessionRef { org: self.at.org.clone(), conversation: conversation.into(), generation: 1 };
+        let at = SessionRef {
+            org: self.at.org.clone(),
+            conversation: conversation.into(),
+            generation: 1,
+            ..Default::default()
+        };
         Ok(Workspace { api: self.api.clone(), at })
     }
 }

@@ -35,7 +35,7 @@ pub fn file(path: &str, data: impl Into<bytes::Bytes>) -> FilePart {
 impl Api {
     pub async fn open(&self, request: OpenSessionRequest) -> Result<Workspace, Status> {
         let Session { org, conversation, generation, .. } = self.sandbox().open_session(request).await?.into_inner();
-        Ok(Workspace { api: self.clone(), at: SessionRef { org, conversation, generation } })
+        Ok(Workspace { api: self.clone(), at: SessionRef { org, conversation, generation, ..Default::default() } })
     }
 
     pub async fn call(&self, id: &str) -> ToolCall {
@@ -51,7 +51,7 @@ impl Api {
     }
 
     pub async fn watch(&self, id: &str, stdout_offset: u64) -> Running {
-        let request = WatchToolCallRequest { id: id.into(), stdout_offset, stderr_offset: 0 };
+        let request = WatchToolCallRequest { id: id.into(), stdout_offset, ..Default::default() };
         Running::new(self.calls().watch_tool_call(request).await.unwrap().into_inner())
     }
 

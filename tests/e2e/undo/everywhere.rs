@@ -94,3 +94,23 @@ async fn a_mount_can_be_read_and_reaches_nothing_else_of_the_host() {
     assert_eq!(workspace.read("/data/sets/data").await.unwrap(), "data\n");
     assert!(workspace.put("/data/sets/data", "x").await.is_err() && socket.accept().is_err());
 }
+
+#[tokio::test]
+async fn a_session_that_works_in_its_home_is_watched_paused_forked_and_rehearsed() {
+    let daemon = Daemon::start("").await;
+    let asked = OpenSessionRequest { works_in_home: true, ..opening("", "", "", "home") };
+    let workspace = daemon.api.open(asked).await.unwrap();
+    let mut sandbox = daemon.api.sandbox();
+    let watch = sandbox.watch_files(WatchFilesRequest { session: workspace.session(), ..Default::default() }).await;
+    let id = watch.unwrap().into_inner().call.unwrap().id;
+    assert!(workspace.rehearsed("echo $(whoami) $PWD >file").await.approve(&daemon.api).await.result().rehearsed);
+    let taken = sandbox.take_file_events(TakeFileEventsRequest { id, wait: None }).await.unwrap().into_inner();
+    assert!(taken.events.iter().any(|event| event.path == "file"), "{taken:?}");
+
+    let pause =
+        |paused| UpdateSessionRequest { conversation: "home".into(), paused: Some(paused), ..Default::default() };
+    sandbox.update_session(pause(true)).await.unwrap();
+    assert_eq!(reason(workspace.read("file").await), "SESSION_PAUSED");
+    sandbox.update_session(pause(false)).await.unwrap();
+    assert_eq!(workspace.fork("fork", "").await.unwrap().read("~/file").await.unwrap(), "user /home/user\n");
+}

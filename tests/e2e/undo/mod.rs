@@ -1,4 +1,4 @@
-//! Rehearsals, snapshots, forks and mounts. Guests run `everywhere` too, as root and rootless.
+//! Rehearsals, snapshots, forks and mounts. Guests run `everywhere` too, rootless.
 
 mod crashes;
 mod everywhere;

@@ -111,6 +111,10 @@ class SessionRetired(SandboxError):
     """Reconcile retired the session."""
 
 
+class SessionPaused(SandboxError):
+    """The session is paused."""
+
+
 class ConversationDeleted(SandboxError):
     """The conversation was deleted."""
 

@@ -44,7 +44,7 @@ impl Trial {
         let ExplainPolicyRequest { org, agent, profile, .. } = self.asker.clone();
         let conversation = format!("verify-{}", new_request_id());
         let scope = "verify".into();
-        let request = OpenSessionRequest { org, conversation, user, agent, profile, scope, agent_report: None };
+        let request = OpenSessionRequest { org, conversation, user, agent, profile, scope, ..Default::default() };
         let session = self.client.sandbox().open_session(request).await?.into_inner();
         self.opened.borrow_mut().push(session.clone());
         Ok(session)

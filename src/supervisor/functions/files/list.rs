@@ -53,7 +53,9 @@ impl Function for ListRequest {
     fn arguments(&self) -> Vec<(&'static str, String)> {
         let after = (!self.after.is_empty()).then(|| ("page_token", hex::encode(&self.after)));
         let skips = self.skips_tool_folders.then(|| ("skip_tool_folders", true.to_string()));
-        [("recursive", self.recursive.to_string())].into_iter().chain(after).chain(skips).collect()
+        let depth = self.depth.map(|depth| ("depth", depth.to_string()));
+        let watches = self.watches.then(|| ("watch", true.to_string()));
+        [Some(("recursive", self.recursive.to_string())), after, skips, depth, watches].into_iter().flatten().collect()
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -62,6 +64,9 @@ impl Function for ListRequest {
 
     /// The page is part of the record, so that a repeat gives the same one.
     async fn act(call: Admitted<Self>) -> Result<()> {
+        if call.request.watches {
+            return super::watch::act(call).await;
+        }
         let request = call.request.clone();
         let listing = call.reader()?.read(|files| files.list(request)).await?;
         let describe = |record: &mut ToolCall| {

@@ -6,6 +6,7 @@ mod read;
 mod read_folder;
 mod stage;
 mod upload;
+mod watch;
 
 pub use list::list_files;
 pub use move_remove::{move_file, remove_file};
@@ -13,3 +14,4 @@ pub use read::{Download, read_file};
 pub use read_folder::FolderPart;
 pub use stage::stage_files;
 pub use upload::Part;
+pub use watch::{take_file_events, watch_files};

@@ -31,6 +31,7 @@ pub async fn stage_files(
 ) -> Result<Arc<ToolCall>> {
     let mut submission = gate.begin(target, StageRequest).await?;
     submission.attachments = upload::receive(&submission, parts).await?;
+    submission.note_arrival();
     submission.submit().await?.settled().await
 }
 

@@ -164,7 +164,9 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
             workspace = None;
             call.hand_over(controls);
         };
-        let ending = oversee(call.handle(), &group, &mut status, &exec, began + allowed, on_start).await;
+        // The caller's time limit ends the command, and not a job that the command has left running.
+        let awaited = call.handle().current().deadline.map_or(allowed, |deadline| allowed.min(deadline.remaining()));
+        let ending = oversee(call.handle(), &group, &mut status, &exec, began + awaited, on_start).await;
         drop(workspace);
         session.edit(|record| record.last_command_at = Timestamp::now());
         (ending, began.elapsed())

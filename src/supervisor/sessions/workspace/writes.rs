@@ -76,7 +76,7 @@ impl LockedWorkspace {
         plan: impl FnOnce(&Workspace, &Files) -> Result<(WritePaths, P)> + Send + 'static,
         act: impl FnOnce(&mut Workspace, &Files, P, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let temporary_name = format!(".staging-{call}");
+        let temporary_name = format!("{STAGING_PREFIX}{call}");
         let name = temporary_name.clone();
         let begin = move |workspace: &mut Workspace, live: &LiveSandbox| {
             if workspace.files().is_empty() {
