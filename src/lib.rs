@@ -8,6 +8,7 @@ mod client;
 mod cluster;
 mod config;
 mod console;
+mod e2b;
 mod egress;
 mod images;
 mod links;

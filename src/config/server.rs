@@ -24,6 +24,7 @@ pub struct Server {
     pub links: Option<SocketAddr>,
     /// The public URL of download links. Each preview has a host name below its own.
     pub links_url: Option<Url>,
+    pub e2b: Option<SocketAddr>,
 }
 
 /// The names by which a browser may know one of the daemon's HTTP servers.
@@ -39,11 +40,17 @@ impl Server {
         let has_tls = self.tls_cert.is_some();
         require(!has_tls || self.tls_key.is_some(), "tls_cert", "needs tls_key")?;
         require(has_tls || self.tls_key.is_none(), "tls_key", "needs tls_cert")?;
-        let doors = [("listen", self.listen), ("console", self.console), ("mcp", self.mcp), ("links", self.links)];
+        let doors = [
+            ("listen", self.listen),
+            ("console", self.console),
+            ("mcp", self.mcp),
+            ("links", self.links),
+            ("e2b", self.e2b),
+        ];
         require(
             !has_tls || doors.iter().any(|(_, at)| at.is_some()),
             "tls_cert",
-            "needs listen, console, mcp or links",
+            "needs listen, console, mcp, links or e2b",
         )?;
         require(self.mcp.is_some() || self.mcp_url.is_none(), "mcp_url", "needs mcp")?;
         for (name, address) in doors {

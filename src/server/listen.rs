@@ -83,7 +83,9 @@ pub fn in_memory() -> (impl Fn() -> Channel + Clone + Send + Sync, impl Stream<I
         let (ours, theirs) = tokio::io::duplex(256 << 10);
         async move { sender.send(theirs).await.map(|()| TokioIo::new(ours)) }
     });
-    let dial = move || Endpoint::from_static("http://sandboxd").connect_with_connector_lazy(connect.clone());
+    // With a small window, a response that nobody reads stays with the API, which counts it.
+    let endpoint = Endpoint::from_static("http://sandboxd").initial_stream_window_size(128 << 10);
+    let dial = move || endpoint.connect_with_connector_lazy(connect.clone());
     (dial, ReceiverStream::new(receiver).map(Ok))
 }
 

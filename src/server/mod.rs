@@ -1,4 +1,4 @@
-//! The daemon: a supervisor, and the API, console, links and MCP servers in front of it.
+//! The daemon: a supervisor, and the API, console, links, MCP and E2B servers in front of it.
 
 mod capped;
 mod listen;
@@ -28,7 +28,7 @@ use crate::{
     api,
     cluster::{self, Peers},
     config::Config,
-    console, links, mcp,
+    console, e2b, links, mcp,
     supervisor::{NodeIdentity, Storage, Supervisor},
 };
 
@@ -102,12 +102,25 @@ impl Daemon {
         if let Some(listener) = ports.metrics {
             self.serve_http(listener, || None, api::metrics_router(supervisor.clone()));
         }
-        if let Some((listener, site)) = ports.mcp {
-            let (dial, connections) = in_memory();
-            let tls = tls.clone();
-            let serving = grpc_server().add_routes(routes.clone()).serve_with_incoming_shutdown(connections, closed());
+        // These two front doors are clients of the API.
+        let (dial, inward) = in_memory();
+        if ports.mcp.is_some() || ports.e2b.is_some() {
+            let serving = grpc_server().add_routes(routes.clone()).serve_with_incoming_shutdown(inward, closed());
             self.servers.spawn(async { Ok(serving.await?) });
-            self.serve_http(listener, move || tls.clone(), mcp::router(dial, site, supervisor.resources().clone()));
+        }
+        if let Some((listener, site)) = ports.mcp {
+            let tls = tls.clone();
+            self.serve_http(
+                listener,
+                move || tls.clone(),
+                mcp::router(dial.clone(), site, supervisor.resources().clone()),
+            );
+        }
+        if let Some(listener) = ports.e2b {
+            let door =
+                e2b::Door { dial: Box::new(dial), resources: supervisor.resources().clone(), has_tls: tls.is_some() };
+            let tls = tls.clone();
+            self.serve_http(listener, move || tls.clone(), door.router());
         }
         if let Some(listener) = ports.links {
             let tls = tls.clone();

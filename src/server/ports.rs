@@ -27,6 +27,7 @@ pub struct Place {
     pub socket: PathBuf,
     pub console: Option<SocketAddr>,
     pub links: Option<SocketAddr>,
+    pub e2b: Option<SocketAddr>,
     /// Where other nodes reach it.
     pub advertise: Option<String>,
 }
@@ -38,6 +39,7 @@ pub struct Ports {
     pub console: Option<(TcpListener, Site)>,
     pub mcp: Option<(TcpListener, Site)>,
     pub links: Option<TcpListener>,
+    pub e2b: Option<TcpListener>,
     pub urls: PublicUrls,
     /// The listener for other nodes, the address to advertise to them, and this node's keys.
     pub peers: Option<(TcpListener, String, Keys)>,
@@ -50,6 +52,7 @@ impl Ports {
         let server = config::Server {
             console: place.console.or(config.server.console),
             links: place.links.or(config.server.links),
+            e2b: place.e2b.or(config.server.e2b),
             ..config.server.clone()
         };
         server.check().map_err(|(key, problem)| anyhow!("{} {problem}", key.join(".")))?;
@@ -77,6 +80,7 @@ impl Ports {
             metrics: bind_tcp(server.metrics, "metrics").await?.map(|(listener, _)| listener),
             console,
             links,
+            e2b: bind_tcp(server.e2b, "e2b").await?.map(|(listener, _)| listener),
             urls,
             mcp: bind_tcp(server.mcp, "mcp")
                 .await?

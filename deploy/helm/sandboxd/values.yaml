@@ -31,6 +31,8 @@ consoleUrl: ""
 mcpUrl: ""
 # The same for links. The certificate and DNS must also cover every name one level below its host.
 linksUrl: ""
+# Opens the port for programs that use E2B's SDKs.
+e2b: false
 
 cluster:
   lease: 30s

@@ -31,6 +31,9 @@ pub struct Serve {
     /// Serve download and preview links here, in place of the file's server.links
     #[arg(long, value_name = "ADDRESS:PORT")]
     links: Option<SocketAddr>,
+    /// Serve programs that use E2B's SDKs here, in place of the file's server.e2b
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    e2b: Option<SocketAddr>,
     /// In a cluster, where other nodes reach this one [default: cluster.listen, or the host's name with its port]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
@@ -43,7 +46,14 @@ impl Serve {
         let mut hangups = signal(SignalKind::hangup())?;
         let (config, state_dir) = self.files.load()?;
         let socket = self.socket.map_or_else(locations::socket, Ok)?;
-        let place = Place { state_dir, socket, console: self.console, links: self.links, advertise: self.advertise };
+        let place = Place {
+            state_dir,
+            socket,
+            console: self.console,
+            links: self.links,
+            e2b: self.e2b,
+            advertise: self.advertise,
+        };
         // A start may wait long, as a node does for its database. What it leaves half done, the next one recovers.
         let mut daemon = tokio::select! {
             started = Daemon::start(config, &place) => started?,

@@ -34,6 +34,9 @@ pub enum Tokens {
         /// How long it lasts [default: 90d, or 12h if a delegator makes it]
         #[arg(long, value_parser = humantime::parse_duration)]
         ttl: Option<Duration>,
+        /// Give a runtime's token the form that E2B's SDKs insist on
+        #[arg(long)]
+        e2b: bool,
     },
     /// List tokens, newest first
     List(Org),
@@ -45,11 +48,19 @@ impl Tokens {
     pub async fn execute(self, global: &Global) -> Result<()> {
         let mut admin = global.connect().await?.admin();
         match self {
-            Self::Create { principal, role, org, agent, own, ttl } => {
+            Self::Create { principal, role, org, agent, own, ttl, e2b } => {
                 let ttl = ttl.map(TryInto::try_into).transpose()?;
                 let [user, conversation] = [own.user, own.conversation].map(Option::unwrap_or_default);
-                let request =
-                    CreateTokenRequest { principal, role, org: org.name(), agents: agent, user, conversation, ttl };
+                let request = CreateTokenRequest {
+                    principal,
+                    role,
+                    org: org.name(),
+                    agents: agent,
+                    user,
+                    conversation,
+                    ttl,
+                    for_e2b: e2b,
+                };
                 let made = admin.create_token(request).await?.into_inner();
                 if let Some(token) = made.token.as_ref().filter(|_| !global.json) {
                     print::note(format_args!("token {} lasts until {}", token.id, print::time(token.expire_time)));

@@ -26,6 +26,9 @@ mcp: 8444
 {{- if .Values.linksUrl }}
 links: 8445
 {{- end }}
+{{- if .Values.e2b }}
+e2b: 8446
+{{- end }}
 {{- end }}
 
 {{- define "sandboxd.config" -}}
@@ -52,6 +55,9 @@ mcp_url = {{ quote . }}
 {{- with .Values.linksUrl }}
 links = "{{ $any }}:8445"
 links_url = {{ quote . }}
+{{- end }}
+{{- if .Values.e2b }}
+e2b = "{{ $any }}:8446"
 {{- end }}
 
 [cluster]
