@@ -4,19 +4,13 @@
 # Only apt runs as root. All else goes under target/, as the user.
 
 venv=$PWD/target/python
-# The pinned package for each folder.
-declare -A npm_packages=(
-    [target/mcp/conformance]=@modelcontextprotocol/conformance@0.2.0-alpha.12
-    [target/mcp/server-filesystem]=@modelcontextprotocol/server-filesystem@2026.8.31
-    [target/vite]=vite@6.4.6
-)
 
 missing_packages=()  # For apt to install.
 missing_unpacked=()  # For apt to download, and for dpkg to unpack in target/PACKAGE.
-missing_npm=()       # Folders.
 missing_python=
 missing_typescript=
-declare -A missing_conda=() # The pinned packages for each folder.
+# These three have the pinned packages for each folder.
+declare -A missing_conda=() missing_npm=() missing_requirements=()
 root_purpose=
 
 say() {
@@ -70,11 +64,31 @@ need_conda() {
     is_pinned "$1" "${*:2}" || missing_conda[$1]=${*:2}
 }
 
+# need_npm FOLDER PACKAGE@VERSION
+need_npm() {
+    is_pinned "$1" "$2" && return
+    missing_npm[$1]=$2
+    need_packages nodejs:node npm:npm
+}
+
+# need_requirements FOLDER FILE: a Python environment of its own.
+need_requirements() {
+    local pins
+    pins=$(grep -v '^#' "$2" | xargs)
+    is_pinned "$1" "$pins" && return
+    missing_requirements[$1]=$pins
+    need_venv
+}
+
+need_venv() {
+    need_packages 'ca-certificates:/etc/ssl/certs/*' python3:python3 'python3-venv:/usr/lib*/python3*/ensurepip/*.py'
+}
+
 # The Python SDK and the tests' requirements, which are installed again after any change to their sources.
 need_python() {
     is_outdated "$venv" proto sdk/python tests/python/requirements.txt || return 0
     missing_python=yes
-    need_packages 'ca-certificates:/etc/ssl/certs/*' python3:python3 'python3-venv:/usr/lib*/python3*/ensurepip/*.py'
+    need_venv
 }
 
 # The TypeScript SDK's own tools, and a project that has installed it.
@@ -104,15 +118,14 @@ need_chromium() {
 }
 
 need_python_tests() {
-    local folder
     need_test_programs
     need_packages firefox-esr:firefox-esr 'fonts-dejavu-core:/usr/share/fonts/*/dejavu' nginx-light:nginx \
         poppler-utils:pdftoppm
     need_python
     need_typescript
-    for folder in "${!npm_packages[@]}"; do
-        is_pinned "$folder" "${npm_packages[$folder]}" || missing_npm+=("$folder")
-    done
+    need_npm target/mcp/conformance @modelcontextprotocol/conformance@0.2.0-alpha.12
+    need_npm target/mcp/server-filesystem @modelcontextprotocol/server-filesystem@2026.8.31
+    need_npm target/vite vite@6.4.6
 }
 
 # need_root PURPOSE: the script will use scripts/lib/as-root.
@@ -139,7 +152,8 @@ install_needs() {
     for package in "${missing_unpacked[@]}"; do unpack_package "$package"; done
     [[ -z $missing_python ]] || install_python
     [[ -z $missing_typescript ]] || install_typescript
-    for folder in "${missing_npm[@]}"; do install_npm "$folder"; done
+    for folder in "${!missing_npm[@]}"; do install_npm "$folder"; done
+    for folder in "${!missing_requirements[@]}"; do install_requirements "$folder"; done
     for folder in "${!missing_conda[@]}"; do install_conda "$folder"; done
 }
 
@@ -157,8 +171,11 @@ list_missing() {
     if [[ $missing_typescript ]]; then
         lines+=("npm, in sdk/typescript and target/typescript: what sdk/typescript/package.json lists")
     fi
-    for folder in "${missing_npm[@]}"; do
-        lines+=("npm, in $folder: ${npm_packages[$folder]}")
+    for folder in "${!missing_npm[@]}"; do
+        lines+=("npm, in $folder: ${missing_npm[$folder]}")
+    done
+    for folder in "${!missing_requirements[@]}"; do
+        lines+=("pip, in $folder: ${missing_requirements[$folder]}")
     done
     for folder in "${!missing_conda[@]}"; do
         lines+=("micromamba, in $folder: ${missing_conda[$folder]}")
@@ -200,19 +217,31 @@ unpack_package() {
     mv "$partial" "target/$1"
 }
 
-install_python() {
+# pip_install FOLDER ARGUMENT...
+pip_install() {
     local python suitable='import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
-    if [[ ! -x $venv/bin/pip ]]; then
+    if [[ ! -x $1/bin/pip ]]; then
         for python in python3 /usr/bin/python3 ''; do
             [[ $python ]] || die "needs Python 3.11 or later, with venv, as python3"
             ! "$python" -c "$suitable" 2>/dev/null || break
         done
-        "$python" -m venv "$venv"
+        "$python" -m venv "$1"
     fi
-    # pip builds and installs a folder anew each time. Most modules are never imported, so none is compiled ahead.
-    "$venv/bin/pip" install -q --no-compile --disable-pip-version-check \
-        -r tests/python/requirements.txt './sdk/python[inspect]'
+    # Most modules are never imported, so none is compiled ahead.
+    "$1/bin/pip" install -q --no-compile --disable-pip-version-check "${@:2}"
+}
+
+# pip builds and installs a folder anew each time.
+install_python() {
+    pip_install "$venv" -r tests/python/requirements.txt './sdk/python[inspect]'
     touch "$venv/installed"
+}
+
+install_requirements() {
+    local pins
+    read -ra pins <<<"${missing_requirements[$1]}"
+    pip_install "$1" "${pins[@]}"
+    echo "${pins[*]}" >"$1/pinned"
 }
 
 # npm_install FOLDER [PACKAGE]...
@@ -221,8 +250,8 @@ npm_install() {
 }
 
 install_npm() {
-    npm_install "$1" "${npm_packages[$1]}"
-    echo "${npm_packages[$1]}" >"$1/pinned"
+    npm_install "$1" "${missing_npm[$1]}"
+    echo "${missing_npm[$1]}" >"$1/pinned"
 }
 
 # Installs the packed SDK outside the checkout, as a user would, and compiles its tests there against what was packed.

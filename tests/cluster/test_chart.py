@@ -26,6 +26,7 @@ MOST = LEAST | {
     "consoleUrl": "https://sandboxd.example.org:8443",
     "mcpUrl": "https://sandboxd.example.org:8444",
     "linksUrl": "https://links.example.net:8445",
+    "e2b": True,
     "storage": {"min_free": "5GiB", "image_files": 3_000_000},
     "config": """
 [profiles.default]

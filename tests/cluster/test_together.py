@@ -4,6 +4,7 @@ import hashlib
 import http.client
 import io
 import itertools
+import json
 import random
 import socket
 import ssl
@@ -32,6 +33,7 @@ CONFIG = """
 [server]
 console = "127.0.0.1:0"
 links = "127.0.0.1:0"
+e2b = "127.0.0.1:0"
 mcp = "127.0.0.1:0"
 metrics = "127.0.0.1:0"
 
@@ -357,6 +359,29 @@ def test_links_work_through_any_node_and_end_on_all(cluster, nodes):
             assert {fetch(link.url, port=node.port("links")).status for node in nodes} == {404}
         assert connection.recv(1) == b""
     session.delete()
+
+
+def test_e2b_s_routes_work_through_any_node(cluster, nodes):
+    doors = itertools.cycle(f"http://localhost:{node.port('e2b')}" for node in nodes)
+
+    def post(path, headers, body):
+        headers = headers | {"Content-Type": "application/json"}
+        answer = fetch(next(doors) + path, headers, method="POST", body=json.dumps(body).encode())
+        assert answer.status < 300, answer.body
+        return json.loads(answer.body or "{}")
+
+    key = {"X-API-KEY": nodes[0].token("program", "runtime")}
+    made = post("/v2/sandboxes", key, {"templateID": "base"})
+    inside = {"E2b-Sandbox-Id": made["sandboxID"], "X-Access-Token": made["envdAccessToken"]}
+    watcher = post("/filesystem.Filesystem/CreateWatcher", inside, {})
+    for name in "abc":
+        post(f"/files?path={name}", inside, name)
+        assert post("/filesystem.Filesystem/GetWatcherEvents", inside, watcher)["events"][0]["name"] == name
+    serve(nodes[0].client.session(made["sandboxID"]))
+    for _ in nodes:
+        assert post("/page", {"Host": f"8000-{made['sandboxID']}.localhost"}, {})["path"] == "/page"
+    post(f"/sandboxes/{made['sandboxID']}/timeout", key, {"timeout": 0})
+    until("its lease has ended it", lambda: fetch(f"{next(doors)}/health", inside).status == 502)
 
 
 def test_the_console_of_another_node_reviews_and_approves(cluster, nodes):
