@@ -38,10 +38,13 @@ pub struct DenialLog {
 
 struct Subscriber {
     group: GroupId,
-    /// Each destination, with its attempts of each [`Attempt`] kind.
-    denials: Mutex<Vec<(Denial, [u32; 3])>>,
+    denials: Mutex<Tally>,
     changed: Notify,
 }
+
+/// Each destination, with its attempts of each [`Attempt`] kind.
+#[derive(Default)]
+struct Tally(Vec<(Denial, [u32; 3])>);
 
 /// One lookup of a name sends a query of each kind. So they are counted apart, and the highest count stands for all.
 #[derive(Clone, Copy)]
@@ -78,7 +81,11 @@ impl Denials {
         }
         let subscribers = self.subscribers.lock();
         let running = subscribers.iter().filter_map(Weak::upgrade);
-        running.filter(|it| owner.is_none_or(|owner| owner == it.group)).for_each(|it| it.add(denial, attempt));
+        for subscriber in running.filter(|it| owner.is_none_or(|owner| owner == it.group)) {
+            if subscriber.denials.lock().add(denial, attempt) {
+                subscriber.changed.notify_one();
+            }
+        }
     }
 
     pub fn may_log(&self) -> bool {
@@ -93,10 +100,16 @@ impl Denials {
     }
 }
 
-impl Subscriber {
-    fn add(&self, denial: &Denial, attempt: Attempt) {
-        let mut log = self.denials.lock();
-        if !log.iter().any(|(known, _)| known == denial) {
+impl Tally {
+    /// Returns whether there was room for it.
+    fn add(&mut self, denial: &Denial, attempt: Attempt) -> bool {
+        let Self(log) = self;
+        // The owner may be found for one of a lookup's queries and not for the next. It is still one destination.
+        let is_same = |known: &Denial| {
+            (&known.host, known.port, known.reason, &known.ask)
+                == (&denial.host, denial.port, denial.reason, &denial.ask)
+        };
+        if !log.iter().any(|(known, _)| is_same(known)) {
             // A limit is reported however many other denials came before.
             let is_limit = |denial: &Denial| denial.reason == DenialReason::TooManyConnections;
             if is_limit(denial) && !log.iter().any(|(known, _)| is_limit(known)) {
@@ -105,25 +118,47 @@ impl Subscriber {
             let has_room = log.len() < MAX_DENIALS;
             log.extend(has_room.then(|| (denial.clone(), [0; 3])));
         }
-        if let Some((_, counts)) = log.iter_mut().find(|(known, _)| known == denial) {
-            counts[attempt as usize] = counts[attempt as usize].saturating_add(1);
-            self.changed.notify_one();
-        }
+        let Some((known, counts)) = log.iter_mut().find(|(known, _)| is_same(known)) else { return false };
+        known.is_uncertain &= denial.is_uncertain;
+        counts[attempt as usize] = counts[attempt as usize].saturating_add(1);
+        true
+    }
+
+    fn denials(&self) -> Vec<Denial> {
+        let counted = |(denial, counts): &(Denial, [u32; 3])| Denial {
+            count: counts.iter().copied().fold(0, u32::max),
+            ..denial.clone()
+        };
+        self.0.iter().map(counted).collect()
     }
 }
 
 impl DenialLog {
     pub fn so_far(&self) -> Vec<Denial> {
         let _between_steps = self.stepping.write();
-        let counted = |(denial, counts): &(Denial, [u32; 3])| Denial {
-            count: counts.iter().copied().fold(0, u32::max),
-            ..denial.clone()
-        };
-        self.subscriber.denials.lock().iter().map(counted).collect()
+        self.subscriber.denials.lock().denials()
     }
 
     /// Resolves once there has been a denial since it last did.
     pub async fn changed(&self) {
         self.subscriber.changed.notified().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lookup_is_one_denial_whichever_of_its_queries_has_a_known_owner() {
+        let reason = DenialReason::NotAllowed;
+        let denial =
+            |count, is_uncertain| Denial { host: "a.test".into(), port: 0, reason, count, ask: None, is_uncertain };
+        for (first, second) in [(false, true), (true, false), (true, true)] {
+            let mut tally = Tally::default();
+            tally.add(&denial(0, first), Attempt::ConnectionOrIpv4Lookup);
+            tally.add(&denial(0, second), Attempt::Ipv6Lookup);
+            assert_eq!(tally.denials(), [denial(1, first && second)]);
+        }
     }
 }
