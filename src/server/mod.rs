@@ -4,6 +4,7 @@ mod capped;
 mod listen;
 mod ports;
 mod process;
+mod unread_body;
 
 use std::{
     fs,
@@ -153,6 +154,7 @@ impl Daemon {
         tls: impl Fn() -> Option<Arc<rustls::ServerConfig>> + Send + 'static,
         router: Router,
     ) {
+        let router = router.layer(axum::middleware::from_fn(unread_body::announce_close));
         let serving = self.closing.clone().run_until_cancelled_owned(serve_http(listener, tls, router));
         self.servers.spawn(async {
             serving.await;

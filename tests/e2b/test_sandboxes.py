@@ -1,7 +1,10 @@
 """Making, finding, keeping and ending sandboxes."""
 
+import http.client
+import os
 import signal
 import uuid
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -52,6 +55,16 @@ def test_killing_ends_all_of_it(door):
         with pytest.raises(NotFoundException):
             attempt()
     assert not Sandbox.kill("unknown")
+
+
+def test_a_refusal_that_leaves_the_body_unread_says_that_the_connection_ends(door):
+    def headers_of(request, key):
+        with closing(http.client.HTTPConnection(os.environ["E2B_API_URL"].removeprefix("http://"))) as connection:
+            connection.request("POST", "/sandboxes", request, {"X-API-Key": key, "Content-Length": "2"})
+            return connection.getresponse().headers
+
+    assert headers_of(None, "unknown")["connection"] == "close"
+    assert headers_of("[[", os.environ["E2B_API_KEY"])["connection"] is None
 
 
 def test_a_timeout_is_set_and_only_lengthened_by_connecting_and_ends_the_sandbox(door, sandbox):
