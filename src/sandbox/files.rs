@@ -149,17 +149,17 @@ impl Files {
     }
 
     pub fn describe(&self, regions: &[Region]) -> Result<Manifest> {
-        self.ask_through_files(&FileRequest::Describe, &regions)
+        self.ask_through_files("the workspace", &FileRequest::Describe, None, &regions)
     }
 
     /// Digests that are equal for files of one size exactly if their bytes are.
     pub fn digests(&self, paths: &[&OsString]) -> Result<Vec<Digest>> {
-        let digests: Vec<_> = self.ask_through_files(&FileRequest::Hash, &paths)?;
+        let digests: Vec<_> = self.ask_through_files("the workspace", &FileRequest::Hash, None, &paths)?;
         if digests.len() == paths.len() { Ok(digests) } else { Err(Error::provider("the sandbox skipped a file")) }
     }
 
     pub fn read_workbook(&self, bytes: &[u8]) -> Result<Document> {
-        self.ask_through_files(&FileRequest::ReadWorkbook, &bytes)
+        self.ask_through_files("the workspace", &FileRequest::ReadWorkbook, None, &bytes)
     }
 
     pub fn pack(&self, packing: &Packing, pack: &File) -> Result<()> {
@@ -172,9 +172,17 @@ impl Files {
         self.ask::<()>("the workspace", &FileRequest::Unpack, &[pack.as_fd()]).map(drop)
     }
 
-    fn ask_through_files<T: DeserializeOwned>(&self, request: &FileRequest, input: &impl Serialize) -> Result<T> {
+    /// `first` is a descriptor that the request takes before its input.
+    fn ask_through_files<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        request: &FileRequest,
+        first: Option<BorrowedFd>,
+        input: &impl Serialize,
+    ) -> Result<T> {
         let input = to_file(input).map_err(Error::provider)?;
-        let mut fds = self.ask::<()>("the workspace", request, &[input.as_fd()])?.1;
+        let sent: Vec<_> = first.into_iter().chain([input.as_fd()]).collect();
+        let mut fds = self.ask::<()>(path, request, &sent)?.1;
         take(&mut fds).and_then(|[output]| from_file(output)).map_err(Error::provider)
     }
 
@@ -184,9 +192,7 @@ impl Files {
     }
 
     pub fn watch(&self, inotify: BorrowedFd, asked: &WatchRequest) -> Result<Vec<Watched>> {
-        let input = to_file(asked).map_err(Error::provider)?;
-        let mut fds = self.ask::<()>(&asked.top, &FileRequest::Watch, &[inotify, input.as_fd()])?.1;
-        take(&mut fds).and_then(|[output]| from_file(output)).map_err(Error::provider)
+        self.ask_through_files(&asked.top, &FileRequest::Watch, Some(inotify), asked)
     }
 
     /// Opens a new pseudoterminal, and returns its master and slave sides, in that order.

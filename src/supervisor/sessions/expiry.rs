@@ -30,24 +30,29 @@ impl Sessions {
 
     /// Erases the workspaces that have gone unused for too long, or whose session was retired.
     pub(in crate::supervisor) async fn erase_expired(self: &Arc<Self>) -> Result<()> {
-        for stored in self.shared.store.sessions_to_erase(self.erase_if_unused_since()).await? {
-            let Ok(session) = self.find(&stored.key).await else { continue };
-            self.start_upkeep(session, |this, session| this.erase_if_expired(session).boxed());
-        }
+        let due = self.shared.store.sessions_to_erase(self.erase_if_unused_since()).await?;
+        self.start_upkeep_of(due, |this, session| this.erase_if_expired(session).boxed()).await;
         Ok(())
     }
 
     /// A session with no files is forgotten when its last call is.
     pub(in crate::supervisor) async fn forget_unused(self: &Arc<Self>) -> Result<()> {
-        for stored in self.shared.store.sessions_to_forget(self.forget_if_unused_since()).await? {
-            let Ok(session) = self.find(&stored.key).await else { continue };
-            self.start_upkeep(session, |this, session| this.forget_if_unused(session).boxed());
-        }
+        let due = self.shared.store.sessions_to_forget(self.forget_if_unused_since()).await?;
+        self.start_upkeep_of(due, |this, session| this.forget_if_unused(session).boxed()).await;
         Ok(())
     }
 
+    /// Starts `step` for each of these sessions that can still be found.
+    pub(super) async fn start_upkeep_of(self: &Arc<Self>, stored: Vec<SessionRecord>, step: Step) {
+        for record in stored {
+            if let Ok(session) = self.find(&record.key).await {
+                self.start_upkeep(session, step);
+            }
+        }
+    }
+
     /// Runs `step` in the session's turn. A step that is still waiting when the daemon stops is left to the next one.
-    pub(super) fn start_upkeep(self: &Arc<Self>, session: Arc<Session>, step: Step) {
+    fn start_upkeep(self: &Arc<Self>, session: Arc<Session>, step: Step) {
         // A session has one step under way, and one more waiting behind it, at most.
         let Ok(place) = session.upkeep.clone().try_acquire_owned() else { return };
         let this = self.clone();

@@ -69,10 +69,8 @@ impl Sessions {
 
     /// Pauses or deletes the sessions whose lease has ended.
     pub(in crate::supervisor) async fn end_leases(self: &Arc<Self>) -> Result<()> {
-        for stored in self.shared.store.sessions_out_of_lease().await? {
-            let Ok(session) = self.find(&stored.key).await else { continue };
-            self.start_upkeep(session, |this, session| this.end_lease(session).boxed());
-        }
+        let due = self.shared.store.sessions_out_of_lease().await?;
+        self.start_upkeep_of(due, |this, session| this.end_lease(session).boxed()).await;
         Ok(())
     }
 
