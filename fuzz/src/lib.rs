@@ -1,5 +1,13 @@
 //! The daemon's parsers, taken from its source, since its library keeps them private.
 
+#[path = "../../src/mcp/coerce.rs"]
+pub mod coerce;
+#[path = "../../src/e2b/inside/command.rs"]
+pub mod e2b_command;
+#[path = "../../src/supervisor/gate/rehearsals/git_index.rs"]
+pub mod git_index;
+#[path = "../../src/proxy/headers.rs"]
+pub mod headers;
 #[path = "../../src/images/layer.rs"]
 pub mod layer;
 #[path = "../../src/model/mod.rs"]
@@ -19,5 +27,51 @@ pub mod sandbox {
 }
 #[path = "../../src/egress/sniff.rs"]
 pub mod sniff;
+#[path = "../../src/egress/syn.rs"]
+pub mod syn;
 #[path = "../../src/sys/mod.rs"]
 pub mod sys;
+#[path = "../../src/console/table.rs"]
+pub mod table;
+#[path = "../../src/sandbox/inside/workbook.rs"]
+pub mod workbook;
+
+// What those files use of parts that parse nothing, and that would bring the whole daemon with them.
+
+pub mod client {
+    pub struct Failure;
+
+    impl Failure {
+        pub fn invalid(why: impl std::fmt::Display) -> anyhow::Error {
+            anyhow::anyhow!("{why}")
+        }
+    }
+}
+
+pub mod listing {
+    pub fn mark(cell: &str, _is_flagged: bool) -> String {
+        cell.into()
+    }
+}
+
+pub mod proto {
+    #[derive(Default)]
+    pub struct Command {
+        pub shell: String,
+        pub argv: Vec<String>,
+        pub cwd: String,
+        pub env: std::collections::HashMap<String, String>,
+    }
+}
+
+pub mod text {
+    pub type Text = String;
+
+    pub trait Show: ToString {
+        fn in_lines(&self) -> Text {
+            self.to_string()
+        }
+    }
+
+    impl Show for String {}
+}

@@ -5,8 +5,8 @@
 use std::{fs::File, io::Write, time::Duration};
 
 use sandboxd_fuzz::{
-    model::Changes,
-    sandbox::{channel::Channel, protocol::*},
+    model::{Changes, Document},
+    sandbox::{channel::Channel, protocol::*, tree::Manifest},
 };
 
 fn receive<T: serde::de::DeserializeOwned>(frame: &[u8]) {
@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let length = (body.len() as u32).to_le_bytes();
     // Half the time the length is the input's own too.
     let frame = if kind & 0x80 == 0 { [&length, body].concat() } else { body.into() };
-    match kind % 9 {
+    match kind % 12 {
         0 => receive::<Ready>(&frame),
         1 => receive::<Launched>(&frame),
         2 => receive::<Result<Vec<Result<Stat, FileError>>, FileError>>(&frame),
@@ -29,6 +29,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         5 => receive::<Result<Changes, FileError>>(&frame),
         6 => receive::<Ended>(&frame),
         7 => receive::<Result<Vec<Result<String, FileError>>, FileError>>(&frame),
+        8 => receive::<Manifest>(&frame),
+        9 => receive::<Document>(&frame),
+        10 => receive::<Vec<Watched>>(&frame),
         _ => receive::<StartFailure>(&frame),
     }
 });

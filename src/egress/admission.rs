@@ -24,7 +24,8 @@ use super::{
     dial::dial,
     failure::Failure,
     gateway::{Gateway, Passage, Policy},
-    handshake::{Flow, Handshakes, Syn},
+    handshake::Handshakes,
+    syn::{Flow, Syn},
 };
 use crate::{
     model::DenialReason,

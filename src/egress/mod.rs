@@ -16,6 +16,7 @@ mod owners;
 mod proxy;
 mod resolver;
 mod sniff;
+mod syn;
 
 use std::{io, sync::Arc};
 

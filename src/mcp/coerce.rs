@@ -1,13 +1,12 @@
 //! Reads a tool's arguments as models and clients really send them: numbers in quotes, and null for what is left out.
 
-use rmcp::model::JsonObject;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::client::Failure;
 
 /// An error names the argument that is wrong.
-pub fn parse<T: DeserializeOwned>(mut arguments: JsonObject, schema: &JsonObject) -> anyhow::Result<T> {
+pub fn parse<T: DeserializeOwned>(mut arguments: Map<String, Value>, schema: &Map<String, Value>) -> anyhow::Result<T> {
     arguments.retain(|_, value| !value.is_null());
     for (name, value) in &mut arguments {
         schema.get("properties").and_then(|all| all.get(name)).inspect(|schema| coerce(value, schema));

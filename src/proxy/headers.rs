@@ -1,6 +1,6 @@
 //! What is changed in the headers on their way to a sandbox's server, and back.
 
-use axum::http::{
+use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{
         CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, LOCATION, ORIGIN, REFERER, SET_COOKIE,

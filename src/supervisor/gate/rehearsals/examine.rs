@@ -1,12 +1,19 @@
 //! Works out what a rehearsal has done to the files. Everything here blocks.
 
-use std::{collections::HashSet, fs, path::PathBuf, sync::Arc};
+use std::{collections::HashSet, fs, io::Read, path::PathBuf, sync::Arc};
 
 use super::{
-    compare::{Difference, compare},
+    compare::{Difference, Named, compare},
     diff, git_index, summary,
 };
-use crate::{model::*, policy::Discard, sandbox::FileTime, supervisor::sessions::RehearsalSandbox};
+use crate::{
+    model::*,
+    policy::Discard,
+    sandbox::FileTime,
+    supervisor::sessions::{RehearsalSandbox, Side},
+};
+
+const MAX_INDEX_BYTES: u64 = 64 << 20;
 
 pub struct Examination {
     pub sandbox: Arc<RehearsalSandbox>,
@@ -55,7 +62,7 @@ impl Examination {
         if may_pass
             && !only_removes
             && differences.iter().all(is_cache)
-            && !differences.iter().any(|it| git_index::is_restaged(it, &sides))
+            && !differences.iter().any(|it| is_restaged(it, &sides))
         {
             return Ok(Findings { is_harmless: true, ..findings });
         }
@@ -73,4 +80,16 @@ impl Examination {
         }
         Ok(Findings { list: summary::list(&differences, live.layout.working_dir()), has_written: true, ..findings })
     }
+}
+
+/// Whether this is a change to an index, and more than a refresh. One that cannot be understood counts as more.
+fn is_restaged(difference: &Difference, [before, after]: &[Side; 2]) -> bool {
+    let staged = |file: Option<Named>, side: &Side| {
+        let mut bytes = Vec::new();
+        side.server.open(file?.0).ok()?.file.take(MAX_INDEX_BYTES).read_to_end(&mut bytes).ok()?;
+        git_index::staged_in(&bytes)
+    };
+    difference.path().ends_with(".git/index")
+        && difference.has_new_content
+        && staged(difference.old, before).is_none_or(|old| Some(old) != staged(difference.new, after))
 }

@@ -2,30 +2,12 @@
 //!
 //! The format is that of `gitformat-index(5)`.
 
-use std::io::Read;
-
-use super::compare::{Difference, Named};
-use crate::supervisor::sessions::Side;
-
-const MAX_BYTES: u64 = 64 << 20;
 const HASH: usize = 20;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 
-/// Whether this is a change to an index, and more than a refresh. One that cannot be understood counts as more. This blocks.
-pub fn is_restaged(difference: &Difference, [before, after]: &[Side; 2]) -> bool {
-    let staged = |file: Option<Named>, side: &Side| {
-        let mut bytes = Vec::new();
-        side.server.open(file?.0).ok()?.file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-        staged_in(&bytes)
-    };
-    difference.path().ends_with(".git/index")
-        && difference.has_new_content
-        && staged(difference.old, before).is_none_or(|old| Some(old) != staged(difference.new, after))
-}
-
 /// Each entry's mode, object, flags and path, without the times and sizes that a refresh rewrites. It knows versions 2
 /// and 3 with SHA-1, which git writes by default.
-fn staged_in(mut index: &[u8]) -> Option<Vec<u8>> {
+pub fn staged_in(mut index: &[u8]) -> Option<Vec<u8>> {
     let [b'D', b'I', b'R', b'C', 0, 0, 0, 2 | 3, count @ ..] = take::<12>(&mut index)? else { return None };
     let mut staged = Vec::new();
     for _ in 0..u32::from_be_bytes(count) {
