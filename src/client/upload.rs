@@ -99,12 +99,13 @@ fn send(
     }
     let progress = observer.progress(files.iter().map(|file| file.size).sum());
     let mut bytes = 0;
-    for LocalFile { source, first_part: mut part, .. } in files {
+    for LocalFile { source, first_part: mut part, size } in files {
         let unreadable = || format!("read {}", source.display());
         let mut file =
             (part.kind() == FileKind::File).then(|| fs::File::open(&source)).transpose().with_context(unreadable)?;
         loop {
-            let mut data = Vec::new();
+            // With room to spare, a small file is read in one call.
+            let mut data = Vec::with_capacity(size.min(MESSAGE_BYTES as u64) as usize + 1);
             if let Some(file) = &mut file {
                 file.take(MESSAGE_BYTES as u64).read_to_end(&mut data).with_context(unreadable)?;
             }

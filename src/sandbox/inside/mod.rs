@@ -18,6 +18,7 @@ mod network;
 mod nftables;
 mod pack;
 mod paths;
+mod put;
 mod rootfs;
 mod search;
 mod seccomp;

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    fs::{File, Metadata},
+    fs::{self, File, Metadata},
     os::{fd::AsRawFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
@@ -14,7 +14,7 @@ use rustix::{
 
 use crate::{
     model::{FileInfo, FileKind, Timestamp},
-    sandbox::protocol::FileError,
+    sandbox::protocol::{FileError, Stamp, Stat},
 };
 
 pub type Result<T> = std::result::Result<T, FileError>;
@@ -93,4 +93,17 @@ pub fn make_directories(path: &Path) -> Result<File> {
         }
         (found, ..) => found,
     }
+}
+
+/// `disk` is the device whose files have stamps.
+pub fn stat(path: &Path, found: &Metadata, link_target: Option<&OsStr>, disk: Option<u64>) -> Stat {
+    let stamp = Stamp { inode: found.ino(), size: found.len(), changed: (found.ctime(), found.ctime_nsec()) };
+    Stat { info: describe(path, found, link_target), stamp: (Some(found.dev()) == disk).then_some(stamp) }
+}
+
+pub fn stat_link(path: &str, disk: Option<u64>) -> Result<Stat> {
+    let handle = resolve(path.as_ref(), OFlags::NOFOLLOW)?;
+    let found = handle.metadata()?;
+    let target = found.is_symlink().then(|| fs::read_link(path)).transpose()?;
+    Ok(stat(path.as_ref(), &found, target.as_deref().map(Path::as_os_str), disk))
 }
