@@ -21,6 +21,10 @@ impl Digest {
         hasher.finish()
     }
 
+    pub fn bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     /// The digest of a value's JSON, in which no two fields can run together.
     pub fn of_value(value: &impl Serialize) -> Self {
         let mut hasher = io::BufWriter::new(Hasher::default());

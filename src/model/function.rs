@@ -110,6 +110,10 @@ impl Request {
         if let Self::RunCommand(command) = self { Some(command) } else { None }
     }
 
+    pub fn runs_as_root(&self) -> bool {
+        self.command().is_some_and(|command| command.as_root)
+    }
+
     /// The existing snapshot that it is about.
     pub fn snapshot(&self) -> Option<&Name> {
         if let Self::RestoreSnapshot(RestoreSnapshotRequest(name)) | Self::DeleteSnapshot(DeleteSnapshotRequest(name)) =

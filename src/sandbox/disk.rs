@@ -176,6 +176,11 @@ fn lock(image: &File) -> Result<()> {
     }
 }
 
+/// Waits until the kernel has written out a disk that a daemon left mounted as it died.
+pub fn await_unmounted(path: &Path) {
+    let _ = File::open(path).inspect(|image| drop(lock(image)));
+}
+
 pub(super) fn is_sound(image: &File, path: &Path) -> Result<bool> {
     // The superblock's `s_magic` and `s_state`. The kernel clears the "valid" bit while the disk is mounted.
     let mut fields = [0; 4];

@@ -44,6 +44,14 @@ pub fn copy_image(
     })
 }
 
+/// Syncs a file and the folder that names it, if there is such a file.
+pub fn sync_with_name(path: &Path) -> io::Result<()> {
+    match path.ancestors().take(2).try_for_each(|path| File::open(path)?.sync_all()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
 /// Drops what a copy has left in the host's cache of an image that is in use. Its loop device goes around that cache.
 pub(super) fn forget_cached(image: &File) {
     let _ = fadvise(image, 0, None, Advice::DontNeed);

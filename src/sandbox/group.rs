@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::Read,
+    os::fd::{AsFd, OwnedFd},
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering},
@@ -13,7 +14,10 @@ use std::{
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
-use super::cgroup::{Cgroup, Counters};
+use super::{
+    cgroup::{Cgroup, Counters},
+    instance::is_readable,
+};
 use crate::{
     model::{Limits, ProcessInfo, Timestamp, shorten},
     policy::masking::mask,
@@ -27,6 +31,9 @@ pub struct Group {
     before: Counters,
     /// How often the daemon has killed its processes for their sockets' memory.
     killed_for_sockets: AtomicU64,
+    /// While its child has no command, the pipe on which init reports that child's exit. The cgroup cannot be reused
+    /// before that, since it looks empty until the child has joined.
+    pub(super) pending_exit: Option<OwnedFd>,
 }
 
 /// Tells one command's group from every other, though their cgroups are reused.
@@ -37,7 +44,10 @@ pub struct GroupId(u64);
 pub struct GroupPool {
     pub work: Cgroup,
     pub limits: Limits,
+    /// Only the last has its files open.
     idle: Mutex<Vec<Cgroup>>,
+    /// The cgroups of children that were never given a command, each with the pipe on which init reports its exit.
+    vacating: Mutex<Vec<(Cgroup, OwnedFd)>>,
     made: AtomicU64,
 }
 
@@ -91,15 +101,43 @@ impl Stillness {
 
 impl GroupPool {
     pub fn new(work: Cgroup, limits: Limits) -> Self {
-        Self { work, limits, idle: Mutex::default(), made: AtomicU64::new(0) }
+        Self { work, limits, idle: Mutex::default(), vacating: Mutex::default(), made: AtomicU64::new(0) }
     }
 
     pub fn take(self: &Arc<Self>) -> anyhow::Result<Group> {
+        self.reclaim_vacated();
         let idle = self.idle.lock().pop();
         let cgroup = idle.map_or_else(|| self.make(), Ok)?;
+        if self.work.files.are_kept() {
+            cgroup.files.keep();
+        }
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = GroupId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Ok(Group { id, pool: self.clone(), before: cgroup.counters(&self.work), cgroup, killed_for_sockets: 0.into() })
+        let (before, killed_for_sockets, pending_exit) = Default::default();
+        Ok(Group { id, pool: self.clone(), cgroup, before, killed_for_sockets, pending_exit })
+    }
+
+    /// That makes each later command's start faster.
+    pub fn keep_files_open(&self) {
+        self.work.files.keep();
+    }
+
+    pub fn close_files(&self) {
+        self.reclaim_vacated();
+        self.work.files.close();
+        self.idle.lock().iter().for_each(|cgroup| cgroup.files.close());
+    }
+
+    fn reclaim_vacated(&self) {
+        for (cgroup, _) in self.vacating.lock().extract_if(.., |(_, exit)| is_readable(exit.as_fd(), 0)) {
+            self.put_back(cgroup);
+        }
+    }
+
+    fn put_back(&self, cgroup: Cgroup) {
+        let mut idle = self.idle.lock();
+        idle.last().inspect(|last| last.files.close());
+        idle.push(cgroup);
     }
 
     fn make(&self) -> anyhow::Result<Cgroup> {
@@ -118,6 +156,16 @@ impl Group {
 
     pub(super) fn cgroup(&self) -> &Cgroup {
         &self.cgroup
+    }
+
+    /// Leaves all that has happened so far out of its usage.
+    pub(super) fn start_counting(&mut self) {
+        self.before = self.cgroup.counters(&self.pool.work);
+    }
+
+    /// For a group that may live long, and is seldom read.
+    pub fn close_files(&self) {
+        self.cgroup.files.close();
     }
 
     pub fn is_empty(&self) -> bool {
@@ -186,8 +234,11 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if self.is_empty() {
-            self.pool.idle.lock().push(self.cgroup.clone());
+        if let Some(exit) = self.pending_exit.take() {
+            self.close_files();
+            self.pool.vacating.lock().push((self.cgroup.clone(), exit));
+        } else if self.is_empty() {
+            self.pool.put_back(self.cgroup.clone());
         }
     }
 }

@@ -234,7 +234,7 @@ impl Host {
             kernel_quotas: self.kernel_quotas.clone(),
             cgroup_views: work.views(),
         };
-        let fds: Vec<_> = mounts.iter().flatten().chain(&cgroup_fds).map(AsFd::as_fd).collect();
+        let fds: Vec<_> = mounts.iter().flatten().map(AsFd::as_fd).chain(cgroup_fds.iter().map(AsFd::as_fd)).collect();
         let answer = channel.send(&setup, &fds).and_then(|()| channel.receive::<Ready>());
         let (ready, mut fds) = answer.context("set init up").blame(Namespaces)?;
         let confinement = ready?;

@@ -1,6 +1,7 @@
 //! One running sandbox.
 
 use std::{
+    fs::File,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Arc,
 };
@@ -22,6 +23,7 @@ use super::{
     disk::{Disk, Flush},
     group::{Group, GroupPool, Spawned},
     owners::SocketOwners,
+    parking::Parking,
     protocol::{Confinement, Order},
     sockets,
     weight::Weight,
@@ -32,7 +34,8 @@ use crate::model::{Limits, Load, WORKSPACE};
 pub struct Sandbox {
     footprint: Mutex<Option<Footprint>>,
     channel: Channel,
-    groups: Arc<GroupPool>,
+    pub(super) groups: Arc<GroupPool>,
+    pub(super) parking: Mutex<Parking>,
     pub(super) spawned: Arc<Mutex<Spawned>>,
     /// The host's id for the sandbox's user, where that is not the daemon's own.
     pub(super) owner: Option<u32>,
@@ -67,6 +70,7 @@ impl Sandbox {
             footprint: Mutex::new(Some(footprint)),
             channel,
             groups,
+            parking: Mutex::default(),
             spawned: Arc::default(),
             owner,
             freezer,
@@ -91,7 +95,8 @@ impl Sandbox {
 
     pub fn load(&self) -> Load {
         let cores = self.footprint.lock().as_ref().map_or(0.0, |footprint| footprint.weight.cores);
-        Load { cores, ..self.groups.work.load() }
+        let load = self.groups.work.load();
+        Load { cores, processes: load.processes.saturating_sub(self.has_parked_child().into()), ..load }
     }
 
     /// The bytes in use on the workspace's file system. No workload can move or replace that mount point.
@@ -146,13 +151,13 @@ impl Sandbox {
     }
 
     /// An empty cgroup for one child, and the descriptors through which the child joins it.
-    pub(super) fn empty_group(&self) -> Result<(Group, Vec<OwnedFd>)> {
+    pub(super) fn empty_group(&self) -> Result<(Group, Vec<Arc<File>>)> {
         let group = self.groups.take()?;
         group.cgroup().entry_fds().map(|cgroup_fds| (group, cgroup_fds))
     }
 
     /// Has init start a child, which enters its cgroup through `cgroup_fds`.
-    pub(super) fn order(&self, order: &Order, fds: &[BorrowedFd], cgroup_fds: &[OwnedFd]) -> Result<()> {
+    pub(super) fn order(&self, order: &Order, fds: &[BorrowedFd], cgroup_fds: &[Arc<File>]) -> Result<()> {
         let fds: Vec<_> = fds.iter().copied().chain(cgroup_fds.iter().map(AsFd::as_fd)).collect();
         self.channel.send(order, &fds).context("reach the sandbox's init")
     }
@@ -165,7 +170,7 @@ impl Footprint {
 
     /// Creates the session's cgroups. Returns `work`, and the descriptors through which init joins that
     /// and then its own group.
-    pub fn make_cgroups(&self, limits: &Limits) -> Result<(Cgroup, Vec<OwnedFd>)> {
+    pub fn make_cgroups(&self, limits: &Limits) -> Result<(Cgroup, Vec<Arc<File>>)> {
         let init = self.cgroup.child("init");
         let work = self.cgroup.child("work");
         self.cgroup.create()?;
@@ -177,8 +182,8 @@ impl Footprint {
         let mut of_init = init.entry_fds_with_cpuset()?;
         if let Some(freezer) = &self.freezer {
             std::fs::create_dir_all(&freezer.0).context("make the freezer's cgroup")?;
-            of_work.push(freezer.entry_fd()?);
-            of_init.push(freezer.parent().entry_fd()?);
+            of_work.push(work.entry_fd_of(freezer)?);
+            of_init.push(init.entry_fd_of(&freezer.parent())?);
         }
         Ok((work, of_work.into_iter().chain(of_init).collect()))
     }
@@ -201,7 +206,7 @@ impl Drop for Footprint {
     }
 }
 
-fn is_readable(fd: BorrowedFd, within_seconds: i64) -> bool {
+pub(super) fn is_readable(fd: BorrowedFd, within_seconds: i64) -> bool {
     let timeout = Timespec { tv_sec: within_seconds, tv_nsec: 0 };
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&timeout))) == Ok(1)
 }

@@ -19,6 +19,7 @@ mod launcher;
 mod layers;
 mod overlay;
 mod owners;
+mod parking;
 mod process;
 mod protocol;
 mod shared_folders;
@@ -29,8 +30,8 @@ mod weight;
 mod write_queue;
 
 pub use cgroup::delegate::{ensure_delegated, execute_again};
-pub use disk::{Disk, DiskUsage};
-pub use disk_image::{copy_image, prepare_image};
+pub use disk::{Disk, DiskUsage, await_unmounted};
+pub use disk_image::{copy_image, prepare_image, sync_with_name};
 pub use fault::Unfit;
 pub use files::{Files, OpenFile};
 pub use group::{Group, GroupId, Stillness, Usage};

@@ -5,12 +5,12 @@ use std::{
     io::{self, Seek, Write},
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::fchown,
+        unix::{fs::fchown, net::UnixStream},
     },
     sync::Arc,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use rustix::fs::{MemfdFlags, SealFlags};
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -19,20 +19,24 @@ use tokio::{
 };
 
 use super::{
-    cgroup::freeze::{FreezerGroup, Frozen},
+    cgroup::freeze::Frozen,
+    channel::{Channel, to_file},
     files::file_error,
     group::{Group, GroupId, Stillness},
-    instance::Sandbox,
+    instance::{Sandbox, is_readable},
     protocol::{Ended, Exec, FileError, Order, StartFailure},
 };
 use crate::model::{Error, Reason, Result};
 
-/// The cgroup and pipes of a command, which can be made before it is allowed to start.
+/// A child of init that is in its cgroup, has given up its rights, and waits for its command. It exits if this is dropped.
 pub struct PreparedSpawn {
     group: Group,
-    cgroup_fds: Vec<OwnedFd>,
-    /// The pipes for a start failure, the exit report, stdout and stderr.
-    pipes: [(Receiver, OwnedFd); 4],
+    as_root: bool,
+    /// It is sent its command through this, and answers only if it cannot execute that.
+    channel: Channel,
+    /// The pipes for stdout and stderr.
+    output: [(Receiver, OwnedFd); 2],
+    waiting: Arc<()>,
 }
 
 /// A command that has been handed to init.
@@ -59,38 +63,59 @@ pub enum Input {
 pub struct Status {
     failure: Receiver,
     ended: Receiver,
+    /// Until the child has started, its cgroup may still look empty, and no other may be parked.
+    waiting: Option<Arc<()>>,
 }
 
 impl PreparedSpawn {
     pub fn group_id(&self) -> GroupId {
         self.group.id()
     }
+
+    pub(super) fn is_alive(&self) -> bool {
+        !is_readable(self.channel.as_fd(), 0)
+    }
+
+    pub(super) fn start_counting(&mut self) {
+        self.group.start_counting();
+    }
 }
 
 impl Sandbox {
-    pub fn prepare_spawn(&self) -> anyhow::Result<PreparedSpawn> {
-        let (group, mut cgroup_fds) = self.empty_group()?;
-        cgroup_fds.extend(self.freezer.as_ref().map(FreezerGroup::entry_fd).transpose()?);
-        Ok(PreparedSpawn { group, cgroup_fds, pipes: [pipe()?, pipe()?, pipe()?, pipe()?] })
+    /// `waiting` is held until the child has executed its command.
+    pub(super) fn fork_child(&self, as_root: bool, waiting: Arc<()>) -> anyhow::Result<PreparedSpawn> {
+        let (mut group, mut cgroup_fds) = self.empty_group()?;
+        cgroup_fds.extend(self.freezer.as_ref().map(|it| self.groups.work.entry_fd_of(it)).transpose()?);
+        let output = [self.output_pipe()?, self.output_pipe()?];
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let (ended, ended_end) = pipe()?;
+        self.order(&Order::Prepare { as_root }, &[theirs.as_fd(), ended_end.as_fd()], &cgroup_fds)?;
+        group.pending_exit = Some(ended);
+        Ok(PreparedSpawn { group, as_root, channel: OwnedFd::from(ours).into(), output, waiting })
     }
 
-    pub fn spawn(
-        &self,
-        PreparedSpawn { group, cgroup_fds, pipes }: PreparedSpawn,
-        exec: &Exec,
-        input: Input,
-    ) -> anyhow::Result<Process> {
-        let request = sealed_file(&postcard::to_stdvec(exec)?)?;
-        let [(failure, failure_end), (ended, ended_end), (mut stdout, stdout_end), (stderr, stderr_end)] = pipes;
-        // Only a pipe's owner can reopen it as /dev/stdout.
-        let hand_over = |end: OwnedFd| fchown(&end, self.owner, self.owner).context("hand a pipe over").map(|()| end);
-        let mut output_ends = [hand_over(stdout_end)?, hand_over(stderr_end)?];
+    fn output_pipe(&self) -> anyhow::Result<(Receiver, OwnedFd)> {
+        let (reader, writer) = pipe()?;
+        Ok((Receiver::from_owned_fd_unchecked(reader)?, self.hand_over(writer)?))
+    }
+
+    /// Only a pipe's owner can reopen it as /dev/stdout.
+    fn hand_over(&self, pipe: OwnedFd) -> anyhow::Result<OwnedFd> {
+        fchown(&pipe, self.owner, self.owner).context("hand a pipe over").map(|()| pipe)
+    }
+
+    pub fn spawn(&self, prepared: PreparedSpawn, exec: &Exec, input: Input) -> anyhow::Result<Process> {
+        let PreparedSpawn { mut group, as_root, channel, output, waiting } = prepared;
+        ensure!(as_root == exec.as_root, "the child was prepared for another user");
+        let [(mut stdout, stdout_end), (stderr, stderr_end)] = output;
+        let mut output_ends = [stdout_end, stderr_end];
         let (stdin, stdin_end) = match input {
             Input::None => (None, File::open("/dev/null")?.into()),
             Input::Bytes(bytes) => (None, sealed_file(&bytes)?.into()),
             Input::Pipe => {
                 let (writer, reader) = tokio::net::unix::pipe::pipe()?;
-                (Some(writer), hand_over(reader.into_blocking_fd()?)?)
+                (Some(writer), self.hand_over(reader.into_blocking_fd()?)?)
             }
             Input::Terminal([controller, device]) => {
                 rustix::io::ioctl_fionbio(&controller, true)?;
@@ -99,15 +124,27 @@ impl Sandbox {
                 (Some(Sender::from_owned_fd_unchecked(controller)?), device)
             }
         };
-        let ends = [&failure_end, &ended_end, &stdin_end].into_iter().chain(&output_ends).map(AsFd::as_fd);
-        self.order(&Order::Run, &[request.as_fd()].into_iter().chain(ends).collect::<Vec<_>>(), &cgroup_fds)?;
+        // All that can fail comes first, so that no command starts with nobody to watch it.
+        let status = Status {
+            failure: Receiver::from_owned_fd_unchecked(channel.as_fd().try_clone_to_owned()?)?,
+            ended: Receiver::from_owned_fd_unchecked(group.pending_exit.as_ref().context("no child")?.try_clone()?)?,
+            waiting: Some(waiting),
+        };
+        let request = to_file(exec)?;
+        let ends = [&stdin_end].into_iter().chain(&output_ends).map(AsFd::as_fd);
+        match channel.send(&(), &[request.as_fd()].into_iter().chain(ends).collect::<Vec<_>>()) {
+            // A child that has gone has left its reports.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            sent => sent.context("reach the sandbox's child")?,
+        }
+        group.pending_exit = None;
         let group = Arc::new(group);
         self.spawned.lock().add(&group);
-        Ok(Process { group, stdin, stdout, stderr, status: Status { failure, ended } })
+        Ok(Process { group, stdin, stdout, stderr, status })
     }
 
-    /// The current period without processes, or `None` if a process could be changing the files. A child joins its
-    /// cgroup only as it starts, so the caller must ensure that no command is between `spawn` and `Status::started`.
+    /// The current period without processes, or `None` if a process could be changing the files. A child may not
+    /// have joined its cgroup yet, so the caller must ensure that no command is between `spawn` and `Status::started`.
     pub fn stillness(&self) -> Option<Stillness> {
         self.spawned.lock().stillness()
     }
@@ -127,7 +164,9 @@ impl Sandbox {
 impl Status {
     /// Waits until the program has been executed, or has failed to be.
     pub async fn started(&mut self, exec: &Exec) -> Result<()> {
-        let Some(failure) = read_report(&mut self.failure).await else { return Ok(()) };
+        let failure = read_report(&mut self.failure).await;
+        self.waiting = None;
+        let Some(failure) = failure else { return Ok(()) };
         let os = io::Error::from_raw_os_error;
         Err(match failure {
             StartFailure::Enter(errno) => Error::provider(format_args!("start a process: {}", os(errno))),
@@ -155,10 +194,11 @@ async fn read_report<T: DeserializeOwned>(pipe: &mut Receiver) -> Option<T> {
     postcard::from_bytes(&report[..length]).ok()
 }
 
-fn pipe() -> io::Result<(Receiver, OwnedFd)> {
+/// A pipe whose reading end does not block.
+fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     let (reader, writer) = io::pipe()?;
     rustix::io::ioctl_fionbio(&reader, true)?;
-    Ok((Receiver::from_owned_fd_unchecked(reader.into())?, writer.into()))
+    Ok((reader.into(), writer.into()))
 }
 
 fn sealed_file(content: &[u8]) -> io::Result<File> {

@@ -118,8 +118,9 @@ pub struct Confinement {
 /// A request from the daemon to init. The files that join the child's cgroup follow the descriptors named here.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Run a command. Comes with a file that holds an `Exec`, pipes for a `StartFailure` and an `Ended`, and stdio.
-    Run,
+    /// Start a child that waits for a command. Comes with the child's channel, and a pipe for an `Ended`. On that channel
+    /// the child is sent `()`, with a file that holds an `Exec` and with stdio. It answers only with a `StartFailure`.
+    Prepare { as_root: bool },
     /// Start a file server. Comes with a channel for `FileRequest`s.
     ServeFiles(Rights),
 }

@@ -20,7 +20,7 @@ impl Store {
     pub async fn audit(&self, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
         append(&mut tx, change).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// Runs a statement and appends its audit entry, in one transaction. If no row changes, no entry is written.
@@ -37,7 +37,7 @@ impl Store {
                 self.signal(&mut tx, signal).await?;
             }
         }
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// One page of the audit log. The flag says whether another page follows.
@@ -94,7 +94,7 @@ impl Store {
         let last = entry(&last)?;
         append(&mut tx, Change::new(None, DAEMON, AUDIT_PRUNED, last.head())).await?;
         query("DELETE FROM audit WHERE sequence <= $1").bind(last.sequence).execute(&mut *tx).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 }
 

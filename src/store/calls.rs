@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use sqlx::{Any, Execute, query};
+use sqlx::{AnyConnection, query, query_scalar};
 
 use super::{
     Store, artifacts, audit,
-    batch::Statement,
+    batch::{Durability, Statement},
     credentials, denials,
     format::{encode, encode_list},
     grants, jobs, outbox,
@@ -31,6 +31,8 @@ pub struct SideEffects {
     pub claim: Option<Claim>,
     /// The call is or was pending, which other nodes' watchers should know.
     pub changes_inbox: bool,
+    /// A record that comes with anything else is always synced.
+    pub durability: Durability,
 }
 
 impl SideEffects {
@@ -57,14 +59,14 @@ impl Store {
         let claim = effects.claim.as_ref().filter(|_| self.shared.is_some());
         let is_signalled = effects.changes_inbox && self.shared.is_some();
         if effects.is_empty() && !jobs::are_involved(call) && claim.is_none() && !is_signalled {
-            return was_saved(match &self.batcher {
-                Some(batcher) => batcher.execute(save(call, node)?).await?,
-                None => save(call, node)?.query().execute(&self.writer).await?.rows_affected(),
-            });
+            return was_saved(self.execute(save(call, node, effects.durability)?).await?);
         }
         let mut tx = self.writer.begin().await?;
         self.reserve(&mut tx, claim).await?;
-        was_saved(save(call, node)?.query().execute(&mut *tx).await?.rows_affected())?;
+        if self.shared.is_some() && call.is_finished() && is_stored(&mut tx, call).await? {
+            return Ok(());
+        }
+        was_saved(save(call, node, Durability::Now)?.query().execute(&mut *tx).await?.rows_affected())?;
         if is_signalled {
             self.signal(&mut tx, Signal::Pending(call.id.clone())).await?;
         }
@@ -93,7 +95,7 @@ impl Store {
         for grant in &effects.grants {
             grants::insert(&mut tx, grant).await?;
         }
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     pub async fn call(&self, id: &Id) -> Result<Option<ToolCall>> {
@@ -101,8 +103,19 @@ impl Store {
     }
 
     pub async fn call_for_request(&self, session: &Id, request: &RequestId) -> Result<Option<ToolCall>> {
-        let sql = Sql::new("SELECT body FROM tool_calls").bind(" WHERE request_key = ", request_key(session, request));
+        let sql = Sql::new("SELECT body FROM tool_calls")
+            .bind(" WHERE request_key = ", request_key(session, request).to_string());
         self.one_call(sql).await
+    }
+
+    /// Up to `most` of the keys that a conversation's requests have taken.
+    pub async fn request_keys(&self, key: &SessionKey, most: usize) -> Result<Vec<Digest>> {
+        // The organization is kept from choosing the index, since its own is far wider.
+        let select = query_scalar::<_, String>(
+            "SELECT request_key FROM tool_calls WHERE conversation = $1 AND org || '' = $2 AND request_key IS NOT NULL LIMIT $3",
+        );
+        let select = select.bind(hex::encode(&*key.conversation)).bind(&*key.org).bind(most as i64);
+        select.fetch_all(&self.readers).await?.iter().map(|key| key.parse()).collect()
     }
 
     pub async fn unfinished_calls(&self, node: &str) -> Result<Vec<ToolCall>> {
@@ -144,15 +157,22 @@ impl Store {
     }
 }
 
-fn save(call: &ToolCall, node: Option<&str>) -> Result<Statement> {
+/// An end is saved until the store answers, so an earlier try may have succeeded unheard. This waits for one that is
+/// still being committed.
+async fn is_stored(tx: &mut AnyConnection, call: &ToolCall) -> Result<bool> {
+    let compare = query_scalar("SELECT body = $2 FROM tool_calls WHERE id = $1 FOR UPDATE");
+    Ok(compare.bind(&*call.id).bind(encode(call)).fetch_optional(tx).await?.unwrap_or(false))
+}
+
+fn save(call: &ToolCall, node: Option<&str>, durability: Durability) -> Result<Statement> {
     const SAVE: &str = "INSERT INTO tool_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) \
         ON CONFLICT (id) DO UPDATE SET request_key = $4, state = $8, outcome = $9, node = $12, body = $13 \
         WHERE tool_calls.node IS NOT NULL";
-    let arguments = query::<Any>(SAVE)
+    let bound = query(SAVE)
         .bind(&*call.id)
         .bind(&*call.key.org)
         .bind(hex::encode(&*call.key.conversation))
-        .bind(call.holds_request_id().then(|| request_key(&call.session_id, &call.request_id)))
+        .bind(call.holds_request_id().then(|| request_key(&call.session_id, &call.request_id).to_string()))
         .bind(&*call.user)
         .bind(&*call.agent)
         .bind(call.request.function().to_string())
@@ -161,15 +181,15 @@ fn save(call: &ToolCall, node: Option<&str>) -> Result<Statement> {
         .bind(call.created_at.0)
         .bind(&*call.principal)
         .bind(node)
-        .bind(encode(call))
-        .take_arguments();
-    Ok(Statement(SAVE, arguments.map_err(Error::provider)?.unwrap_or_default()))
+        .bind(encode(call));
+    Statement::new(SAVE, bound, durability)
 }
 
-fn was_saved(rows: u64) -> Result<()> {
+/// A record that is another node's is left unchanged.
+pub(super) fn was_saved(rows: u64) -> Result<()> {
     if rows == 1 { Ok(()) } else { Err(Error::moved()) }
 }
 
-fn request_key(session: &Id, request: &RequestId) -> String {
-    Digest::of_value(&(session, request)).to_string()
+pub fn request_key(session: &Id, request: &RequestId) -> Digest {
+    Digest::of_value(&(session, request))
 }

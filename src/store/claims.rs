@@ -51,6 +51,10 @@ impl Store {
 
 /// Takes a named lock until the transaction ends. The audit log's lock must be taken last.
 pub(super) async fn lock(tx: &mut AnyConnection, name: &str) -> Result<()> {
+    // There, all writes go through one connection.
+    if tx.backend_name() == "SQLite" {
+        return Ok(());
+    }
     query("INSERT INTO locks VALUES ($1) ON CONFLICT (name) DO UPDATE SET name = $1").bind(name).execute(tx).await?;
     Ok(())
 }

@@ -78,6 +78,6 @@ impl Store {
         for change in changes {
             audit::append(&mut tx, change).await?;
         }
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 }

@@ -36,7 +36,7 @@ impl Store {
         lock(&mut tx).await?;
         end_all(&mut tx, " AND id = ", &grant.id, principal, cause).await?;
         self.signal(&mut tx, Signal::Governance).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     pub async fn forget_expired_grants(&self) -> Result<()> {

@@ -27,13 +27,13 @@ impl Store {
         if amend.execute(&mut *tx).await?.rows_affected() > 0 {
             denials::replace(&mut tx, call).await?;
         }
-        let Some(job) = call.ended_job() else { return Ok(tx.commit().await?) };
+        let Some(job) = call.ended_job() else { return self.commit(tx).await };
         let note = match job.was_cut_short() {
             true => query("UPDATE background_jobs SET has_ended = 1 WHERE call_id = $1"),
             false => query("DELETE FROM background_jobs WHERE call_id = $1"),
         };
         note.bind(&*call.id).execute(&mut *tx).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// A session's jobs that were cut short, and that no result has told of. It gives the oldest 1024 at most.

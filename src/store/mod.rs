@@ -1,4 +1,4 @@
-//! The database. Each method is a whole transaction, synced to disk before it returns.
+//! The database. Each method is a whole transaction, synced to disk before it returns unless it takes a [`Durability`].
 
 mod artifacts;
 mod audit;
@@ -7,6 +7,7 @@ mod bucket;
 mod call_search;
 mod calls;
 mod claims;
+mod commit;
 mod credentials;
 mod denials;
 pub mod format;
@@ -15,6 +16,7 @@ mod grants;
 mod holdings;
 mod jobs;
 mod links;
+mod log;
 mod migrate;
 mod nodes;
 mod outbox;
@@ -38,8 +40,9 @@ use sqlx::{
 use url::Url;
 
 pub use self::{
+    batch::Durability,
     bucket::Bucket,
-    calls::SideEffects,
+    calls::{SideEffects, request_key},
     holdings::Owned,
     workspaces::{EntryChanges, StagedInFormat1},
 };
@@ -96,13 +99,9 @@ impl Store {
         let open = async {
             // One connection, since SQLite has one writer, and waiting here is cheaper than its retries.
             let writer = migrated(pool(1).await?, false).await?;
-            anyhow::Ok(Self {
-                batcher: Some(batch::Batcher::new(writer.clone())),
-                writer,
-                readers: pool(4).await?,
-                node: String::new(),
-                shared: None,
-            })
+            let readers = pool(4).await?;
+            let batcher = Some(batch::Batcher::new(writer.clone(), log::Log::tend(path, readers.clone())?));
+            anyhow::Ok(Self { writer, readers, node: String::new(), shared: None, batcher })
         };
         open.await.with_context(|| format!("open the database {}", path.display()))
     }

@@ -30,7 +30,7 @@ impl Store {
             };
             statement.bind(&**id).execute(&mut *tx).await?;
         }
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// Deletes the notices made before `made_before`, and all but the newest `most`. Returns how many were deleted.

@@ -1,9 +1,11 @@
 //! Sessions, and the tombstones of deleted conversations.
 
-use sqlx::{Any, Executor, Row, any::AnyArguments, query, query::Query};
+use sqlx::{Any, AnyConnection, Row, any::AnyArguments, query, query::Query};
 
 use super::{
     Store, audit,
+    batch::{Durability, Statement},
+    calls::was_saved,
     claims::lock,
     format::{Stored, encode},
     grants,
@@ -11,6 +13,9 @@ use super::{
     workspaces,
 };
 use crate::model::*;
+
+const SAVE: &str = "UPDATE sessions SET image = $1, state = $2, storage = $3, last_used_at = $4, erase_at = $5, body = $6, \
+    lease_ends_at = $7 WHERE id = $8 AND node = $9";
 
 impl Store {
     pub async fn session(&self, key: &SessionKey) -> Result<Option<SessionRecord>> {
@@ -41,7 +46,7 @@ impl Store {
             return Err(Error::moved());
         }
         audit::append(&mut tx, change).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// Updates a session of this node. Pass `claim` when the session is becoming live.
@@ -50,31 +55,33 @@ impl Store {
         session: &SessionRecord,
         change: Option<Change>,
         claim: Option<Claim>,
+        durability: Durability,
     ) -> Result<()> {
         let claim = claim.filter(|_| self.shared.is_some());
         if change.is_none() && claim.is_none() {
-            return self.save_own(&self.writer, session).await;
+            let statement = Statement::new(SAVE, save(session, &self.node), durability)?;
+            return was_saved(self.execute(statement).await?);
         }
         let mut tx = self.writer.begin().await?;
         self.reserve(&mut tx, claim.as_ref()).await?;
-        self.save_own(&mut *tx, session).await?;
+        self.save_own(&mut tx, session).await?;
         if let Some(change) = change {
             audit::append(&mut tx, change).await?;
         }
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// Saves a session whose files are gone.
     pub async fn reset_session(&self, session: &SessionRecord, change: Change) -> Result<()> {
         let mut tx = self.writer.begin().await?;
-        self.save_own(&mut *tx, session).await?;
+        self.save_own(&mut tx, session).await?;
         workspaces::end(&mut tx, &session.key).await?;
         workspaces::forget_staged_files(&mut tx, &session.id).await?;
         grants::lock(&mut tx).await?;
         let principal = change.principal.clone();
         audit::append(&mut tx, change).await?;
         grants::end_with_workspace(&mut tx, &session.id, &principal).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// Replaces the session, if there is one, with a tombstone. It must not be another node's.
@@ -92,7 +99,7 @@ impl Store {
         if bury.execute(&mut *tx).await?.rows_affected() > 0 {
             audit::append(&mut tx, change).await?;
         }
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// Deletes the records of a conversation's calls, writes and artifacts.
@@ -102,7 +109,7 @@ impl Store {
         by_key("DELETE FROM workspaces WHERE org = $1 AND conversation = $2", key).execute(&mut *tx).await?;
         by_key("DELETE FROM artifacts WHERE org = $1 AND conversation = $2", key).execute(&mut *tx).await?;
         audit::append(&mut tx, change).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// One page of sessions, with one extra if another page follows.
@@ -172,9 +179,8 @@ impl Store {
         select.fetch_all(&self.readers).await?.into_iter().map(session).collect()
     }
 
-    async fn save_own(&self, database: impl Executor<'_, Database = Any>, session: &SessionRecord) -> Result<()> {
-        let saved = save(session, &self.node).execute(database).await?;
-        if saved.rows_affected() == 1 { Ok(()) } else { Err(Error::moved()) }
+    async fn save_own(&self, tx: &mut AnyConnection, session: &SessionRecord) -> Result<()> {
+        was_saved(save(session, &self.node).execute(tx).await?.rows_affected())
     }
 }
 
@@ -193,17 +199,14 @@ fn conversation_lock(key: &SessionKey) -> String {
 
 /// The statement that updates a session. It changes nothing unless the session belongs to `node`.
 pub(super) fn save<'q>(session: &SessionRecord, node: &str) -> Query<'q, Any, AnyArguments> {
-    query(
-        "UPDATE sessions SET image = $1, state = $2, storage = $3, last_used_at = $4, erase_at = $5, body = $6, \
-         lease_ends_at = $7 WHERE id = $8 AND node = $9",
-    )
-    .bind(&*session.image)
-    .bind(session.state.to_string())
-    .bind(text(&session.storage))
-    .bind(session.last_used_at.0)
-    .bind(session.erase_at.map(|at| at.0))
-    .bind(encode(session))
-    .bind(session.lease_ends_at().map(|at| at.0))
-    .bind(&*session.id)
-    .bind(node)
+    query(SAVE)
+        .bind(&*session.image)
+        .bind(session.state.to_string())
+        .bind(text(&session.storage))
+        .bind(session.last_used_at.0)
+        .bind(session.erase_at.map(|at| at.0))
+        .bind(encode(session))
+        .bind(session.lease_ends_at().map(|at| at.0))
+        .bind(&*session.id)
+        .bind(node)
 }

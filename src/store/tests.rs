@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
-use super::{EntryChanges, SideEffects, Store, migrate::TABLES, migrations};
+use super::{Durability, EntryChanges, SideEffects, Store, migrate::TABLES, migrations};
 use crate::model::*;
 
 const LATER: Timestamp = Timestamp(i64::MAX);
@@ -48,7 +48,7 @@ async fn a_session_is_made_once_saved_found_and_buried() {
     assert_eq!(store.sessions_to_forget(LATER).await.unwrap().len(), 1);
     record.state = SessionState::Live;
     record.storage = Some(WorkspaceStorage::Disk);
-    store.save_session(&record, None, None).await.unwrap();
+    store.save_session(&record, None, None, Durability::Soon).await.unwrap();
     assert_eq!(store.session(&record.key).await.unwrap().unwrap().state, SessionState::Live);
     let filter = SessionFilter { agents: vec![Name::default()], state: Some(SessionState::Live), ..Default::default() };
     for found in [
@@ -63,7 +63,7 @@ async fn a_session_is_made_once_saved_found_and_buried() {
 
     store.delete_conversation(&record.key, change("deleted")).await.unwrap();
     assert!(store.is_deleted(&record.key).await.unwrap() && store.session_ids().await.unwrap().is_empty());
-    assert!(store.save_session(&record, None, None).await.is_err(), "a late save revives nothing");
+    assert!(store.save_session(&record, None, None, Durability::Soon).await.is_err(), "a late save revives nothing");
     assert!(store.create_session(&record, change("opened")).await.is_err());
     store.expire_remains(LATER).await.unwrap();
     assert!(!store.is_deleted(&record.key).await.unwrap());

@@ -26,7 +26,7 @@ impl Store {
         let insert = query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7)").bind(&*token.id);
         let insert = insert.bind(secret.to_string()).bind(text(&token.org)).bind(token.expires_at.0);
         insert.bind(encode(token)).bind(text(&token.made_by)).bind(text(&session)).execute(&mut *tx).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// Stores a token as revoked. The tokens that it has made go with it, and so do the grants of all of them.
@@ -47,7 +47,7 @@ impl Store {
             grants::end_with_token(&mut tx, &ended.id, &principal).await?;
         }
         self.signal(&mut tx, Signal::Governance).await?;
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     pub async fn token(&self, id: &Id) -> Result<Option<Token>> {

@@ -118,7 +118,7 @@ impl Store {
         if changes.replaces_staged_files {
             forget_staged_files(&mut tx, &id.session).await?;
         }
-        Ok(tx.commit().await?)
+        self.commit(tx).await
     }
 
     /// A session's staged files as format 1 stored them, oldest first.

@@ -11,7 +11,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -174,6 +174,8 @@ class Cable:
         self.target, self._plugged, self._is_cut = target, threading.Event(), False
         self._plugged.set()
         self._clients: set[socket.socket] = set()
+        #: Given what a server answers, this says whether to end its connection in place of passing that on.
+        self.loses: Callable[[bytes], bool] = lambda _: False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -207,14 +209,14 @@ class Cable:
             if not self._is_cut:
                 up = threading.Thread(target=self._copy, args=(client, server), daemon=True)
                 up.start()
-                self._copy(server, client)
+                self._copy(server, client, are_answers=True)
                 up.join()
         self._clients.discard(client)
 
-    def _copy(self, source: socket.socket, sink: socket.socket) -> None:
+    def _copy(self, source: socket.socket, sink: socket.socket, *, are_answers: bool = False) -> None:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(65536):
+            while (data := source.recv(65536)) and not (are_answers and self.loses(data)):
                 self._plugged.wait()
                 sink.sendall(data)
         self._plugged.wait()

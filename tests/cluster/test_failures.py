@@ -210,6 +210,52 @@ def test_an_artifact_is_reported_only_once_its_record_is_stored(new_cluster, bac
     assert patiently(partial(session.read_artifact, artifact.id)) == b"whole"
 
 
+#: PostgreSQL's CommandComplete for a commit.
+COMMITTED = b"C\0\0\0\x0bCOMMIT\0"
+
+
+def test_lost_answers_to_commits_repeat_no_denial_and_no_audit_entry(new_cluster):
+    cluster = new_cluster(CONFIG, lease=LONG)
+    [node] = cluster.start(1, cable=True)
+    session = node.client.open(conversation())
+    session.stage({"data": "whole"})
+    pending, lost = hand_back(session.reset), []
+
+    def loses(answer):
+        return COMMITTED in answer and not lost.append(answer)
+
+    node.cable.loses = loses
+    denied = session.run("getent hosts refused.test").call
+    session.publish("data")
+    node.client.reject(pending, "no")
+    node.cable.loses = lambda _: False
+    assert len(lost) >= 3
+    assert cluster.sql(f"SELECT COUNT(*) FROM denials WHERE call_id = '{denied.id}'") == "1"
+    for action in ("artifact.published", "call.rejected"):
+        assert cluster.sql(f"SELECT COUNT(*) FROM audit WHERE action = '{action}'") == "1"
+
+
+def test_an_end_that_was_stored_unheard_is_not_stored_again_after_an_outage(new_cluster, background):
+    cluster = new_cluster(CONFIG, lease=LONG)
+    [node] = cluster.start(1, cable=True)
+    session = node.client.open(conversation())
+
+    def loses(answer):
+        if is_lost := COMMITTED in answer and cluster.sql("SELECT COUNT(*) FROM denials") != "0":
+            node.cable.loses = lambda _: False
+            node.cable.cut()
+        return is_lost
+
+    node.cable.loses = loses
+    running = background.submit(session.run, "getent hosts refused.test")
+    until("the daemon takes the end for unstored", lambda: "is not stored yet" in node.log())
+    node.cable.plug()
+    call = running.result(PATIENCE).call
+    # This returns once the call's task is over.
+    patiently(partial(node.client.cancel, call))
+    assert cluster.sql(f"SELECT COUNT(*) FROM denials WHERE call_id = '{call.id}'") == "1"
+
+
 def test_a_command_cancelled_without_the_database_frees_its_slot(new_cluster, background):
     cluster = new_cluster(CONFIG, lease=LONG)
     [node] = cluster.start(1, cable=True)

@@ -120,7 +120,7 @@ fn vacate_unified() -> Result<Cgroup> {
         write(&leaf, "cgroup.procs", "0")?;
     }
     let [memory, pids, cpu, cpuacct] = [(); 4].map(|()| dir.clone());
-    let own = Cgroup { unified: true, memory, pids, cpu, cpuacct, cpuset: None };
+    let own = Cgroup { unified: true, memory, pids, cpu, cpuacct, cpuset: None, files: Default::default() };
     own.enable_controllers()?;
     Ok(own)
 }
@@ -146,7 +146,15 @@ fn own_legacy() -> Result<Cgroup> {
     let pids = own_directory("pids")?;
     let cpu = own_directory("cpu")?;
     let cpuacct = own_directory("cpuacct")?;
-    Ok(Cgroup { unified: false, memory, pids, cpu, cpuacct, cpuset: own_directory("cpuset").ok() })
+    Ok(Cgroup {
+        unified: false,
+        memory,
+        pids,
+        cpu,
+        cpuacct,
+        cpuset: own_directory("cpuset").ok(),
+        files: Default::default(),
+    })
 }
 
 /// This process's group in the v1 hierarchy that has `controller`.

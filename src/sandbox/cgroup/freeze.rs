@@ -1,8 +1,7 @@
 //! Holds a sandbox's commands still. Unlike a signal, that cannot be seen or undone by them.
 
 use std::{
-    fs::{self, File},
-    os::fd::OwnedFd,
+    fs,
     path::{Path, PathBuf},
     thread::sleep,
     time::{Duration, Instant},
@@ -27,10 +26,6 @@ pub struct Frozen {
 }
 
 impl FreezerGroup {
-    pub fn entry_fd(&self) -> Result<OwnedFd> {
-        Ok(File::options().write(true).open(self.0.join("tasks")).context("open the freezer")?.into())
-    }
-
     pub fn parent(&self) -> Self {
         Self(self.0.join(".."))
     }

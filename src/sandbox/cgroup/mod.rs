@@ -4,18 +4,21 @@
 pub mod delegate;
 pub mod freeze;
 mod kill;
+mod open_files;
 
 use std::{
     fs::{self, File},
-    io::{Read, Write},
-    os::fd::OwnedFd,
+    io::{self, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use cgroups_rs::{MaxValue, cpu::CpuController, memory::MemController, pid::PidController};
 pub use kill::remove_trees;
+use open_files::OpenFiles;
 
 use crate::model::{Limits, Load};
 
@@ -35,6 +38,7 @@ pub struct Cgroup {
     cpuacct: PathBuf,
     /// On v1, the cpuset group, which every session shares.
     cpuset: Option<PathBuf>,
+    pub files: Arc<OpenFiles>,
 }
 
 /// Counters that only rise.
@@ -52,7 +56,7 @@ impl Cgroup {
     /// The child group called `name`. This does not create it.
     pub fn child(&self, name: &str) -> Self {
         let [memory, pids, cpu, cpuacct] = [&self.memory, &self.pids, &self.cpu, &self.cpuacct].map(|d| d.join(name));
-        Self { memory, pids, cpu, cpuacct, ..self.clone() }
+        Self { memory, pids, cpu, cpuacct, files: Arc::default(), ..self.clone() }
     }
 
     pub fn create(&self) -> Result<()> {
@@ -73,18 +77,24 @@ impl Cgroup {
     }
 
     /// Files to which a single-threaded process writes `0` to join. On v1 that avoids a lock that costs milliseconds.
-    pub fn entry_fds(&self) -> Result<Vec<OwnedFd>> {
+    pub fn entry_fds(&self) -> Result<Vec<Arc<File>>> {
         self.dirs().iter().map(|dir| self.entry_fd(dir)).collect()
     }
 
     /// Like `entry_fds`, for a session's first process, which also joins the cpuset. Its children inherit that.
-    pub fn entry_fds_with_cpuset(&self) -> Result<Vec<OwnedFd>> {
+    pub fn entry_fds_with_cpuset(&self) -> Result<Vec<Arc<File>>> {
         self.dirs().iter().chain(&self.cpuset).map(|dir| self.entry_fd(dir)).collect()
     }
 
-    fn entry_fd(&self, dir: &Path) -> Result<OwnedFd> {
+    fn entry_fd(&self, dir: &Path) -> Result<Arc<File>> {
         let path = dir.join(if self.unified { "cgroup.procs" } else { "tasks" });
-        Ok(File::options().write(true).open(&path).with_context(|| format!("open {}", path.display()))?.into())
+        let opened = self.files.get(path, |path| File::options().write(true).open(path));
+        opened.with_context(|| format!("open {} to join it", dir.display()))
+    }
+
+    /// Like `entry_fds`, for the freezer's group on v1, which is not among this group's directories.
+    pub fn entry_fd_of(&self, freezer: &freeze::FreezerGroup) -> Result<Arc<File>> {
+        self.entry_fd(&freezer.0)
     }
 
     /// The directories that a sandbox sees, and their names under /sys/fs/cgroup.
@@ -108,7 +118,7 @@ impl Cgroup {
         } else if !v2 {
             memory.set_swappiness(0).context("turn swap off")?;
         }
-        let in_force = number(&self.memory, if v2 { "memory.max" } else { "memory.limit_in_bytes" }, "");
+        let in_force = self.number(&self.memory, if v2 { "memory.max" } else { "memory.limit_in_bytes" }, "");
         ensure!((1..=limits.memory.0).contains(&in_force), "the memory limit did not take effect");
         // v1 counts sockets' buffers apart from other memory, and only once they have been given a limit.
         if !v2 && self.memory.join(V1_SOCKET_LIMIT).exists() {
@@ -135,17 +145,17 @@ impl Cgroup {
 
     pub fn cpu_time(&self) -> Duration {
         match self.unified {
-            true => Duration::from_micros(number(&self.cpu, "cpu.stat", "usage_usec")),
-            false => Duration::from_nanos(number(&self.cpuacct, "cpuacct.usage", "")),
+            true => Duration::from_micros(self.number(&self.cpu, "cpu.stat", "usage_usec")),
+            false => Duration::from_nanos(self.number(&self.cpuacct, "cpuacct.usage", "")),
         }
     }
 
     /// v1 refuses a quota above an ancestor's, where v2 applies the lower one by itself.
     fn cpu_ceiling(&self) -> i64 {
         let ancestors = self.cpu.ancestors().skip(1).take_while(|dir| !self.unified && dir.join("tasks").exists());
-        let quotas = ancestors.filter_map(|dir| match number(dir, "cpu.cfs_quota_us", "") {
+        let quotas = ancestors.filter_map(|dir| match self.number(dir, "cpu.cfs_quota_us", "") {
             0 => None,
-            quota => (quota * CPU_PERIOD_MICROS).checked_div(number(dir, "cpu.cfs_period_us", "")),
+            quota => (quota * CPU_PERIOD_MICROS).checked_div(self.number(dir, "cpu.cfs_period_us", "")),
         });
         quotas.min().map_or(i64::MAX, |quota| quota as i64)
     }
@@ -156,8 +166,8 @@ impl Cgroup {
 
     /// Whether the group has no process. A removed group counts as empty, and a temporarily unreadable one does not.
     pub fn is_empty(&self) -> bool {
-        match fs::read_to_string(self.pids.join("pids.current")) {
-            Ok(count) => count.trim() == "0",
+        match self.read_number(&self.pids, "pids.current", "") {
+            Ok(count) => count == 0,
             Err(error) => !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)),
         }
     }
@@ -170,8 +180,12 @@ impl Cgroup {
         };
         Load {
             cores: 0.0,
-            memory: number(&self.memory, usage, "").saturating_sub(number(&self.memory, "memory.stat", cache)),
-            processes: number(&self.pids, "pids.current", ""),
+            memory: self.number(&self.memory, usage, "").saturating_sub(self.number(
+                &self.memory,
+                "memory.stat",
+                cache,
+            )),
+            processes: self.number(&self.pids, "pids.current", ""),
             cpu_time: self.cpu_time(),
         }
     }
@@ -179,24 +193,39 @@ impl Cgroup {
     /// This group's counters. Limit events include those of `parent`, which has the same limits, since kernels differ
     /// on where they count them.
     pub fn counters(&self, parent: &Self) -> Counters {
-        let both = |dir: fn(&Self) -> &Path, file, key| number(dir(self), file, key) + number(dir(parent), file, key);
+        let both = |dir: fn(&Self) -> &Path, file, key| {
+            self.number(dir(self), file, key) + parent.number(dir(parent), file, key)
+        };
         let refused_forks = both(|group| &group.pids, "pids.events", "max");
         match self.unified {
             true => Counters {
                 cpu_time: self.cpu_time(),
                 throttled: Duration::from_micros(both(|group| &group.cpu, "cpu.stat", "throttled_usec")),
-                oom_kills: number(&self.memory, "memory.events", "oom_kill"),
+                oom_kills: self.number(&self.memory, "memory.events", "oom_kill"),
                 refused_buffers: 0,
                 refused_forks,
             },
             false => Counters {
                 cpu_time: self.cpu_time(),
                 throttled: Duration::from_nanos(both(|group| &group.cpu, "cpu.stat", "throttled_time")),
-                oom_kills: number(&self.memory, "memory.oom_control", "oom_kill"),
-                refused_buffers: number(&self.memory, "memory.kmem.tcp.failcnt", ""),
+                oom_kills: self.number(&self.memory, "memory.oom_control", "oom_kill"),
+                refused_buffers: self.number(&self.memory, "memory.kmem.tcp.failcnt", ""),
                 refused_forks,
             },
         }
+    }
+
+    /// The number after `key` in a cgroup's file. Zero if it has none, or if the group is gone.
+    fn number(&self, dir: &Path, file: &str, key: &str) -> u64 {
+        self.read_number(dir, file, key).unwrap_or(0)
+    }
+
+    fn read_number(&self, dir: &Path, file: &str, key: &str) -> io::Result<u64> {
+        // One read from the start gives the whole file, as it is now.
+        let mut bytes = [0; 8192];
+        let length = self.files.get(dir.join(file), |path| File::open(path))?.read_at(&mut bytes, 0)?;
+        let mut lines = str::from_utf8(&bytes[..length]).unwrap_or_default().lines();
+        Ok(lines.find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap_or(0))
     }
 }
 
@@ -204,16 +233,4 @@ fn write(dir: &Path, file: &str, value: &str) -> Result<()> {
     let path = dir.join(file);
     let written = File::options().write(true).open(&path).and_then(|mut f| f.write(value.as_ref()));
     written.map(drop).with_context(|| format!("write {value:?} to {}", path.display()))
-}
-
-/// The number after `key` in a cgroup's file. Zero if it has none, or if the group is gone.
-fn number(dir: &Path, file: &str, key: &str) -> u64 {
-    // One read gives the whole file, in half the system calls of `fs::read`. Each command makes a dozen of these.
-    let mut bytes = [0; 8192];
-    let length = File::open(dir.join(file)).and_then(|mut file| file.read(&mut bytes)).unwrap_or(0);
-    str::from_utf8(&bytes[..length])
-        .unwrap_or_default()
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.trim().parse().ok())
-        .unwrap_or(0)
 }

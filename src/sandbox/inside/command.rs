@@ -2,8 +2,7 @@
 
 use std::{
     convert::Infallible,
-    fs::File,
-    io::{self, Read},
+    io,
     os::{fd::OwnedFd, unix::process::CommandExt},
     path::Path,
     process::Command,
@@ -14,23 +13,39 @@ use nix::sys::signal::SigSet;
 use super::{confine, cpus, enter_cgroup, paths};
 use crate::{
     model::Program,
-    sandbox::protocol::{Exec, Setup, StartFailure},
+    sandbox::{
+        channel::{Channel, from_file, take},
+        protocol::{Exec, Setup, StartFailure},
+    },
 };
 
-/// Returns only if the command could not be started.
-pub fn exec(setup: &Setup, request: File, stdio: [OwnedFd; 3], cgroup_fds: &[OwnedFd]) -> StartFailure {
-    let Err(failure) = try_exec(setup, request, stdio, cgroup_fds);
-    failure
+/// Gets ready, waits for a command, and executes it. Returns only if none comes, or if it cannot be started.
+pub fn exec(setup: &Setup, as_root: bool, daemon: &Channel, cgroup_fds: Vec<OwnedFd>) -> StartFailure {
+    match get_ready(setup, as_root, cgroup_fds).and_then(|()| receive_command(daemon)) {
+        Ok((exec, stdio)) => {
+            let Err(failure) = try_exec(setup, &exec, stdio);
+            failure
+        }
+        Err(error) => StartFailure::Enter(errno(error)),
+    }
 }
 
-fn try_exec(
-    setup: &Setup,
-    request: File,
-    stdio: [OwnedFd; 3],
-    cgroup_fds: &[OwnedFd],
-) -> Result<Infallible, StartFailure> {
-    let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
-    let exec = enter(setup, request, cgroup_fds).map_err(errno).map_err(StartFailure::Enter)?;
+fn get_ready(setup: &Setup, as_root: bool, cgroup_fds: Vec<OwnedFd>) -> io::Result<()> {
+    enter_cgroup(&cgroup_fds)?;
+    rustix::process::setsid()?;
+    rustix::thread::set_name(c"waiting")?;
+    SigSet::empty().thread_set_mask()?;
+    if as_root { confine::check_root_is_allowed() } else { confine::become_user(setup.user) }
+}
+
+fn receive_command(daemon: &Channel) -> io::Result<(Exec, [OwnedFd; 3])> {
+    let ((), mut fds) = daemon.receive()?;
+    let [request] = take(&mut fds)?;
+    Ok((from_file(request)?, take(&mut fds)?))
+}
+
+fn try_exec(setup: &Setup, exec: &Exec, stdio: [OwnedFd; 3]) -> Result<Infallible, StartFailure> {
+    cpus::keep_to(setup.cpus);
     std::env::set_current_dir(&exec.cwd).map_err(errno).map_err(StartFailure::Cwd)?;
     let [mut stdin, stdout, stderr] = stdio;
     if let Some(path) = &exec.stdin_path {
@@ -52,13 +67,6 @@ fn try_exec(
     Err(StartFailure::Exec(errno(command.exec())))
 }
 
-fn enter(setup: &Setup, mut request: File, cgroup_fds: &[OwnedFd]) -> io::Result<Exec> {
-    enter_cgroup(cgroup_fds)?;
-    cpus::keep_to(setup.cpus);
-    rustix::process::setsid()?;
-    SigSet::empty().thread_set_mask()?;
-    let mut bytes = Vec::new();
-    request.read_to_end(&mut bytes)?;
-    let exec: Exec = postcard::from_bytes(&bytes).map_err(io::Error::other)?;
-    if exec.as_root { confine::check_root_is_allowed() } else { confine::become_user(setup.user) }.map(|()| exec)
+fn errno(error: io::Error) -> i32 {
+    error.raw_os_error().unwrap_or(libc::EINVAL)
 }

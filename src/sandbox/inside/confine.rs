@@ -61,7 +61,9 @@ pub fn become_user(user: Ids) -> io::Result<()> {
     } else if has_capabilities_for_root() {
         caps::clear(None, CapSet::Bounding).map_err(io::Error::other)?;
     }
-    set_ids(user, user)
+    set_ids(user, user)?;
+    // The process still has init's descriptors, which a command must not reach before `execve` closes them.
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
 /// Takes the sandbox user's effective ids but keeps the real ones, so that commands cannot signal this process.

@@ -147,12 +147,12 @@ fn handle_order(
     mut fds: Vec<OwnedFd>,
 ) -> io::Result<Option<(i32, Child)>> {
     match order {
-        Order::Run => {
-            let [request, failure, ended] = take(&mut fds)?;
-            let stdio = take(&mut fds)?;
-            let forked = single.fork(|| report(&failure, &command::exec(setup, request.into(), stdio, &fds)));
+        Order::Prepare { as_root } => {
+            let [channel, ended] = take(&mut fds)?;
+            let channel = Channel::from(channel);
+            let forked = single.fork(|| report(&channel, &command::exec(setup, as_root, &channel, fds)));
             if let Err(error) = &forked {
-                report(&failure, &StartFailure::Enter(error.raw_os_error().unwrap_or(libc::EIO)));
+                report(&channel, &StartFailure::Enter(error.raw_os_error().unwrap_or(libc::EIO)));
             }
             Ok(forked.ok().map(|pid| (pid, Child::Command(ended))))
         }
@@ -171,7 +171,7 @@ fn ended(child: &sys::Reaped) -> Ended {
     Ended { exit, max_rss: child.max_rss, disk_full: rustix::fs::statvfs(WORKSPACE).is_ok_and(nearly_full) }
 }
 
-fn report(pipe: &OwnedFd, message: &impl serde::Serialize) {
+fn report(pipe: impl AsFd, message: &impl serde::Serialize) {
     if let Ok(bytes) = postcard::to_slice(message, &mut [0; 64]) {
         let _ = rustix::io::write(pipe, bytes);
     }

@@ -68,7 +68,7 @@ impl Function for ToolRequest {
         let began = Instant::now();
         let answer = call.handle().unless_stopped(link.call(&call.request)).await.map_err(Error::after_start)?;
         if answer.as_ref().is_err_and(|error| error.reason == Reason::ProviderError) {
-            call.session().links.forget(call.request.function.connection());
+            call.session().server_links.forget(call.request.function.connection());
         }
         let json = answer?;
         call.release_slot();

@@ -116,7 +116,7 @@ impl Gate {
         Ok(Some((admission, verdict)))
     }
 
-    /// Syncing the record is the slowest step of a command's start, so its cgroup and pipes are made meanwhile.
+    /// Syncing the record is the slowest step of a command's start, so its child is got ready meanwhile.
     async fn store_as_running(&self, admission: &Admission, verdict: &Verdict) -> Result<Option<PreparedSpawn>> {
         let call = &admission.job.call;
         let start = |call: &mut ToolCall| {
@@ -128,7 +128,7 @@ impl Gate {
             let live = admission.sandbox.as_ref().filter(|_| admission.may_start_process)?;
             // Yielding lets the store begin its write first.
             tokio::task::yield_now().await;
-            live.sandbox.prepare_spawn().ok()
+            live.sandbox.prepare_spawn(call.request.runs_as_root()).ok()
         };
         let (stored, prepared) = tokio::join!(biased; self.calls.update(call, Box::new(start)), prepare);
         stored.map(|_| prepared)
@@ -184,6 +184,9 @@ impl Gate {
             job.session.touch();
         }
         self.calls.remove(job);
+        if record.started_at.is_some() && record.request.command().is_some() {
+            job.session.park_child();
+        }
         // A call that waits for the next daemon leaves the session too, and still needs its grant.
         if !self.shared.tasks.is_stopping() {
             log_failure(self.grants.end_spent_edits(&job.session).await);

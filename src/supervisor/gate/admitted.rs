@@ -22,7 +22,7 @@ use crate::{
     sandbox::{Files, PreparedSpawn},
     supervisor::{
         sessions::{
-            CallHandle, Link, LiveSandbox, OpenHosts, Session, Sessions,
+            CallHandle, LiveSandbox, OpenHosts, ServerLink, Session, Sessions,
             workspace::{LockedWorkspace, Workspace},
         },
         shared::Shared,
@@ -52,7 +52,7 @@ pub struct Admission {
     pub(super) slot: Option<Permit>,
     pub(super) prepared_spawn: Option<PreparedSpawn>,
     /// The link on which the tool's definition was checked.
-    pub(super) link: Option<Arc<Link>>,
+    pub(super) link: Option<Arc<ServerLink>>,
 }
 
 /// Proof that policy does not refuse this request. It may still need approval, so all that it allows is to copy files
@@ -99,7 +99,7 @@ impl Admission {
         self.job.steady_writes()
     }
 
-    pub fn link(&self) -> Result<Arc<Link>> {
+    pub fn link(&self) -> Result<Arc<ServerLink>> {
         self.link.clone().ok_or_else(|| lacks("server"))
     }
 
@@ -111,7 +111,7 @@ impl Admission {
     pub fn take_prepared_spawn(&mut self) -> Result<PreparedSpawn> {
         match self.prepared_spawn.take() {
             Some(prepared) => Ok(prepared),
-            None => Ok(self.sandbox_for_process()?.sandbox.prepare_spawn()?),
+            None => Ok(self.sandbox_for_process()?.sandbox.prepare_spawn(self.job.call.request.runs_as_root())?),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::{
     model::*,
     policy::guard,
     resources::{Account, DatabaseReserve},
-    store::{SideEffects, format},
+    store::{Durability, SideEffects, format, request_key},
     supervisor::{
         access::{Authorized, Caller, rights},
         cluster::Cluster,
@@ -119,7 +119,8 @@ impl Calls {
 
     /// The call that has taken a request id, if one has.
     pub(super) async fn find_by_request(&self, session: &Session, id: Option<&RequestId>) -> Result<Option<Arc<Call>>> {
-        let Some(id) = id else { return Ok(None) };
+        let may_be_used = |id: &&RequestId| session.request_ids.may_contain(&request_key(&session.id, id));
+        let Some(id) = id.filter(may_be_used) else { return Ok(None) };
         // Memory comes first, since a call leaves it only once its last record is stored.
         let latest = session.calls().into_iter().rfind(|call| call.current().request_id == *id);
         match latest.and_then(|handle| self.active.lock().get(&handle.id).cloned()) {
@@ -168,6 +169,7 @@ impl Calls {
     }
 
     pub(super) fn add(&self, Job { session, call }: &Job) {
+        session.request_ids.add(&request_key(&session.id, &call.current().request_id));
         self.active.lock().insert(call.id.clone(), call.clone());
         session.add_call(call.handle.clone());
     }
@@ -304,6 +306,7 @@ impl Calls {
             denials: after.result.iter().flat_map(|result| result.denials.clone()).collect(),
             notices: self.webhooks.notices(before, after, |max_bytes| (self.summarize)(after, max_bytes)),
             claim: None,
+            durability: if states::ends_a_command(before, after) { Durability::Soon } else { Durability::Now },
             changes_inbox: before.state == CallState::Pending || after.state == CallState::Pending,
         }
     }

@@ -114,6 +114,11 @@ pub fn newly_taken(before: &ToolCall, after: &ToolCall, takes_slot: bool) -> Opt
     }
 }
 
+/// If a crash of the host undoes this step, the call becomes `interrupted`, and still never runs again.
+pub fn ends_a_command(before: &ToolCall, after: &ToolCall) -> bool {
+    before.state == CallState::Running && after.is_finished() && after.request.command().is_some()
+}
+
 pub fn newly_published<'a>(before: &'a ToolCall, after: &'a ToolCall) -> impl Iterator<Item = &'a Artifact> {
     let both = before.published.iter().zip(&after.published);
     both.filter(|(old, _)| old.artifact.is_none()).filter_map(|(_, new)| new.artifact.as_ref())

@@ -86,7 +86,7 @@ async fn draw_pages(sandbox: &Arc<Sandbox>, bytes: Vec<u8>) -> Result<Document> 
         on_terminal: false,
         as_root: false,
     };
-    let mut process = sandbox.spawn(sandbox.prepare_spawn()?, &exec, Input::Bytes(bytes))?;
+    let mut process = sandbox.spawn(sandbox.prepare_spawn(exec.as_root)?, &exec, Input::Bytes(bytes))?;
     process.status.started(&exec).await?;
     let exit = process.status.ended().await.map(|ended| ended.exit);
     let sandbox = sandbox.clone();

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     model::*,
     resources::{Account, DISK_IMAGE, Reservation, SteadyWrites, Work, size_of_files},
-    sandbox::{Packing, Region, copy_image, prepare_image, uptime},
+    sandbox::{Packing, Region, copy_image, prepare_image, sync_with_name, uptime},
     supervisor::shared::StateDir,
 };
 
@@ -134,7 +134,7 @@ impl Sessions {
             fs::remove_file(folder.join(PACK)).map_err(Error::provider)?;
             return self.factory.launch_from_pack(session, record, pack).await.map(Some);
         }
-        // A copy is never synced, so one from before the host's last start may have lost blocks.
+        // A snapshot is never synced, so one from before the host's last start may have lost blocks.
         let is_known_whole = copy.snapshot.was_idle && copy.snapshot.created_at > Timestamp::now() - uptime();
         let image = folder.join(DISK_IMAGE);
         match session.account.run(Work::Long, move || prepare_image(&image, is_known_whole)).await?? {
@@ -147,6 +147,16 @@ impl Sessions {
 impl WorkspaceCopy {
     pub(super) fn folder(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// Moves the copy to where a workspace starts from, and syncs it, since a record is about to rely on it. This blocks.
+    pub(super) fn arrive_at(self, place: &Path) -> Result<Snapshot> {
+        let snapshot = self.keep_at(place)?;
+        let sync = || {
+            fs::read_dir(place)?.try_for_each(|file| sync_with_name(&file?.path()))?;
+            place.parent().map_or(Ok(()), sync_with_name)
+        };
+        sync().map(|()| snapshot).map_err(Error::provider)
     }
 
     /// Moves the copy to where it stays.

@@ -2,7 +2,10 @@
 //!
 //! Each session is dealt with in a task of its own, so one that is stuck delays no other.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 
@@ -10,7 +13,10 @@ use super::{
     Sessions,
     session::{Session, not_found},
 };
-use crate::{model::*, resources::Work, supervisor::shared::log_failure};
+use crate::{model::*, resources::Work, store::Durability, supervisor::shared::log_failure};
+
+/// How long an unused session keeps its parked child and its cgroups' open files.
+const STAYS_WARM: Duration = Duration::from_secs(20);
 
 type Step = for<'a> fn(&'a Sessions, &'a Session) -> BoxFuture<'a, Result<()>>;
 
@@ -19,7 +25,11 @@ impl Sessions {
     pub(in crate::supervisor) fn suspend_idle(self: &Arc<Self>, is_time_to_save: bool) {
         self.in_memory.lock().retain(|_, session| is_needed(session));
         self.archives.lock().retain(|_, archive| Arc::strong_count(archive) > 1);
+        let is_cold_before = Timestamp::now() - STAYS_WARM;
         for session in self.all_in_memory() {
+            if session.state_and_last_use().1 < is_cold_before {
+                session.settled_sandbox().inspect(|live| live.sandbox.cool_down());
+            }
             let is_save_due = is_time_to_save && session.unsaved.load(Ordering::Acquire);
             if is_save_due || session.check_exists().is_err() || (self.is_stale(&session) && session.call_count() == 0)
             {
@@ -74,7 +84,7 @@ impl Sessions {
         } else if self.is_stale(session) && session.is_idle(&life) {
             self.rest(session, &mut life, SessionState::Suspended, None).await
         } else if session.unsaved.load(Ordering::Acquire) {
-            self.save(session, &mut life, None, |_| {}).await
+            self.save_as(Durability::Soon, session, &mut life, None, |_| {}).await
         } else {
             Ok(())
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Session, Sessions, copies::Copier, workspace::LockedWorkspace};
-use crate::{model::*, policy::Asker};
+use crate::{model::*, policy::Asker, resources::Work};
 
 impl Sessions {
     /// The fork is on its parent's node, and gets none of its grants, snapshots or processes.
@@ -27,6 +27,7 @@ impl Sessions {
         };
         self.shared.config().policy().admit(Asker::of(&record))?;
         let fork = Session::new(record, &self.shared.resources);
+        fork.request_ids.fill(&[]);
 
         let change = fork.record().change(&copier.call.current().principal, "session.forked");
         let change = request.snapshot.iter().fold(change, |change, name| change.with("snapshot", name));
@@ -62,6 +63,7 @@ impl Sessions {
         });
         let live = self.open_copy(fork, &fork.record(), &copy).await?;
         fork.life.lock().await.live = live;
-        copy.keep_at(&self.shared.dir.arrival(&WorkspaceId::of_session(&fork.record()))).map(drop)
+        let arrival = self.shared.dir.arrival(&WorkspaceId::of_session(&fork.record()));
+        fork.account.run(Work::Long, move || copy.arrive_at(&arrival)).await?.map(drop)
     }
 }

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     model::*,
     resources::{Permit, blocking},
+    store::Durability,
     supervisor::{images::Hold, shared::stopping},
 };
 
@@ -70,7 +71,8 @@ impl Sessions {
         let storage = Some(self.factory.host().storage());
         if (session.record().state, session.record().storage) != (SessionState::Live, storage) {
             let woken = |record: &mut SessionRecord| (record.state, record.storage) = (SessionState::Live, storage);
-            if let Err(error) = self.save(session, &mut life, None, woken).await {
+            // Nothing can write to the workspace before its own record is synced, which takes this one along.
+            if let Err(error) = self.save_as(Durability::Soon, session, &mut life, None, woken).await {
                 // Files that are in memory last only while their sandbox does.
                 if session.record().storage != Some(WorkspaceStorage::Memory) {
                     life.halt().await;
@@ -115,9 +117,10 @@ impl Sessions {
         state: SessionState,
         change: Option<Change>,
     ) -> Result<()> {
-        session.links.clear();
+        session.server_links.clear();
         if self.factory.host().storage() == WorkspaceStorage::Disk {
             life.halt().await;
+            self.sync_workspace(session).await;
         }
         life.permit = None;
         let erase_at =
@@ -133,7 +136,7 @@ impl Sessions {
         // This frees the calls that wait on the sandbox. One of them may start it again, hence the second halt.
         session.life.lock().await.halt().await;
         ending.await;
-        session.links.clear();
+        session.server_links.clear();
         session.life.lock().await.halt().await;
     }
 
@@ -185,6 +188,17 @@ impl Sessions {
     pub(super) async fn save(
         &self,
         session: &Session,
+        life: &mut Life,
+        entry: Option<Change>,
+        change: impl Fn(&mut SessionRecord),
+    ) -> Result<()> {
+        self.save_as(Durability::Now, session, life, entry, change).await
+    }
+
+    pub(super) async fn save_as(
+        &self,
+        durability: Durability,
+        session: &Session,
         _: &mut Life,
         entry: Option<Change>,
         change: impl Fn(&mut SessionRecord),
@@ -196,7 +210,7 @@ impl Sessions {
         change(&mut next);
         let claim = (!was_live && next.state == SessionState::Live)
             .then(|| session.claim(Counted::Sessions, &self.shared.config()));
-        let saved = self.shared.store.save_session(&next, entry, claim).await;
+        let saved = self.shared.store.save_session(&next, entry, claim, durability).await;
         saved.inspect_err(|_| session.unsaved.store(true, Ordering::Release))?;
         session.apply_saved(change);
         Ok(())
@@ -210,6 +224,9 @@ impl Sessions {
     async fn suspend_for_stop(&self, session: &Session) {
         let _admission = session.admission.lock().await;
         self.evacuate(session, stopping(), None).await;
+        if session.record().state == SessionState::Live {
+            self.sync_workspace(session).await;
+        }
         let suspend = |record: &mut SessionRecord| {
             if record.state == SessionState::Live {
                 record.state = SessionState::Suspended;

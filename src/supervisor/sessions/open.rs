@@ -128,6 +128,7 @@ impl Sessions {
             record.change(&opening.caller.principal(), "session.opened").with("user", user).with("agent", agent);
         let change = change.with("profile", &record.profile).with("image", &record.image);
         let session = Session::new(record, &self.shared.resources);
+        session.request_ids.fill(&[]);
         session.account.check_room(NEW_WORKSPACE).inspect_err(|error| self.shared.metrics.observe_refusal(error))?;
         // The limits come first, so that a session over one of them leaves no record.
         self.count_as_live(&session).await?;

@@ -1,8 +1,8 @@
 //! Checks that go over every running sandbox, for what its cgroup does not hold it to.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
-use super::{LiveSandbox, Session, Sessions};
+use super::{Session, Sessions};
 use crate::{model::Id, resources::blocking};
 
 impl Sessions {
@@ -10,7 +10,7 @@ impl Sessions {
     pub(in crate::supervisor) async fn enforce_socket_limits(&self) -> bool {
         let busy = self.all_in_memory().into_iter().filter(|session| has_processes(session));
         let rehearsing = self.all_in_memory().into_iter().filter_map(|session| session.rehearsal.lock().upgrade());
-        let sandboxes: Vec<_> = busy.filter_map(|session| settled_sandbox(&session)).chain(rehearsing).collect();
+        let sandboxes: Vec<_> = busy.filter_map(|session| session.settled_sandbox()).chain(rehearsing).collect();
         let enforce = move || sandboxes.iter().filter(|live| live.sandbox.enforce_socket_limit()).count() > 0;
         blocking(enforce).await.unwrap_or(true)
     }
@@ -25,7 +25,7 @@ impl Sessions {
             if !has_processes && !watched_before.contains(&session.id) {
                 continue;
             }
-            let sandbox = settled_sandbox(&session);
+            let sandbox = session.settled_sandbox();
             // One that could not be reached is tried again, so that it is not left with a low weight.
             if has_processes || sandbox.is_none() {
                 watched.insert(session.id.clone());
@@ -42,10 +42,5 @@ impl Sessions {
 }
 
 fn has_processes(session: &Session) -> bool {
-    !session.processes().is_empty() || !session.links.is_empty()
-}
-
-/// Its sandbox, unless that is starting or stopping.
-fn settled_sandbox(session: &Session) -> Option<Arc<LiveSandbox>> {
-    session.life.try_lock().ok()?.live.clone()
+    !session.processes().is_empty() || !session.server_links.is_empty()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Sessions,
     key_locks::KeyGuard,
+    request_ids::MOST_LOADED,
     session::{Session, deleted, not_found},
 };
 use crate::{model::*, supervisor::access::Caller};
@@ -44,6 +45,10 @@ impl Sessions {
                 let session = Session::new(record, &self.shared.resources);
                 for job in self.shared.store.untold_jobs(&session.id).await? {
                     session.note_ended_job(job);
+                }
+                let keys = self.shared.store.request_keys(key, MOST_LOADED + 1).await?;
+                if keys.len() <= MOST_LOADED {
+                    session.request_ids.fill(&keys);
                 }
                 session.permissions.read_stored(&self.shared.store, &session.id).await?;
                 Ok(Some(self.in_memory.lock().entry(key.clone()).or_insert(session).clone()))

@@ -48,12 +48,12 @@ impl Sessions {
             let next = next_record()?;
             let workspace = WorkspaceId::of_session(&next);
             let (account, arrival) = (session.account.clone(), self.shared.dir.arrival(&workspace));
-            let snapshot = blocking(move || account.remove(&arrival).map(|()| copy.keep_at(&arrival))).await???;
+            let snapshot = blocking(move || account.remove(&arrival).map(|()| copy.arrive_at(&arrival))).await???;
             let change = next.change(&call.current().principal, "session.restored").with("snapshot", name);
             self.shared.store.reset_session(&next, change).await?;
             session.edit(apply);
 
-            session.links.clear();
+            session.server_links.clear();
             life.halt().await;
             life.live = replacement.live.take();
             // If this fails, the next start of the sandbox does it.

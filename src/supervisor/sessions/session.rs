@@ -15,9 +15,10 @@ use tokio::sync::{Semaphore, watch};
 
 use super::{
     call_handle::{CallHandle, Processes},
-    links::Links,
     live::LiveSandbox,
     permissions::Permissions,
+    request_ids::RequestIds,
+    server_links::ServerLinks,
     workspace::Workspace,
 };
 use crate::{
@@ -50,13 +51,14 @@ pub struct Session {
     reviews_outdated: watch::Sender<()>,
     /// The calls that are unfinished, or have left processes running.
     calls: Mutex<Vec<Arc<CallHandle>>>,
+    pub request_ids: RequestIds,
     /// The latest requests that were cancelled before they arrived.
     withdrawn: Mutex<VecDeque<RequestId>>,
     /// Held to make, delete or copy a snapshot. It comes after `workspace`.
     pub(super) snapshots: tokio::sync::Mutex<()>,
     /// The sandbox of its latest rehearsal. The workspace's lock lets only one run at a time.
     pub(super) rehearsal: Mutex<Weak<LiveSandbox>>,
-    pub links: Links,
+    pub server_links: ServerLinks,
     /// The latest calls that visitors have made for its ports. It is held to make one.
     pub visits: tokio::sync::Mutex<Vec<Arc<CallHandle>>>,
     pub permissions: Arc<Permissions>,
@@ -104,10 +106,11 @@ impl Session {
             workspace: Arc::default(),
             reviews_outdated: watch::Sender::new(()),
             calls: Mutex::default(),
+            request_ids: RequestIds::default(),
             withdrawn: Mutex::default(),
             snapshots: Default::default(),
             rehearsal: Mutex::default(),
-            links: Links::default(),
+            server_links: ServerLinks::default(),
             visits: Default::default(),
             permissions: Arc::default(),
             new_output: AtomicU64::new(0),
@@ -153,6 +156,16 @@ impl Session {
 
     pub fn remove_call(&self, id: &Id) {
         self.calls.lock().retain(|call| call.id != *id);
+    }
+
+    /// Its sandbox, unless that is starting or stopping.
+    pub(super) fn settled_sandbox(&self) -> Option<Arc<LiveSandbox>> {
+        self.life.try_lock().ok()?.live.clone()
+    }
+
+    /// Gets ready for the next command, which often follows soon.
+    pub fn park_child(&self) {
+        self.settled_sandbox().inspect(|live| live.sandbox.park_child());
     }
 
     pub fn note_withdrawn(&self, id: RequestId) {

@@ -69,8 +69,7 @@ impl Spares {
         let build = move || {
             let disk = TempPath::try_from_path(path).ok()?;
             let (sandbox, sockets) = host.launch(&spec, &disk, true).ok()?;
-            // This leaves a cgroup ready for the first command.
-            drop(sandbox.prepare_spawn());
+            sandbox.park_child();
             Some(Spare { spec, sandbox, sockets, disk })
         };
         let spare = blocking(build).await.ok().flatten();

@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     fs::{self, DirBuilder, File},
+    io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
@@ -16,6 +17,7 @@ use crate::{
 
 /// The folders that are closed to other users, so that the state directory itself need not be.
 const PRIVATE: [&str; 7] = ["artifacts", "database", "images", "inputs", "sessions", "spares", "spool"];
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// The state directory, which one daemon at a time holds locked.
 pub struct StateDir {
@@ -62,6 +64,19 @@ impl StateDir {
     /// Holds the id under which this directory is a node of a cluster.
     pub fn node(&self) -> PathBuf {
         self.path.join("node")
+    }
+
+    /// Whether the host has restarted since `note_boot`, if that was ever called.
+    pub fn was_used_in_another_boot(&self) -> bool {
+        fs::read(self.path.join("boot")).is_ok_and(|noted| fs::read(BOOT_ID).is_ok_and(|now| now != noted))
+    }
+
+    pub fn note_boot(&self) -> io::Result<()> {
+        // It is written in place, which a full disk allows.
+        let mut file = File::options().create(true).truncate(false).write(true).open(self.path.join("boot"))?;
+        file.write_all(&fs::read(BOOT_ID)?)?;
+        file.sync_all()?;
+        File::open(&self.path)?.sync_all()
     }
 
     /// The folder for temporary files. It is emptied at each start.

@@ -143,8 +143,7 @@ async fn commands_reach_each_other_but_not_init(daemon: &Daemon) {
 
 async fn seen_from_the_host_a_command_is_an_unprivileged_user_in_a_cgroup_beneath_the_daemons(daemon: &Daemon) {
     let _running = [daemon.open("a").await.occupy().await, daemon.open("b").await.occupy().await];
-    let sleepers =
-        || daemon.descendants().into_iter().filter(|&pid| status_field(pid, "Name") == "sleep").collect::<Vec<_>>();
+    let sleepers = || daemon.descendants_named("sleep");
     until("both sleep", async || sleepers().len() == 2).await;
 
     let uids: Vec<_> = sleepers().into_iter().map(|pid| status_field(pid, "Uid")).collect();

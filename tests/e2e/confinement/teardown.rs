@@ -54,6 +54,7 @@ fn footprint(daemon: &Daemon) -> Footprint {
 /// Taken with the test's own connection open.
 async fn baseline(daemon: &Daemon) -> Footprint {
     daemon.api.records(Default::default()).await;
+    until("the spare has its child", async || !daemon.descendants_named("waiting").is_empty()).await;
     footprint(daemon)
 }
 
@@ -71,7 +72,7 @@ fn all_gone(pids: &[i32]) -> bool {
 async fn a_hundred_sessions_leave_nothing() {
     let daemon = Daemon::start(ENABLED).await;
     let baseline = baseline(&daemon).await;
-    assert_eq!((baseline.processes, baseline.loop_devices), (2, usize::from(is_root())), "the launcher and a spare");
+    assert_eq!((baseline.processes, baseline.loop_devices), (3, usize::from(is_root())), "the launcher and a spare");
     // An emulated machine takes seconds for each.
     for round in 0..if std::env::var_os("SANDBOXD_TEST_GUEST").is_some() { 10 } else { 100 } {
         let workspace = daemon.open(&round.to_string()).await;
@@ -80,7 +81,7 @@ async fn a_hundred_sessions_leave_nothing() {
         if round == 0 {
             until("there is a new spare", async || loop_devices(&daemon) == 2 * baseline.loop_devices).await;
             let busy = footprint(&daemon);
-            assert!(busy.processes > 2 && busy.cgroups > baseline.cgroups && busy.files.len() > baseline.files.len());
+            assert!(busy.processes > 3 && busy.cgroups > baseline.cgroups && busy.files.len() > baseline.files.len());
         }
         assert!(workspace.delete(false).await);
     }

@@ -18,7 +18,8 @@ use tonic::{
 
 use super::{admin_client::AdminClient, sandbox_client::SandboxClient, tool_calls_client::ToolCallsClient, *};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_sandboxd");
+pub static BINARY: LazyLock<String> =
+    LazyLock::new(|| std::env::var("SANDBOXD_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_sandboxd").into()));
 
 pub struct Daemon {
     pub dir: TempDir,
@@ -64,7 +65,7 @@ impl Daemon {
     pub async fn restart_under(&mut self, wrapper: &[&str]) {
         assert!(self.process.is_none());
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let program = [wrapper, &[BINARY]].concat();
+        let program = [wrapper, &[BINARY.as_str()]].concat();
         let mut serve = in_own_cgroup(program[0]);
         serve.args(&program[1..]);
         serve.args(["serve", "--config", "config.toml", "--state-dir", "state", "--socket", "socket"]);
@@ -77,6 +78,14 @@ impl Daemon {
         })
         .await;
         self.api = Api::at(&self.addr());
+    }
+
+    /// Stops it and starts it again, unless it is rootless, and so would lose its workspaces.
+    pub async fn restart_if_root(&mut self, signal: Signal) {
+        if is_root() {
+            self.stop(signal).await;
+            self.restart().await;
+        }
     }
 
     /// Returns whether it exited with 0.
@@ -140,7 +149,7 @@ impl Daemon {
 
     /// The command line, pointed at this daemon and working in its directory.
     pub fn command(&self, arguments: &[&str]) -> process::Command {
-        let mut command = process::Command::new(BINARY);
+        let mut command = process::Command::new(&*BINARY);
         command.args(arguments).env("SANDBOXD_ADDR", self.addr()).current_dir(self.dir.path());
         command
     }
@@ -175,6 +184,10 @@ impl Daemon {
             at += 1;
         }
         family.split_off(1)
+    }
+
+    pub fn descendants_named(&self, name: &str) -> Vec<i32> {
+        self.descendants().into_iter().filter(|&pid| status_field(pid, "Name") == name).collect()
     }
 }
 

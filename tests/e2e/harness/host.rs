@@ -105,7 +105,7 @@ pub fn leave_the_mounts() {
 
 /// The binary, in a cgroup to itself where the tests have one to give.
 pub fn daemon_command() -> process::Command {
-    in_own_cgroup(BINARY)
+    in_own_cgroup(BINARY.as_str())
 }
 
 pub fn in_own_cgroup(program: impl AsRef<OsStr>) -> process::Command {

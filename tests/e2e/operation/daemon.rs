@@ -33,7 +33,7 @@ async fn as_root_doctor_names_what_the_host_lacks() {
         ("mount --bind /dev/null /proc/uptime", "proc", "Unmask /proc"),
     ] {
         let mut doctor = in_own_cgroup("unshare");
-        doctor.args(["--mount", "bash", "-ec", &format!("{damage}; exec \"$0\" doctor --json"), BINARY]);
+        doctor.args(["--mount", "bash", "-ec", &format!("{damage}; exec \"$0\" doctor --json"), &BINARY]);
         let report = run_program(doctor, "").await.fails_with(fix).json();
         let found: Vec<_> =
             report["faults"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect();

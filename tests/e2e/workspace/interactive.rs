@@ -128,7 +128,7 @@ async fn the_shell_under_tmux_has_job_control_and_an_editor_and_can_be_left_and_
     };
     // The pane ends by itself if the test fails.
     tmux("new-session -d -x 120 -y 50 'PS1=host: TMOUT=300 bash --norc' >/dev/null 2>&1").await;
-    expect(&format!("'{BINARY} shell -c c' Enter"), "$ ").await;
+    expect(&format!("'{} shell -c c' Enter", *BINARY), "$ ").await;
     expect("'PS1=\"$((6 * 7))> \"; stty size' Enter", "50 120").await;
     expect("'sh -c \"echo first $((1)); exec sleep 600\"' Enter", "first 1").await;
     expect("C-z", "Stopped").await;
@@ -140,7 +140,7 @@ async fn the_shell_under_tmux_has_job_control_and_an_editor_and_can_be_left_and_
 
     expect("Enter '~.'", "detached").await;
     let id = daemon.api.records(Default::default()).await.remove(0).id;
-    expect(&format!("'clear; {BINARY} shell --attach {id}; echo code $?' Enter"), "42>").await;
+    expect(&format!("'clear; {} shell --attach {id}; echo code $?' Enter", *BINARY), "42>").await;
     tmux("resize-window -x 90 -y 40").await;
     expect("'until stty size | grep 90; do sleep 0.1; done' Enter", "40 90").await;
     expect("'exit 3' Enter", "code 3").await;

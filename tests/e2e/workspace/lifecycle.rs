@@ -73,7 +73,7 @@ async fn an_idle_session_is_suspended_and_resumes_with_its_files() {
     busy.sh("sleep 600 &").await;
     idle.sh("echo 1 >f; echo 2 >~/f; echo 3 >/tmp/f").await;
     until_state(&idle, SessionState::Suspended).await;
-    let inits = daemon.descendants().into_iter().filter(|&pid| status_field(pid, "Name") == "init").count();
+    let inits = daemon.descendants_named("init").len();
     assert_eq!(inits, if is_root() { 1 } else { 2 });
     assert_eq!(idle.sh("cat f ~/f /tmp/f").await, "1\n2\n3\n");
     assert_eq!(busy.sh("pgrep -c sleep").await, "1\n");
@@ -198,4 +198,27 @@ async fn a_retired_workspace_is_erased_after_its_grace() {
     until("it is erased", async || workspace.get().await.unwrap().last_reset.is_some()).await;
     until_state(&workspace, SessionState::Retired).await;
     assert_eq!(fs::read_dir(daemon.path("state/sessions")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_crash_of_the_host_resets_only_the_workspaces_that_were_in_use() {
+    let mut daemon = Daemon::start(ENABLED).await;
+    daemon.open("resting").await.put("f", "kept").await.unwrap();
+    daemon.stop(Signal::SIGTERM).await;
+    daemon.restart().await;
+    daemon.open("busy").await.put("f", "in doubt").await.unwrap();
+    daemon.stop(Signal::SIGKILL).await;
+    fs::write(daemon.path("state/boot"), "another boot").unwrap();
+    daemon.restart().await;
+
+    let busy = daemon.open("busy").await;
+    let cause = if is_root() { ResetCause::Damaged } else { ResetCause::Restarted };
+    assert_eq!((busy.get().await.unwrap().last_reset.unwrap().cause(), busy.names().await), (cause, vec![]));
+    // The daemon's own death is no reason for that.
+    busy.put("f", "kept").await.unwrap();
+    daemon.stop(Signal::SIGKILL).await;
+    daemon.restart().await;
+    for conversation in ["resting", "busy"] {
+        assert_eq!(daemon.open(conversation).await.read("f").await.ok().as_deref(), is_root().then_some("kept"));
+    }
 }

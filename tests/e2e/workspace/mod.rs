@@ -7,4 +7,5 @@ mod forwarding;
 mod interactive;
 mod lifecycle;
 mod move_remove;
+mod parking;
 mod projects;

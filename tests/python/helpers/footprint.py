@@ -78,6 +78,9 @@ class Watched(Daemon):
         below = [(launcher, it) for launcher in self.launchers() for it in descendants(launcher.pid)]
         return [it for launcher, it in below if it.parent == launcher.pid and it.state != "Z"]
 
+    def parked_children(self) -> list[Process]:
+        return [it for it in descendants(self.pid or -1) if it.name == "waiting" and it.state != "Z"]
+
     def descriptors(self) -> list[str]:
         targets = []
         for link in Path(f"/proc/{self.pid}/fd").iterdir() if self.pid else ():

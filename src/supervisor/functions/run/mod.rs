@@ -209,6 +209,8 @@ async fn run(call: &mut Admitted<Command>) -> Result<()> {
         };
         call.finish(end).await;
         session.outdate_reviews();
+        // The reply goes out before anything is cleared away.
+        tokio::task::yield_now().await;
         call.prune_output(kept.is_err_and(|error| error.is_about_storage())).await;
     };
     // A job may have written something, and ended, since the command's own output was taken.
@@ -231,6 +233,7 @@ async fn follow_job(
     deadline: Instant,
     recording: impl Future<Output = ()>,
 ) {
+    group.close_files();
     let ended = CancellationToken::new();
     let watching = async {
         let _ended = ended.drop_guard_ref();

@@ -20,7 +20,7 @@ pub async fn rehearse(rehearsing: Rehearsing<Command>) -> Result<(Outcome, Comma
     let Rehearsing { request, shared, session, profile, sandbox: live, handle, allowed, logs } = rehearsing;
     let exec = live.exec_for(&profile, &request);
     let input = input_of(&request, &shared.dir.input(&handle.id), &session, &live, &profile.limits).await?;
-    let prepared = live.sandbox.prepare_spawn()?;
+    let prepared = live.sandbox.prepare_spawn(exec.as_root)?;
     let denials = live.egress.log_denials(prepared.group_id());
     let Process { group, stdout, stderr, mut status, .. } = live.sandbox.spawn(prepared, &exec, input)?;
     let began = Instant::now();

@@ -13,7 +13,7 @@ use crate::{
     supervisor::gate::credentials::{findings_for, first_unwaived},
     supervisor::{
         access::{Authorized, rights},
-        sessions::{Link, Session},
+        sessions::{ServerLink, Session},
     },
 };
 
@@ -107,7 +107,7 @@ impl Connections {
         let work = async move {
             let change = Change::new(Some(&org), &caller.principal(), "tool.tested", &function);
             let change = change.with("arguments", shorten(&request.arguments, 4096));
-            let call = |link: Link, tools| async {
+            let call = |link: ServerLink, tools| async {
                 let link = link;
                 pick(tools, &function)?;
                 this.shared.store.audit(change).await?;
@@ -134,7 +134,7 @@ impl Connections {
         &self,
         org: &Name,
         name: &str,
-        work: impl FnOnce(Link, Vec<ToolDefinition>) -> F,
+        work: impl FnOnce(ServerLink, Vec<ToolDefinition>) -> F,
     ) -> Result<T> {
         let settings = self.connection_for(org, name)?;
         let key = SessionKey { org: org.clone(), conversation: format!("inspection of {name}").parse()? };

@@ -26,7 +26,7 @@ use crate::{
     model::*,
     supervisor::{
         governance::AcceptedTools,
-        sessions::{Link, Session, Sessions},
+        sessions::{ServerLink, Session, Sessions},
         shared::Shared,
     },
 };
@@ -57,7 +57,7 @@ impl Connections {
 
     /// If the call is to a tool, has its record say how the server defines that tool now. Policy and the review go by
     /// that. Returns the link on which the server said so.
-    pub(super) async fn pin_definition(&self, Job { session, call }: &Job) -> Result<Option<Arc<Link>>> {
+    pub(super) async fn pin_definition(&self, Job { session, call }: &Job) -> Result<Option<Arc<ServerLink>>> {
         let Needs::Connection(function) = function_of(&call.request).needs() else { return Ok(None) };
         if self.connection(function.connection())?.url.is_none() {
             // The sandbox starts here, where a cancellation cannot cut that short.
@@ -79,14 +79,14 @@ impl Connections {
     }
 
     /// A link that works, with the tools that its server has now.
-    async fn link(&self, session: &Arc<Session>, name: &str) -> Result<(Arc<Link>, Vec<ToolDefinition>)> {
+    async fn link(&self, session: &Arc<Session>, name: &str) -> Result<(Arc<ServerLink>, Vec<ToolDefinition>)> {
         let settings = &self.connection(name)?;
         // This is outside the time limit, since a sandbox must not be left half started.
         let live = match settings.command() {
             Some(_) => Some(self.sessions.resume(session).await?),
             None => None,
         };
-        let slot = session.links.slot(name);
+        let slot = session.server_links.slot(name);
         let linked = within(name, settings, async {
             let mut slot = slot.lock().await;
             // Listing is safe to repeat, on a new link if the server has forgotten the old one.

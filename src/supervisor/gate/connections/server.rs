@@ -13,7 +13,7 @@ use crate::{
     model::*,
     policy::masking::mask,
     sandbox::{Input, Process},
-    supervisor::sessions::{Link, LiveSandbox, Session, workspace::LockedWorkspace},
+    supervisor::sessions::{LiveSandbox, ServerLink, Session, workspace::LockedWorkspace},
 };
 
 /// How much of a server's stderr is kept, and how much of that an error quotes.
@@ -34,10 +34,10 @@ impl Connections {
         settings: &Connection,
         session: &Arc<Session>,
         sandbox: Option<&LiveSandbox>,
-    ) -> Result<Link> {
+    ) -> Result<ServerLink> {
         if let Some(url) = &settings.url {
             let client = self.shared.outbound.client(&self.shared.config().network)?;
-            return Ok(Link::new(Server::at_url(name, settings, url, client).await?, None));
+            return Ok(ServerLink::new(Server::at_url(name, settings, url, client).await?, None));
         }
         let live = sandbox.ok_or_else(|| Error::provider("the connection has no sandbox"))?;
         // The server starts with no approval, so an agent must have no way to edit its code.
@@ -68,7 +68,7 @@ impl Connections {
         session: &Arc<Session>,
         live: &LiveSandbox,
         greeting: Greeting,
-    ) -> Result<Result<Link>> {
+    ) -> Result<Result<ServerLink>> {
         let command = settings.command().ok_or_else(|| Error::provider("the connection has no command"))?;
         let record = session.record();
         self.shared.store.audit(record.change(DAEMON, "connection.started").with("connection", name)).await?;
@@ -80,7 +80,8 @@ impl Connections {
         let out_of_room = ended.clone();
         let allowance = live.allow_writes(0, move |_| out_of_room.cancel())?;
         let Process { group, stdin, stdout, stderr, mut status } =
-            live.sandbox.spawn(live.sandbox.prepare_spawn()?, &exec, Input::Pipe)?;
+            live.sandbox.spawn(live.sandbox.prepare_spawn(exec.as_root)?, &exec, Input::Pipe)?;
+        group.close_files();
         let processes = ended.clone().drop_guard();
         let stderr = StderrTail::follow(stderr, ended.clone());
         self.shared.tasks.spawn(async move {
@@ -93,7 +94,7 @@ impl Connections {
 
         let stdin = stdin.ok_or_else(|| Error::provider("the server has no stdin"))?;
         Ok(match Server::on_pipes(name, settings, greeting, stdout, stdin).await {
-            Ok(server) => Ok(Link::new(server, Some(processes))),
+            Ok(server) => Ok(ServerLink::new(server, Some(processes))),
             Err(error) => {
                 let tail = stderr.quote().await;
                 Err(Error { message: format!("{error}; its stderr ends: {tail:?}"), ..error })

@@ -9,18 +9,18 @@ use crate::mcp_client::Server;
 
 /// A session's links, by the name of their connection.
 #[derive(Default)]
-pub struct Links(Mutex<HashMap<String, LinkSlot>>);
+pub struct ServerLinks(Mutex<HashMap<String, LinkSlot>>);
 
 /// The place for one connection's link. It is locked while the link is being made.
-type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Link>>>>;
+type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<ServerLink>>>>;
 
-pub struct Link {
+pub struct ServerLink {
     server: Server,
     /// Ends the server's processes, if it is a command.
     _processes: Option<DropGuard>,
 }
 
-impl Links {
+impl ServerLinks {
     pub fn slot(&self, name: &str) -> LinkSlot {
         self.0.lock().entry(name.into()).or_default().clone()
     }
@@ -39,13 +39,13 @@ impl Links {
     }
 }
 
-impl Link {
+impl ServerLink {
     pub fn new(server: Server, processes: Option<DropGuard>) -> Self {
         Self { server, _processes: processes }
     }
 }
 
-impl Deref for Link {
+impl Deref for ServerLink {
     type Target = Server;
 
     fn deref(&self) -> &Server {
