@@ -186,6 +186,11 @@ impl Files {
         take(&mut fds).and_then(|[output]| from_file(output)).map_err(Error::provider)
     }
 
+    /// Those in /run and /dev/shm. A rootless daemon could not count them from outside, since it may not look into init.
+    pub fn count_in_memory(&self) -> Result<u64> {
+        Ok(self.ask("/run and /dev/shm", &FileRequest::CountFilesInMemory, &[])?.0)
+    }
+
     pub fn inotify(&self) -> Result<OwnedFd> {
         let [inotify] = take(&mut self.ask::<()>("a watch", &FileRequest::Inotify, &[])?.1).map_err(Error::provider)?;
         Ok(inotify)

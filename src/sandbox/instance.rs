@@ -106,13 +106,6 @@ impl Sandbox {
         Some((disk.f_blocks - disk.f_bfree) * disk.f_frsize)
     }
 
-    /// How many files /run and /dev/shm hold, where those are in memory.
-    pub fn files_in_memory(&self) -> u64 {
-        let of = |place| rustix::fs::statfs(format!("/proc/{}/root{place}", self.init_pid()?)).ok();
-        let in_memory = ["/run", "/dev/shm"].into_iter().filter_map(of).filter(|it| it.f_type == libc::TMPFS_MAGIC);
-        in_memory.map(|it| it.f_files - it.f_ffree).sum()
-    }
-
     /// Whether any of its processes has opened a connection or sent a datagram, on loopback too. If that cannot be told, one has.
     pub fn has_used_network(&self) -> bool {
         self.init_pid().and_then(sockets::attempts) != Some(0)

@@ -204,6 +204,8 @@ pub enum FileRequest {
     Terminal,
     /// Answered by `()`, with TCP sockets in the sandbox's network: one for IPv4 and, if available, one for IPv6.
     Sockets,
+    /// Answered by how many files /run and /dev/shm hold, where those are in memory.
+    CountFilesInMemory,
 }
 
 /// A path, and what is to be put there. The kind `Missing` means that nothing is.

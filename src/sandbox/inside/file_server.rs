@@ -85,6 +85,7 @@ pub fn serve(setup: &Setup, daemon: &Channel, rights: Rights, cgroup_fds: &[Owne
             }
             FileRequest::Terminal => hand_over(daemon, terminal()),
             FileRequest::Sockets => hand_over(daemon, sockets()),
+            FileRequest::CountFilesInMemory => daemon.send(&count_files_in_memory(), &[]),
             FileRequest::List(request) => daemon.send(&listing::list(request), &[]),
             FileRequest::Put { files, offset, temporary_name } => {
                 let [source] = take(&mut fds)?;
@@ -121,4 +122,12 @@ fn terminal() -> Result<Vec<OwnedFd>> {
 fn sockets() -> Result<Vec<OwnedFd>> {
     let make = |family| socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
     Ok([make(AddressFamily::INET)?].into_iter().chain(make(AddressFamily::INET6)).collect())
+}
+
+fn count_files_in_memory() -> Result<u64> {
+    let count = |place| {
+        let found = rustix::fs::statfs(place)?;
+        Ok(if found.f_type == libc::TMPFS_MAGIC { found.f_files - found.f_ffree } else { 0 })
+    };
+    ["/run", "/dev/shm"].into_iter().map(count).sum()
 }

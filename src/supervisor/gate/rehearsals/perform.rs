@@ -112,7 +112,8 @@ impl Rehearsals {
         let began = file_clock();
         let sandbox = self.sessions.start_rehearsal(session, base).await?;
         let live = rehearsed.sandbox.insert(sandbox.clone()).live.clone();
-        let files_in_memory = live.sandbox.files_in_memory();
+        let count_files_in_memory = || live.with_files(|files| files.count_in_memory());
+        let files_in_memory = count_files_in_memory().await?;
 
         let progress = Progress::new(None);
         let logs =
@@ -142,13 +143,14 @@ impl Rehearsals {
         let is_short_of_room =
             result.limits_hit.contains(&Limit::Disk) || allowance.is_some_and(|it| it.has_reached_ceiling());
         let is_alone = rehearsed.stillness.is_some() && rehearsed.stillness == base.sandbox.stillness();
+        let has_left_files = !count_files_in_memory().await.is_ok_and(|count| count <= files_in_memory);
         let gaps = [
             (outcome == Outcome::TimedOut, &*format!("it did not end within {}", format_duration(allowed))),
             (!result.denials.is_empty() || live.sandbox.has_used_network(), "it tried the network"),
             (!result.left_running.is_empty(), "it left processes running"),
             (!is_alone, "the session has other processes"),
             (is_short_of_room, "the disk filled up"),
-            (live.sandbox.files_in_memory() > files_in_memory, "it left files in /run or /dev/shm"),
+            (has_left_files, "it left files in /run or /dev/shm"),
         ];
         rehearsed.report.gaps =
             gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, gap)| gap.to_owned()).collect();
