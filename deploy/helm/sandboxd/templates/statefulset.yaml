@@ -95,6 +95,8 @@ spec:
             - {name: run, mountPath: /run/sandboxd}
             - {name: tmp, mountPath: /tmp}
             - {name: dev, mountPath: /dev}
+            - {name: ext4, mountPath: /sys/fs/ext4}
+            - {name: loop-queues, mountPath: /sys/devices/virtual/block}
       volumes:
         - name: config
           projected:
@@ -119,6 +121,11 @@ spec:
         # For loop devices that are made after the container starts.
         - name: dev
           hostPath: {path: /dev, type: Directory}
+        # The daemon bounds each disk through these. Before 2.0.4, containerd gives even a privileged pod a read-only /sys.
+        - name: ext4
+          hostPath: {path: /sys/fs/ext4, type: Directory}
+        - name: loop-queues
+          hostPath: {path: /sys/devices/virtual/block, type: Directory}
   volumeClaimTemplates:
     - metadata:
         name: state
