@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import time
 from collections import Counter
 from functools import partial
@@ -51,6 +50,9 @@ async def check_records(line: Line, witness: Witness) -> None:
 
     entries = await _audit_entries(line)
     audited = Counter((it.action, it.subject, it.details.get("digest")) for it in entries)
+    for (action, subject, _), times in audited.items():
+        is_once = times == 1 or action not in ("call.rejected", "artifact.published")
+        ledger.expect("decisions", is_once, f"{action} of {subject} is in the audit log {times} times")
     for then in ledger.decisions:
         action = "call.approved" if then.decision.approved else "call.rejected"
         ledger.expect("decisions", audited[action, then.id, then.review.digest], f"no {action} for {then.id}")
@@ -64,10 +66,12 @@ async def check_records(line: Line, witness: Witness) -> None:
     await _check_chain(line, entries)
 
 
-def check_peaks(ledger: Ledger, witness: Witness) -> None:
+def check_peaks(ledger: Ledger, witness: Witness, nodes: int) -> None:
     for name, peak in witness.peaks().items():
         ledger.counts[f"peaks/{name}"] = peak
-        ledger.expect(f"limit on {name}", peak <= LIMITS[name], f"{peak} at once")
+        ledger.expect(
+            f"limit on {name}", peak <= LIMITS[name] * (nodes if name.endswith("host") else 1), f"{peak} at once"
+        )
 
 
 async def check_artifacts(line: Line) -> None:
@@ -91,7 +95,7 @@ async def check_artifacts(line: Line) -> None:
 async def settled(killer: Killer) -> Footprint:
     """The footprint of an idle daemon: its own, its launcher's and its spare sandboxes'."""
     last, deadline = Footprint(), time.monotonic() + PATIENCE
-    while (now := _footprint(killer)) != last or not _has_only_spares(now):
+    while (now := _footprint(killer)) != last or not _has_only_spares(now, killer.site.nodes):
         if time.monotonic() > deadline:
             raise Stuck(f"the idle daemon did not come to rest with {SPARES} spare: {now}")
         last = now
@@ -112,19 +116,21 @@ async def check_leaks(killer: Killer, allowed: Footprint, when: str, patience: f
         killer.ledger.expect(f"leaked {kind}", False, f"{count} of {name}, {when}")
 
 
-def _has_only_spares(found: Footprint) -> bool:
+def _has_only_spares(found: Footprint, nodes: int) -> bool:
     """Or a sandbox that leaked before the work began would be allowed after it."""
     totals = Counter(kind for kind, _ in found.elements())
     disks = {found["files", _SPARE_DISK], found["loop devices", _SPARE_DISK], totals["loop devices"]}
-    return disks == {SPARES} and totals["processes"] == 2 + SPARES
+    return disks == {nodes * SPARES} and totals["processes"] == nodes * (2 + 2 * SPARES)
 
 
 def _footprint(killer: Killer) -> Footprint:
-    """Without the artifacts that are rightly kept."""
+    """Without the artifacts that are rightly kept, and a mount point that is made when it is first needed."""
     killer.reap_now()
-    found = killer.daemon.footprint(os.getpid())
+    found = killer.site.footprint()
     kept = (name for name, (conversation, _) in killer.ledger.artifacts.items() if not conversation.purged)
-    found["files", "state/artifacts/*"] -= sum((killer.daemon.state / "artifacts" / name).exists() for name in kept)
+    paths = (daemon.state / "artifacts" / name for name in kept for daemon in killer.site.daemons)
+    found["files", "state/artifacts/*"] -= sum(path.exists() for path in paths)
+    del found["files", "state/images/host/home/user"]
     return +found
 
 

@@ -92,8 +92,3 @@ class Hoarder:
                 stream.cancel()
 
         await self.line.ask(hold)
-
-
-async def clear_away(line: Line) -> None:
-    request = api.DeleteConversationRequest(org=ORG, conversation=SESSION.conversation, purge=True)
-    await line.ask(lambda: line.sandbox.DeleteConversation(request), insist=True)

@@ -1,4 +1,4 @@
-"""`kill -9` of the daemon, its launcher and its inits."""
+"""`kill -9` of the daemon, its launcher, its inits and their parked children, or of a whole guest."""
 
 import asyncio
 import os
@@ -7,18 +7,22 @@ import time
 from contextlib import ExitStack, suppress
 from random import Random
 
-from footprint import Process, Watched, descendants, process
+from footprint import Process, descendants, process
 from harness import PATIENCE
 
 from .ledger import Ledger
 from .line import Stuck
+from .sites import Guest, Site
 
-VICTIMS = ("daemon", "launcher", "init", "daemon and launcher", "daemon, starting")
+VICTIMS = ("daemon", "launcher", "init", "parked child", "daemon and launcher", "daemon, starting")
 
 
 class Killer:
-    def __init__(self, daemon: Watched, ledger: Ledger, random: Random) -> None:
-        self.daemon, self.ledger, self.random = daemon, ledger, random
+    #: Between two kills.
+    most_calls = 60
+
+    def __init__(self, site: Site, ledger: Ledger, random: Random) -> None:
+        self.site, self.ledger, self.random = site, ledger, random
 
     def plan(self, kills: int) -> list[str]:
         """The last tenth spare the daemon, since its death would hide the descriptors that it has leaked."""
@@ -29,7 +33,7 @@ class Killer:
 
     async def run(self, kills: int) -> None:
         for victim in self.plan(kills):
-            await self._let_work(self.random.randint(1, 60))
+            await self._let_work(self.random.randint(1, self.most_calls))
             await self._kill(victim)
             self.ledger.counts[f"kills/{victim}"] += 1
         await self._let_work(60)
@@ -44,35 +48,48 @@ class Killer:
         await asyncio.sleep(self.random.uniform(0, 0.05))
 
     async def _kill(self, victim: str) -> None:
-        if victim in ("launcher", "init", "daemon and launcher"):
-            find = self.daemon.inits if victim == "init" else self.daemon.launchers
+        daemon = self.random.choice(self.site.daemons)
+        if victim in ("launcher", "init", "parked child", "daemon and launcher"):
+            find = {"init": daemon.inits, "parked child": daemon.parked_children}.get(victim, daemon.launchers)
             # A dead launcher is replaced when the next sandbox starts.
             while not ((found := find()) and _kill_unless_gone(self.random.choice(found))):
                 await self._let_work(1)
         if victim.startswith("daemon"):
-            self.daemon.kill()
+            daemon.kill()
             if victim == "daemon, starting":
-                starting = asyncio.create_task(asyncio.to_thread(self.daemon.start))
-                while not self.daemon.pid:
+                starting = asyncio.create_task(asyncio.to_thread(daemon.start))
+                while not daemon.pid:
                     await asyncio.sleep(0.001)
                 await asyncio.sleep(10 ** self.random.uniform(-2, -0.5))
-                self.daemon.kill()
+                daemon.kill()
                 with suppress(AssertionError):
                     await starting
-            await asyncio.to_thread(self.daemon.start)
+            await asyncio.to_thread(daemon.start)
 
     async def reap(self) -> None:
         """Does for adopted orphans what the host's init would, and notices if the daemon dies by itself."""
-        while self.daemon.exit_code is None:
+        while all(daemon.exit_code is None for daemon in self.site.daemons):
             self.reap_now()
             await asyncio.sleep(0.25)
-        raise Stuck(f"the daemon ended by itself, with {self.daemon.exit_code}")
+        raise Stuck(f"a daemon ended by itself: {[daemon.exit_code for daemon in self.site.daemons]}")
 
     def reap_now(self) -> None:
+        daemons = {daemon.pid for daemon in self.site.daemons}
         for it in descendants(os.getpid()):
-            if it.parent == os.getpid() and it.state == "Z" and it.pid != self.daemon.pid:
+            if it.parent == os.getpid() and it.state == "Z" and it.pid not in daemons:
                 with suppress(ChildProcessError):
                     os.waitpid(it.pid, os.WNOHANG)
+
+
+class HostKiller(Killer):
+    site: Guest
+
+    def plan(self, kills: int) -> list[str]:
+        return ["host"] * kills
+
+    async def _kill(self, victim: str) -> None:
+        self.ledger.note_host_crash()
+        await asyncio.to_thread(self.site.crash)
 
 
 def _kill_unless_gone(victim: Process) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from footprint import KINDS
-from sandboxd.v1.call_pb2 import CALL_STATE_FINISHED, Artifact, CommandResult, Outcome, ToolCall
+from sandboxd.v1.call_pb2 import CALL_STATE_FINISHED, OUTCOME_INTERRUPTED, Artifact, CommandResult, Outcome, ToolCall
 from sandboxd.v1.sandbox_pb2 import RunCommandRequest
 from sandboxd.v1.session_pb2 import SessionRef
 
@@ -25,6 +25,9 @@ CHECKS = (
     "all or nothing",
     "artifacts",
     "decisions",
+    "grants",
+    "links",
+    "leases",
     "outcomes",
     *(f"limit on {name}" for name in LIMITS),
     "audit chain",
@@ -67,6 +70,8 @@ class Ledger:
     decisions: list[ToolCall] = field(default_factory=list)
     finished: dict[str, ToolCall] = field(default_factory=dict)
     artifacts: dict[str, tuple[Conversation, Artifact]] = field(default_factory=dict)
+    #: The commands whose ends were shown before a crash of the host, which may have lost them.
+    maybe_unsynced: set[str] = field(default_factory=set)
     audit_heads: set[str] = field(default_factory=set)
     counts: Counter[str] = field(default_factory=Counter)
     failures: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -76,6 +81,14 @@ class Ledger:
         if not holds:
             self.failures[check].append(otherwise)
 
+    def note_host_crash(self) -> None:
+        """It may reset any workspace, and turn the ends that were shown last into `interrupted`."""
+        for conversation in self.conversations.values():
+            conversation.resets += 1
+        self.maybe_unsynced |= {
+            call.id for call in list(self.finished.values())[-10:] if call.function == "run_command"
+        }
+
     def saw(self, call: ToolCall) -> None:
         """Takes note of a record that the daemon has shown."""
         conversation = self.conversations[call.conversation]
@@ -84,6 +97,8 @@ class Ledger:
                 self.artifacts[result.artifact.id] = conversation, result.artifact
         # A partial publish is taken up again.
         if call.state == CALL_STATE_FINISHED and not (call.published and call.HasField("error")):
+            if call.id in self.maybe_unsynced and call.outcome == OUTCOME_INTERRUPTED:
+                self.finished[call.id] = call
             first = self.finished.setdefault(call.id, call)
             change = f"{call.id} was {Outcome.Name(first.outcome)}, then {Outcome.Name(call.outcome)}"
             self.expect("outcomes", _lasting_part(first) == _lasting_part(call), change)

@@ -1,10 +1,10 @@
 """A connection that is dropped at random, and repeats each request until it has an answer."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from pathlib import Path
 from random import Random
 from typing import Self, TypeVar
 
@@ -14,10 +14,13 @@ from harness import PATIENCE
 from sandboxd import errors
 from sandboxd._status import from_rpc
 from sandboxd.v1.admin_pb2_grpc import AdminStub
+from sandboxd.v1.sandbox_pb2 import DeleteConversationRequest
 from sandboxd.v1.sandbox_pb2_grpc import SandboxStub
+from sandboxd.v1.session_pb2 import SessionRef
 from sandboxd.v1.tool_calls_pb2_grpc import ToolCallsStub
 
 from .ledger import Ledger
+from .sites import Site
 
 T = TypeVar("T")
 _OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
@@ -30,9 +33,9 @@ class Stuck(Exception):
 class Line:
     """It goes through a relay, since closing a channel ends its calls politely and may keep its socket."""
 
-    def __init__(self, socket: Path, name: str, ledger: Ledger, random: Random, drop_rate: float) -> None:
+    def __init__(self, site: Site, name: str, ledger: Ledger, random: Random, drop_rate: float) -> None:
         self.ledger = ledger
-        self._socket, self._relay = socket, socket.with_name(f"relay-{name}")
+        self.site, self._relay = site, site.directory / f"relay-{name}"
         self._random, self._drop_rate = random, drop_rate
         self._ends: set[asyncio.StreamWriter] = set()
 
@@ -57,7 +60,8 @@ class Line:
                 self._dial()
             except errors.SandboxError as error:
                 self.ledger.counts[f"errors/{error.reason}"] += 1
-                refusals += 1
+                # That is how the other nodes say that one is down.
+                refusals += not re.search("the conversation's node|the node on ", str(error))
                 if (
                     error.retry != "same_id"
                     or isinstance(error, errors.WorkspaceReset)
@@ -66,6 +70,10 @@ class Line:
                     raise
                 await asyncio.sleep(0.05)
         raise Stuck(f"{request.__qualname__} had no answer in {PATIENCE} s")
+
+    async def delete(self, session: SessionRef) -> None:
+        request = DeleteConversationRequest(org=session.org, conversation=session.conversation, purge=True)
+        await self.ask(lambda: self.sandbox.DeleteConversation(request), insist=True)
 
     async def _attempt(self, request: Callable[[], Awaitable[T]], deadline: float) -> T:
         drops, delay = self._random.random() < self._drop_rate, 10 ** self._random.uniform(-3.5, -0.5)
@@ -101,8 +109,8 @@ class Line:
             sink.close()
             self._ends.discard(sink)
 
-        with suppress(OSError), closing(client):
-            answers, server = await asyncio.open_unix_connection(self._socket)
+        with suppress(OSError, asyncio.CancelledError), closing(client):
+            answers, server = await self.site.connect(self._random)
             await asyncio.gather(copy(requests, server), copy(answers, client))
 
     def _dial(self) -> None:

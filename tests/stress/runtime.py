@@ -114,7 +114,7 @@ class Runtime:
         [ending] = self.random.choices(["true", "setsid sleep 600 &", *GREED.values()], [12, 2, 1, 1, 1])
         script = self.witness.script(name, conversation.name, self.random.choice([0, 0, 1, 4, 10]))
         command = calls.Command(shell=f"{script}; {ending}")
-        command.timeout.FromTimedelta(timedelta(seconds=self.random.choice([0.2, 2, 2, 2])))
+        command.timeout.FromTimedelta(timedelta(seconds=self.random.choice([0.2, 2, 2, 2]) * self.line.site.slowness))
         stdin = self.random.choice([None, b"input"])
         request = api.RunCommandRequest(session=conversation.ref(), request_id=name, command=command, stdin=stdin)
         conversation.runs.append(request)

@@ -8,13 +8,19 @@ from contextlib import closing
 
 from harness import PATIENCE
 from sandboxd.v1.sandbox_pb2 import FilePart, RemoveFileRequest, RunCommandRequest, StageFilesRequest
+from sandboxd.v1.session_pb2 import Lease, SessionRef
 
+from .hoarder import Hoarder
 from .ledger import CHECKS, LIMITS, Conversation
+from .renter import Renter
 from .runtime import Runtime
+from .sharer import Sharer
 from .trial import Trial
 from .undoer import SESSION, Undoer
 
+#: Python's SQLite may be too old for the index that the trigger keeps.
 FORGERY = """
+    DROP TRIGGER forget_command_text;
     DELETE FROM audit WHERE action = 'call.approved';
     DELETE FROM tool_calls WHERE outcome = 'exited';
 """
@@ -42,16 +48,32 @@ class Partial(Undoer):
         await self.line.ask(lambda: self.line.sandbox.StageFiles(iter([request])))
 
 
+class Forgetful(Sharer):
+    """Takes nothing back."""
+
+    async def revoke_grants(self) -> None:
+        pass
+
+    async def revoke_link(self, link_id: str) -> None:
+        pass
+
+
+class Restless(Renter):
+    async def update(self, session: SessionRef, *, paused: bool, lease: Lease | None = None) -> None:
+        """Never pauses."""
+        await super().update(session, paused=False, lease=lease)
+
+
 class Sabotaged(Trial):
     leak_patience = 0.0
     runtime = Careless
-    undoer = Partial
+    tenants = (Hoarder, Partial, Forgetful, Restless)
 
     def config(self, limits: dict[str, int] = LIMITS, run_command: str = "confirm") -> str:
         return super().config({name: limit * 30 for name, limit in limits.items()}, "enabled")
 
     async def run(self, kills: int) -> None:
-        self._stray = self.directory / "stray"
+        self._stray = self.site.directory / "0/stray"
         try:
             await super().run(kills)
         finally:
@@ -68,14 +90,16 @@ class Sabotaged(Trial):
         peaks, ledger = self.witness.peaks(), self.ledger
         broken = {*ledger.failures, *(f"limit on {name}" for name in peaks if peaks[name] > LIMITS[name])}
         limits = (it for it in CHECKS if it.startswith("limit"))
-        wanted = {"at most once", "approval", "files", "all or nothing", "answers", *limits}
+        promises = ("at most once", "approval", "files", "all or nothing", "grants", "links", "leases", "answers")
+        wanted = {*promises, *limits}
         return wanted <= broken and any(not conversation.purged for conversation, _ in ledger.artifacts.values())
 
     async def finish(self, runtime: Runtime) -> None:
         await super().finish(runtime)
-        for artifact in (self.daemon.state / "artifacts").iterdir():
+        state = self.site.daemons[0].state
+        for artifact in (state / "artifacts").iterdir():
             artifact.write_bytes(b"?" * artifact.stat().st_size)
-        with closing(sqlite3.connect(self.daemon.state / "database/sandboxd.sqlite", timeout=PATIENCE)) as database:
+        with closing(sqlite3.connect(state / "database/sandboxd.sqlite", timeout=PATIENCE)) as database:
             database.executescript(FORGERY)
 
     async def check(self) -> None:
@@ -84,4 +108,4 @@ class Sabotaged(Trial):
         subprocess.run(["mount", "-t", "tmpfs", "stray", self._stray], check=True)
         # Sessions that nobody deletes stand for leaked ones. They outnumber any spares.
         for number in range(8):
-            self.daemon.cli(f"run -c stray-{number} -- 'sleep 100 &'")
+            self.site.daemons[0].cli(f"run -c stray-{number} -- 'sleep 100 &'")

@@ -2,17 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from random import Random
+from typing import Any
 
-from footprint import Footprint, Watched
+from footprint import Footprint
+from sandboxd.v1.sandbox_pb2 import ListSessionsRequest
+from sandboxd.v1.session_pb2 import SESSION_STATE_LIVE
 
-from . import checks, hoarder, undoer
+from . import checks, hoarder, renter, sharer, undoer
 from .approver import Approver
-from .killer import Killer
+from .killer import HostKiller, Killer
 from .ledger import LIMITS, Ledger
 from .line import Line
 from .runtime import Conversations, Runtime
+from .sites import Site
 from .witness import HOST, Witness
 
 RUNTIMES = 12
@@ -24,10 +27,11 @@ class Trial:
     #: Seconds for which what is being cleared away may linger.
     leak_patience = 20.0
     runtime = Runtime
-    undoer = undoer.Undoer
+    #: The tenants that work beside the runtimes, each in an organization of its own.
+    tenants: tuple[Any, ...] = (hoarder.Hoarder, undoer.Undoer, sharer.Sharer, renter.Renter)
 
-    def __init__(self, directory: Path, seed: int) -> None:
-        self.directory, self.seed, self.ledger = directory, seed, Ledger()
+    def __init__(self, site: Site, seed: int) -> None:
+        self.site, self.seed, self.ledger = site, seed, Ledger()
         self.witness, self.shared = Witness(self.ledger), Conversations(self.ledger)
 
     def config(self, limits: dict[str, int] = LIMITS, run_command: str = "confirm") -> str:
@@ -38,21 +42,22 @@ class Trial:
             concurrency = {table("commands_per_user", "commands_per_host", "sessions_per_user")}
             functions = {{run_command = "{run_command}", reset_workspace = "enabled"}}
             lifecycle = {{suspend_after = "100ms", spare_sandboxes = {checks.SPARES}}}
-            network.hosts = {{"{HOST}" = "127.0.0.1"}}
+            network.hosts = {{"{HOST}" = "{self.site.loopback}"}}
             [profiles.default]
             limits = {table("memory", "disk", "output")}
-            network = {{allow = ["{HOST}:{self.witness.port}"], allow_private = ["127.0.0.1/32"]}}
+            network = {{allow = ["{HOST}:{self.witness.port}"], allow_private = ["{self.site.loopback}/32"]}}
             [orgs.default]
             {hoarder.config(limits)}
             {undoer.CONFIG}
+            {sharer.CONFIG}
+            {renter.CONFIG}
         """
 
     async def run(self, kills: int) -> None:
         await self.witness.listen()
-        self.daemon = Watched(self.directory, self.config())
-        self.killer = Killer(self.daemon, self.ledger, self._random("killer"))
-        self.daemon.start()
+        self.killer = Killer(self.site, self.ledger, self._random("killer"))
         try:
+            self.site.start(self.config())
             async with asyncio.TaskGroup() as tasks:
                 reaper = tasks.create_task(self.killer.reap())
                 baseline = await self._warm_up()
@@ -62,9 +67,9 @@ class Trial:
                 reaper.cancel()
         finally:
             self.witness.close()
-            self._stop()
+            self.site.stop()
         await checks.check_leaks(self.killer, checks.lasting(baseline), "after a clean stop", self.leak_patience)
-        self.ledger.expect("answers", "panicked" not in self.daemon.log(), "the daemon's log has a panic")
+        self.ledger.expect("answers", "panicked" not in self.site.log(), "the daemon's log has a panic")
 
     async def disturb(self, kills: int) -> None:
         """The work goes on until this returns."""
@@ -74,16 +79,12 @@ class Trial:
         """Reads every workspace back, and deletes it."""
         await runtime.list_all_but(None)
         # Those that are live come first, to make room for the others.
-        live = {it["conversation"] for it in self.daemon.json("sessions list") if it["state"] == "live"}
+        line, listing = runtime.line, ListSessionsRequest(state=SESSION_STATE_LIVE)
+        live = {it.conversation for it in (await line.ask(lambda: line.sandbox.ListSessions(listing))).sessions}
         for conversation in sorted(self.shared.live, key=lambda it: it.name not in live):
             if conversation.generation:
                 await runtime.verify(conversation, whole=True, insist=True)
             await runtime.erase(conversation, purge=False)
-
-    def _stop(self) -> None:
-        if self.daemon.exit_code is not None:
-            self.daemon.kill()
-        self.daemon.close()
 
     async def _warm_up(self) -> Footprint:
         """A first session makes whatever the daemon makes only once."""
@@ -103,22 +104,15 @@ class Trial:
         def runtime(name: str, line: Line) -> Step:
             return self._runtime(name, line).step
 
-        def approver(name: str, line: Line) -> Step:
-            return Approver(line, self._random(name)).step
-
-        def hoard(name: str, line: Line) -> Step:
-            return hoarder.Hoarder(line, self._random(name)).step
-
-        def undo(name: str, line: Line) -> Step:
-            return self.undoer(line, self._random(name)).step
+        def tenant(kind: Any) -> Callable[[str, Line], Step]:
+            return lambda name, line: kind(line, self._random(name)).step
 
         disturbed, idle = asyncio.Event(), asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             runtimes = [tasks.create_task(keep(f"r{at}", runtime, disturbed)) for at in range(RUNTIMES)]
-            runtimes.append(tasks.create_task(keep("h", hoard, disturbed)))
-            runtimes.append(tasks.create_task(keep("u", undo, disturbed)))
+            runtimes += [tasks.create_task(keep(kind.__name__, tenant(kind), disturbed)) for kind in self.tenants]
             for at in range(APPROVERS):
-                tasks.create_task(keep(f"a{at}", approver, idle))
+                tasks.create_task(keep(f"a{at}", tenant(Approver), idle))
             await self.disturb(kills)
             disturbed.set()
             await asyncio.wait(runtimes)
@@ -126,12 +120,12 @@ class Trial:
 
     async def check(self) -> None:
         async with self._line("last", drop_rate=0) as line:
-            await hoarder.clear_away(line)
-            await undoer.clear_away(line)
+            for session in (hoarder.SESSION, undoer.SESSION, sharer.SESSION):
+                await line.delete(session)
             await self.finish(self._runtime("last", line))
             await checks.check_records(line, self.witness)
             await checks.check_artifacts(line)
-        checks.check_peaks(self.ledger, self.witness)
+        checks.check_peaks(self.ledger, self.witness, self.site.nodes)
         self.ledger.counts["acknowledged/decisions"] = len(self.ledger.decisions)
         self.ledger.counts["acknowledged/artifacts"] = len(self.ledger.artifacts)
         self.ledger.counts["witnessed/commands"] = len(self.witness.visits)
@@ -140,7 +134,25 @@ class Trial:
         return Random(f"{self.seed} {name}")
 
     def _line(self, name: str, drop_rate: float = 0.1) -> Line:
-        return Line(self.directory / "socket", name, self.ledger, self._random(f"line of {name}"), drop_rate)
+        return Line(self.site, name, self.ledger, self._random(f"line of {name}"), drop_rate)
 
     def _runtime(self, name: str, line: Line) -> Runtime:
         return self.runtime(name, line, self._random(name), self.shared, self.witness)
+
+
+class HostCrashes(Trial):
+    """The runtimes alone keep an emulated machine busy. What is in it cannot be seen, so leaks go unchecked."""
+
+    tenants = ()
+
+    async def run(self, kills: int) -> None:
+        await self.witness.listen()
+        self.killer = HostKiller(self.site, self.ledger, self._random("killer"))
+        self.site.start(self.config())
+        try:
+            await self._work(kills)
+            await self.check()
+        finally:
+            self.witness.close()
+            self.site.stop()
+        self.ledger.expect("answers", "panicked" not in self.site.log(), "the daemon's log has a panic")

@@ -58,7 +58,7 @@ class Undoer:
 
     async def keep(self) -> None:
         request = api.RunCommandRequest(session=SESSION, request_id=next(self._ids), command={"shell": REWRITE})
-        call = await self.line.ask(lambda: self._next_rest(request))
+        call = await self.line.ask(lambda: next_rest(self.line, request))
         try:
             rehearse = decisions.RehearseToolCallRequest(id=call.id)
             call = await self.line.ask(lambda: self.line.calls.RehearseToolCall(rehearse))
@@ -68,7 +68,7 @@ class Undoer:
             self._possible.add(value)
             approval = decisions.ApproveToolCallRequest(id=call.id, digest=call.review.digest)
             await self.line.ask(lambda: self.line.calls.ApproveToolCall(approval))
-            if (await self.line.ask(lambda: self._next_rest(request))).outcome == calls.OUTCOME_EXITED:
+            if (await self.line.ask(lambda: next_rest(self.line, request))).outcome == calls.OUTCOME_EXITED:
                 self._possible = {value}
         finally:
             cancel = decisions.CancelToolCallRequest(id=call.id)
@@ -101,7 +101,7 @@ class Undoer:
             await self.line.ask(lambda: self.line.sandbox.ForkSession(request))
             await self._check(SessionRef(org=ORG, conversation=name))
         finally:
-            await clear_away(self.line, name)
+            await self.line.delete(SessionRef(org=ORG, conversation=name))
 
     async def _check(self, session: SessionRef) -> None:
         async def read() -> list[bytes]:
@@ -115,20 +115,16 @@ class Undoer:
         self.ledger.expect("all or nothing", is_whole, what)
         self._possible = values
 
-    async def _next_rest(self, request: api.RunCommandRequest) -> calls.ToolCall:
-        """The call, once it is pending or finished."""
-        events = self.line.sandbox.RunCommand(request)
-        async for event in events:
-            if event.call.state in (calls.CALL_STATE_PENDING, calls.CALL_STATE_FINISHED):
-                events.cancel()
-                return event.call
-        raise errors.Unavailable("the stream ended")
-
     async def _rehearsed_output(self, call_id: str) -> bytes:
         request = decisions.ReadReviewFileRequest(id=call_id, rehearsal_part=decisions.REHEARSAL_PART_STDOUT)
         return b"".join([message.data async for message in self.line.calls.ReadReviewFile(request)])
 
 
-async def clear_away(line: Line, conversation: str = SESSION.conversation) -> None:
-    request = api.DeleteConversationRequest(org=ORG, conversation=conversation, purge=True)
-    await line.ask(lambda: line.sandbox.DeleteConversation(request), insist=True)
+async def next_rest(line: Line, request: api.RunCommandRequest) -> calls.ToolCall:
+    """The call, once it is pending or finished."""
+    events = line.sandbox.RunCommand(request)
+    async for event in events:
+        if event.call.state in (calls.CALL_STATE_PENDING, calls.CALL_STATE_FINISHED):
+            events.cancel()
+            return event.call
+    raise errors.Unavailable("the stream ended")
