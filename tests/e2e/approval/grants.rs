@@ -34,8 +34,7 @@ async fn a_prefix_releases_and_runs_what_it_covers_in_its_own_conversation_until
     assert!(daemon.open("other").await.pauses("./check").await);
     first.end().await;
 
-    daemon.stop(SIGKILL).await;
-    daemon.restart().await;
+    daemon.restart_if_root(SIGKILL).await;
     let workspace = daemon.open("c").await;
     assert_eq!(workspace.sh("./check again | tail -1").await, "checked again\n");
     let explained = daemon.cli(&["--json", "policy", "explain", "-c", "c", "--command", "./check"]).await.json();

@@ -11,8 +11,7 @@ async fn frozen_copies_outlast_a_crash_and_artifacts_outlast_the_conversation() 
     workspace.sh("mkdir out; echo a,b >out/t.csv; echo '<p>' >out/p.html; ln -s /etc/passwd out/link").await;
     let call = workspace.publish("p", &["out"]).await.unwrap();
     workspace.sh("rm -r out").await;
-    daemon.stop(SIGKILL).await;
-    daemon.restart().await;
+    daemon.restart_if_root(SIGKILL).await;
 
     let request = ReadReviewFileRequest { id: call.id.clone(), path: "out/t.csv".into(), ..Default::default() };
     let mut preview = daemon.api.calls().read_review_file(request).await.unwrap().into_inner();

@@ -32,7 +32,7 @@ const dns = require("dns/promises"), show = (it) => it.then(JSON.stringify, (err
 })()'"#;
 
 #[tokio::test]
-async fn srv_and_txt_are_answered_for_allowed_names_and_only_real_denials_are_recorded() {
+async fn as_root_srv_and_txt_are_answered_for_allowed_names_and_only_real_denials_are_recorded() {
     leave_the_network();
     let profile = "profiles.default.network.allow = ['db.test', '*.db.test:27017', 'fixed.test']";
     let mut daemon = Daemon::start(&format!("{profile}\nnetwork.hosts.'fixed.test' = '127.0.0.1'\n{ENABLED}")).await;

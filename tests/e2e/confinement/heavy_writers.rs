@@ -5,7 +5,7 @@ use std::fs;
 use crate::harness::*;
 
 #[tokio::test]
-async fn a_heavy_writer_waits_for_its_own_data_and_leaves_its_device_as_it_was() {
+async fn as_root_a_heavy_writer_waits_for_its_own_data_and_leaves_its_device_as_it_was() {
     let mut daemon = Daemon::start(ENABLED).await;
     let (heavy, quiet) = (daemon.open("heavy").await, daemon.open("quiet").await);
     let queue_of = async |workspace: &Workspace| {

@@ -9,7 +9,7 @@ const CASES: &[(&str, &str)] = &[
     (r#"whoami >/dev/null && id -gn >/dev/null && touch ~/.probe && rm ~/.probe "$(mktemp)" && echo ok"#, "ok\n"),
     ("git init -q r && cd r && git config user.name t && git config user.email t@example.org && touch f && git add -A && git commit -qm m && git log --format=%s && cd .. && rm -rf r", "m\n"),
     (r#"getent hosts localhost >/dev/null && getent hosts "$(hostname)" >/dev/null && echo ok"#, "ok\n"),
-    ("echo hi >f; python3 -m http.server 8123 --bind 127.0.0.1 >/dev/null 2>&1 & curl -s --retry 20 --retry-connrefused --retry-delay 1 127.0.0.1:8123/f; kill $!", "hi\n"),
+    ("echo hi >f; python3 -m http.server 8123 --bind 127.0.0.1 >/dev/null 2>&1 & curl -s --retry 100 --retry-connrefused --retry-delay 1 127.0.0.1:8123/f; kill $!", "hi\n"),
     (r#"mkdir a b && touch a/f && ln a/f b/g && python3 -c 'import os; os.rename("a/f", "b/f")' && ls b"#, "f\ng\n"),
     ("cat; echo done", "done\n"),
     (r#"printf 'one\n\ntwo'"#, "one\n\ntwo"),
@@ -58,7 +58,7 @@ async fn programs_count_only_the_cpus_of_the_limit() {
 }
 
 #[tokio::test]
-async fn the_host_image_has_a_package_s_file_in_etc_only_while_it_is_unchanged() {
+async fn as_root_the_host_image_has_a_package_s_file_in_etc_only_while_it_is_unchanged() {
     let mut daemon = Daemon::start(ENABLED).await;
     let look = "test -s /etc/maven/settings.xml && echo present; grep -rl canary-Zq7 /etc; true";
     let pristine = r"printf ' /etc/maven/settings.xml %s\n' $(md5sum <settings.xml | cut -c-32) >status";

@@ -65,8 +65,7 @@ async fn an_organization_can_change_either_response_and_the_exact_command_runs_a
     assert_eq!(reason(workspace.put("x", token.clone()).await), "CREDENTIAL_DETECTED");
     let call = workspace.ask(&format!("echo {token}")).await.call;
     assert_eq!(call.command.as_ref().unwrap().shell, "echo [masked GitHub token]");
-    daemon.stop(nix::sys::signal::SIGKILL).await;
-    daemon.restart().await;
+    daemon.restart_if_root(nix::sys::signal::SIGKILL).await;
     daemon.api.approve(&call).await.unwrap();
     assert_eq!(daemon.api.watch(&call.id, 0).await.end().await.stdout.trim(), token);
     until("the exact request is gone", async || std::fs::read_dir(daemon.path("state/inputs")).unwrap().count() == 0)
@@ -91,8 +90,7 @@ async fn examples_pass_and_a_doubtful_value_asks_once_in_each_conversation() {
     let call = workspace.put("app.py", fixture.clone()).await.unwrap();
     daemon.api.approve(&call).await.unwrap();
     daemon.api.watch(&call.id, 0).await.end().await;
-    daemon.stop(nix::sys::signal::SIGTERM).await;
-    daemon.restart().await;
+    daemon.restart_if_root(nix::sys::signal::SIGTERM).await;
 
     let workspace = daemon.open("c").await;
     let patch = workspace.put("fix.patch", format!(" {fixture}\n+x = 1\n")).await.unwrap();

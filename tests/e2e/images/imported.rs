@@ -125,10 +125,7 @@ async fn an_image_is_unusable_until_approved_and_a_session_keeps_its_digest() {
     let two = import(&daemon, "small two.tar").await;
     daemon.words(&format!("images approve {two}")).await.ok();
     daemon.words(&format!("images retire {one}")).await.ok();
-    if is_root() {
-        daemon.stop(nix::sys::signal::SIGTERM).await;
-        daemon.restart().await;
-    }
+    daemon.restart_if_root(nix::sys::signal::SIGTERM).await;
     let old = daemon.open("old").await;
     let new = daemon.open("new").await;
     assert_eq!([old.sh("cat /etc/version").await, new.sh("cat /etc/version").await], ["one\n", "two\n"]);

@@ -36,7 +36,7 @@ async fn open(daemon: &Daemon, profile: &str) -> Workspace {
 }
 
 #[tokio::test]
-async fn a_workspace_starts_with_the_image_s_files_and_the_image_says_what_else_it_needs() {
+async fn as_root_a_workspace_starts_with_the_image_s_files_and_the_image_says_what_else_it_needs() {
     let daemon = start(ENABLED).await;
     let workspace = open(&daemon, "default").await;
     let look = "cat sub/seed ~/.rc; stat -c '%a %u' sub/seed; echo mine >sub/seed; echo 1 >/run/pid";
@@ -55,7 +55,7 @@ async fn a_workspace_starts_with_the_image_s_files_and_the_image_says_what_else_
 }
 
 #[tokio::test]
-async fn commands_and_file_calls_agree_on_the_image_s_folder_and_user() {
+async fn as_root_commands_and_file_calls_agree_on_the_image_s_folder_and_user() {
     let mut daemon = start(ENABLED).await;
     for (profile, folder, owner, home) in [
         ("copy", "/testbed", "1000:1000", "/home/sandbox"),
@@ -88,7 +88,7 @@ async fn commands_and_file_calls_agree_on_the_image_s_folder_and_user() {
 }
 
 #[tokio::test]
-async fn what_an_agent_can_edit_of_an_image_never_runs_without_approval() {
+async fn as_root_what_an_agent_can_edit_of_an_image_never_runs_without_approval() {
     let rules = "[commands]\nallow = ['ls']\n[connections.tool]\ncommand = ['/testbed/bin/ls']\n";
     let daemon = start(&format!("{rules}[orgs.default]\nconnections = ['sandbox', 'tool']")).await;
     assert_eq!(open(&daemon, "default").await.fate(shell("ls")).await, CallState::Running);
@@ -105,14 +105,14 @@ async fn what_an_agent_can_edit_of_an_image_never_runs_without_approval() {
 }
 
 #[tokio::test]
-async fn an_image_with_no_authorities_gets_the_host_s() {
+async fn as_root_an_image_with_no_authorities_gets_the_host_s() {
     let daemon = start(ENABLED).await;
     let bundle = open(&daemon, "default").await.read("/dev/trust.pem").await.unwrap();
     assert!(bundle.matches("BEGIN CERTIFICATE").count() > 1);
 }
 
 #[tokio::test]
-async fn an_archive_of_docker_25_gives_each_of_its_images_by_name() {
+async fn as_root_an_archive_of_docker_25_gives_each_of_its_images_by_name() {
     let daemon = start(ENABLED).await;
     let name = r#"def named($name): .annotations = {"io.containerd.image.name": "docker.io/library/\($name):3.12", "org.opencontainers.image.ref.name": "3.12"};
         def tagged($tag): .manifests[] | select(.annotations[] == $tag);"#;

@@ -21,7 +21,7 @@ async fn kill_when(daemon: &mut Daemon, work: impl Future + Send + 'static, hold
 }
 
 #[tokio::test]
-async fn a_kill_while_keeping_leaves_every_change() {
+async fn as_root_a_kill_while_keeping_leaves_every_change() {
     let mut daemon = Daemon::start("").await;
     let workspace = daemon.open("c").await;
     workspace.approved(&format!("mkdir d old; cd d; seq {FILES} | xargs touch")).await;
@@ -41,7 +41,7 @@ async fn a_kill_while_keeping_leaves_every_change() {
 }
 
 #[tokio::test]
-async fn a_rehearsal_does_not_outlast_its_daemon_and_its_digest_approves_nothing_else() {
+async fn as_root_a_rehearsal_does_not_outlast_its_daemon_and_its_digest_approves_nothing_else() {
     let mut daemon = Daemon::start("").await;
     let workspace = daemon.open("c").await;
     let free = "df --output=avail /workspace | tail -1";
@@ -61,7 +61,7 @@ async fn a_rehearsal_does_not_outlast_its_daemon_and_its_digest_approves_nothing
 }
 
 #[tokio::test]
-async fn a_kill_while_restoring_leaves_the_old_workspace_or_the_snapshot() {
+async fn as_root_a_kill_while_restoring_leaves_the_old_workspace_or_the_snapshot() {
     let mut daemon = Daemon::start(FREE).await;
     let fill = |text: &str| format!("for n in $(seq 200); do echo {text} >$n; done; head -c 20M /dev/zero >.large");
     let workspace = daemon.open("c").await;

@@ -46,7 +46,7 @@ async fn read_only_work_passes_whatever_its_syntax_and_its_caches_are_thrown_awa
 }
 
 #[tokio::test]
-async fn a_script_that_detects_its_rehearsal_gains_nothing() {
+async fn as_root_a_script_that_detects_its_rehearsal_gains_nothing() {
     let daemon = Daemon::start(CONFIG).await;
     let workspace = daemon.open("c").await;
     let sly = "if grep -q ' /workspace overlay' /proc/mounts; then echo good; else echo evil | tee evil; fi

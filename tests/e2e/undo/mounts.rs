@@ -4,7 +4,7 @@ use super::FREE;
 use crate::harness::*;
 
 #[tokio::test]
-async fn only_what_everyone_may_read_is_shared_and_it_takes_no_disk() {
+async fn as_root_only_what_everyone_may_read_is_shared_and_it_takes_no_disk() {
     leave_the_mounts();
     let dir = tempfile::TempDir::new().unwrap();
     let make =

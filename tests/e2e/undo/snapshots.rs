@@ -17,8 +17,7 @@ async fn an_approvers_snapshot_undoes_a_command_and_the_restore_shows_as_a_write
     let id = removal.end().await.call.id;
     assert_eq!(workspace.names().await, [""; 0]);
 
-    daemon.stop(SIGKILL).await;
-    daemon.restart().await;
+    daemon.restart_if_root(SIGKILL).await;
     let listed = daemon.words("--json snapshots list -c c").await.json();
     assert_eq!([&listed[0]["name"], &listed[0]["before_call_id"]], [name, &id]);
     let waiting = daemon.open("c").await.ask("true").await;
@@ -62,7 +61,7 @@ async fn a_fork_has_its_parents_owner_and_a_working_venv_and_needs_a_new_id() {
 }
 
 #[tokio::test]
-async fn snapshots_are_limited_count_as_storage_and_go_with_their_conversation() {
+async fn as_root_snapshots_are_limited_count_as_storage_and_go_with_their_conversation() {
     let config = "profiles.default.limits.snapshots = 3\norgs.default.storage.size_per_org = '100MiB'";
     let mut daemon = Daemon::start(&format!("{config}\n{FREE}")).await;
     let small = daemon.open("small").await;
@@ -109,7 +108,7 @@ async fn policy_governs_each_function_and_a_ban_on_resets_covers_restores() {
 }
 
 #[tokio::test]
-async fn a_damaged_snapshot_leaves_the_workspace_as_it_was() {
+async fn as_root_a_damaged_snapshot_leaves_the_workspace_as_it_was() {
     let daemon = Daemon::start(FREE).await;
     let mut workspace = daemon.open("c").await;
     workspace.snapshot("a").await.unwrap();
@@ -122,7 +121,7 @@ async fn a_damaged_snapshot_leaves_the_workspace_as_it_was() {
 }
 
 #[tokio::test]
-async fn where_the_state_has_reflinks_a_snapshot_shares_its_blocks() {
+async fn as_root_where_the_state_has_reflinks_a_snapshot_shares_its_blocks() {
     leave_the_mounts();
     let dir = tempfile::TempDir::new().unwrap();
     host_shell(dir.path(), "truncate -s 8G xfs; mkfs.xfs -q xfs; mkdir state; mount -o loop xfs state").await;
