@@ -15,8 +15,7 @@ const WATCH: Duration = Duration::from_secs(20);
 const MEMORY: [&str; 8] =
     ["AnonPages", "Shmem", "Slab", "KernelStack", "PageTables", "Percpu", "VmallocUsed", "Buffers"];
 
-pub async fn throughput() -> Result<()> {
-    let daemon = Daemon::start(ENABLED).await?;
+pub async fn throughput(daemon: Daemon) -> Result<()> {
     let names: Vec<_> = (0..BUSY).map(|at| at.to_string()).collect();
     try_join_all(names.iter().map(|name| daemon.open(name))).await?;
     let mut bare = 0;

@@ -9,9 +9,10 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::measure::{Started, program, scratch, succeed};
+use crate::measure::{Started, program, scratch, shell, succeed};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_sandboxd");
+const PRELOAD: &str = "preload.so";
 const COMMON: &str = "concurrency = { commands_per_user = 64, sessions_per_user = 2000, sessions_per_org = 2000, \
                       sessions_per_host = 2000 }\n";
 pub const ENABLED: &str = "functions.run_command = 'enabled'\n";
@@ -25,7 +26,21 @@ pub struct Daemon {
 
 impl Daemon {
     pub async fn start(config: &str) -> Result<Self> {
-        let mut daemon = Self { channel: None, process: None, dir: scratch()? };
+        Self::start_in(scratch()?, config).await
+    }
+
+    /// One whose every sync takes 2 ms longer.
+    pub async fn on_slow_disk(config: &str) -> Result<Self> {
+        let dir = scratch()?;
+        shell(
+            dir.path(),
+            &format!("gcc -shared -fPIC -o {PRELOAD} {}/benches/slow_sync.c", env!("CARGO_MANIFEST_DIR")),
+        )?;
+        Self::start_in(dir, config).await
+    }
+
+    async fn start_in(dir: tempfile::TempDir, config: &str) -> Result<Self> {
+        let mut daemon = Self { channel: None, process: None, dir };
         std::fs::write(daemon.dir.path().join("config"), format!("{COMMON}{config}"))?;
         daemon.restart().await.map(|()| daemon)
     }
@@ -39,6 +54,7 @@ impl Daemon {
     pub async fn restart(&mut self) -> Result<()> {
         self.stop().await;
         let mut serve = program(&[BINARY, "serve", "--config", "config", "--state-dir", "state", "--socket", "socket"]);
+        serve.envs(Some(self.dir.path().join(PRELOAD)).filter(|it| it.exists()).map(|it| ("LD_PRELOAD", it)));
         let process =
             self.process.insert(Started(serve.current_dir(self.dir.path()).env("SANDBOXD_LOG", "error").spawn()?));
         while tokio::net::UnixStream::connect(self.dir.path().join("socket")).await.is_err() {

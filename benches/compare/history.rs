@@ -84,7 +84,7 @@ async fn fill(daemon: &Daemon, sessions: usize, calls: usize) -> Result<()> {
     let statements = format!(
         "PRAGMA cache_size = -500000;
          {} INSERT INTO sessions SELECT new, org, lower(hex('c' || i)), user_name, agent, image, scope, state, storage,
-            last_used_at, erase_at, node, json_set(body, '$.id', new, '$.key.conversation', 'c' || i)
+            last_used_at, erase_at, node, json_set(body, '$.id', new, '$.key.conversation', 'c' || i), NULL
             FROM ids, (SELECT * FROM sessions LIMIT 1);
          {} INSERT INTO tool_calls SELECT new, org, lower(hex('c' || (i % {sessions}))), lower(hex(randomblob(32))), user_name,
             agent, function, state, outcome, created_at, principal, node, json_set(body, '$.id', new,

@@ -62,6 +62,46 @@ pub async fn commands() -> Result<()> {
     Ok(())
 }
 
+/// A live session alone, five times over, since one run says little about its p99.
+pub async fn tail() -> Result<()> {
+    let mut table = Table::default();
+    for run in 1..=5 {
+        let daemon = Daemon::start(ENABLED).await?;
+        daemon.open("warm").await?;
+        for _ in 0..ROUNDS {
+            table.time(BARE, async { succeed(&mut program(&["/bin/true"])) }).await?;
+            table.time(&format!("live session, run {run}"), daemon.run_true("warm")).await?;
+        }
+    }
+    table.print(|_| BARE);
+    Ok(())
+}
+
+pub async fn slow_disk() -> Result<()> {
+    let (daemon, asking) = (Daemon::on_slow_disk(ENABLED).await?, Daemon::on_slow_disk("").await?);
+    daemon.open("warm").await?;
+    asking.open("c").await?;
+    let mut table = Table::default();
+    for round in 0..ROUNDS {
+        let new = &round.to_string();
+        table.time(BARE, async { succeed(&mut program(&["/bin/true"])) }).await?;
+        table.time("live session", daemon.run_true("warm")).await?;
+        let (mut events, approval) = ask(&asking, "c").await?;
+        table.time("approval to first output", approve(&asking, approval, &mut events)).await?;
+        finish(events).await?;
+        table.time("new session", async { daemon.open(new).await.and(daemon.run_true(new).await) }).await?;
+        daemon.delete(new).await?;
+    }
+    table.print(|_| BARE);
+    crate::crowd::throughput(Daemon::on_slow_disk(ENABLED).await?).await
+}
+
+/// Beside Sandlock, with both sides driven from Python. `scripts/bench` installs the two packages.
+pub async fn from_python() -> Result<()> {
+    let daemon = Daemon::start(ENABLED).await?;
+    succeed(&mut program(&["target/bench/bin/python", "benches/from_python.py", &daemon.addr()]))
+}
+
 /// With 100,000 staged files that do not change, beside 10. Each round has a new session, in which nothing has run.
 pub async fn large_review() -> Result<()> {
     let config = "commands.allow = ['true']\nprofiles.default.limits.files_per_transfer = 200000";

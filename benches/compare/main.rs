@@ -1,4 +1,4 @@
-//! sandboxd through real gRPC, with every layer on and every record synced, beside what it competes with.
+//! sandboxd through real gRPC, with every layer on, beside what it competes with.
 //!
 //! `cargo bench` runs every section, and `cargo bench -- latency transfer` only those. It needs root, and the programs
 //! that `scripts/bench` installs.
@@ -16,8 +16,11 @@ mod work;
 use anyhow::{Result, ensure};
 use nix::sched::{CloneFlags, unshare};
 
-const SECTIONS: [&str; 12] = [
+const SECTIONS: [&str; 15] = [
     "latency",
+    "tail",
+    "slow-disk",
+    "python",
     "review",
     "throughput",
     "neighbour",
@@ -43,8 +46,11 @@ fn main() -> Result<()> {
         runtime.block_on(async {
             match name {
                 "latency" => latency::commands().await,
+                "tail" => latency::tail().await,
+                "slow-disk" => latency::slow_disk().await,
+                "python" => latency::from_python().await,
                 "review" => latency::large_review().await,
-                "throughput" => crowd::throughput().await,
+                "throughput" => crowd::throughput(daemon::Daemon::start(daemon::ENABLED).await?).await,
                 "neighbour" => neighbour::measure().await,
                 "idle" => crowd::idle().await,
                 "history" => history::measure().await,
