@@ -13,6 +13,7 @@ use anyhow::{Context, ensure};
 use crate::{
     model::{Id, Stream, WorkspaceId},
     resources::{DISK_IMAGE, DatabaseReserve, remove},
+    sandbox::sync_with_name,
 };
 
 /// The folders that are closed to other users, so that the state directory itself need not be.
@@ -72,11 +73,10 @@ impl StateDir {
     }
 
     pub fn note_boot(&self) -> io::Result<()> {
+        let path = self.path.join("boot");
         // It is written in place, which a full disk allows.
-        let mut file = File::options().create(true).truncate(false).write(true).open(self.path.join("boot"))?;
-        file.write_all(&fs::read(BOOT_ID)?)?;
-        file.sync_all()?;
-        File::open(&self.path)?.sync_all()
+        File::options().create(true).truncate(false).write(true).open(&path)?.write_all(&fs::read(BOOT_ID)?)?;
+        sync_with_name(&path)
     }
 
     /// The folder for temporary files. It is emptied at each start.
