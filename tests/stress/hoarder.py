@@ -4,7 +4,6 @@ import asyncio
 import shlex
 from contextlib import suppress
 from datetime import timedelta
-from random import Random
 
 from sandboxd import errors
 from sandboxd.v1 import sandbox_pb2 as api
@@ -12,8 +11,8 @@ from sandboxd.v1.call_pb2 import Command
 from sandboxd.v1.session_pb2 import SessionRef
 
 from .ledger import LIMITS
-from .line import Line
 from .runtime import EXPECTED
+from .tenant import Tenant
 
 ORG = "hoarder"
 SESSION = SessionRef(org=ORG, conversation="hoard")
@@ -46,21 +45,15 @@ def config(limits: dict[str, int]) -> str:
     """
 
 
-class Hoarder:
-    def __init__(self, line: Line, random: Random) -> None:
-        self.line, self.ledger, self.random = line, line.ledger, random
+class Hoarder(Tenant):
+    session = SESSION
+    expected = (*EXPECTED, errors.FileNotFound)
+    heading = "hoarded"
 
     async def step(self) -> None:
         await asyncio.sleep(self.random.uniform(0, 0.5))
         [action] = self.random.choices([self.run, self.upload, self.leave_unread], [3, 1, 1])
-        opening = api.OpenSessionRequest(org=ORG, conversation=SESSION.conversation)
-        try:
-            await self.line.ask(lambda: self.line.sandbox.OpenSession(opening))
-            await action()
-            self.ledger.counts[f"hoarded/{action.__name__}"] += 1
-        except errors.SandboxError as error:
-            is_expected = isinstance(error, (*EXPECTED, errors.FileNotFound))
-            self.ledger.expect("answers", is_expected, f"the hoarder's {action.__name__}: {error.reason}: {error}")
+        await self.perform(action)
 
     async def run(self) -> None:
         command = Command(shell=self.random.choice(GREED))

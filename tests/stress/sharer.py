@@ -15,6 +15,7 @@ from sandboxd.v1.session_pb2 import SessionRef
 
 from .line import Line
 from .runtime import EXPECTED
+from .tenant import Tenant
 from .undoer import next_rest
 
 ORG = "sharer"
@@ -30,22 +31,19 @@ CONFIG = f"""
 """
 
 
-class Sharer:
+class Sharer(Tenant):
+    session = SESSION
+    expected = (*EXPECTED, errors.AlreadyDecided, errors.ReviewChanged)
+    heading = "shared"
+
     def __init__(self, line: Line, random: Random) -> None:
-        self.line, self.ledger, self.random = line, line.ledger, random
+        super().__init__(line, random)
         self._ids = (f"share-{number}" for number in itertools.count())
 
     async def step(self) -> None:
         await asyncio.sleep(self.random.uniform(0, 0.3))
         action = self.random.choice([self.grant, self.link])
-        opening = api.OpenSessionRequest(org=ORG, conversation=SESSION.conversation)
-        try:
-            await self.line.ask(lambda: self.line.sandbox.OpenSession(opening))
-            await action()
-            self.ledger.counts[f"shared/{action.__name__}"] += 1
-        except errors.SandboxError as error:
-            is_expected = isinstance(error, (*EXPECTED, errors.AlreadyDecided, errors.ReviewChanged))
-            self.ledger.expect("answers", is_expected, f"the sharer's {action.__name__}: {error.reason}: {error}")
+        await self.perform(action)
 
     async def grant(self) -> None:
         await self.revoke_grants()

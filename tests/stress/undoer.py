@@ -12,6 +12,7 @@ from sandboxd.v1.session_pb2 import SessionRef
 
 from .line import Line
 from .runtime import EXPECTED
+from .tenant import Tenant
 
 ORG = "undoer"
 SESSION = SessionRef(org=ORG, conversation="undo")
@@ -31,12 +32,15 @@ CONFIG = f"""
     list_snapshots = "enabled"
     fork_session = "enabled"
 """
-_EXPECTED = (*EXPECTED, errors.AlreadyDecided, errors.ReviewChanged, errors.NotFound, errors.SessionMismatch)
 
 
-class Undoer:
+class Undoer(Tenant):
+    session = SESSION
+    expected = (*EXPECTED, errors.AlreadyDecided, errors.ReviewChanged, errors.NotFound, errors.SessionMismatch)
+    heading = "undone"
+
     def __init__(self, line: Line, random: Random) -> None:
-        self.line, self.ledger, self.random = line, line.ledger, random
+        super().__init__(line, random)
         self._ids = (f"undo-{number}" for number in itertools.count())
         #: What the files may all hold. It is empty while there are none.
         self._possible = {b""}
@@ -46,15 +50,10 @@ class Undoer:
     async def step(self) -> None:
         await asyncio.sleep(self.random.uniform(0, 0.1))
         [action] = self.random.choices([self.keep, self.snapshot, self.restore, self.fork], [4, 1, 2, 1])
-        opening = api.OpenSessionRequest(org=ORG, conversation=SESSION.conversation)
-        try:
-            await self.line.ask(lambda: self.line.sandbox.OpenSession(opening))
-            await action()
-            self.ledger.counts[f"undone/{action.__name__}"] += 1
-            await self._check(SESSION)
-        except errors.SandboxError as error:
-            what = f"the undoer's {action.__name__}: {error.reason}: {error}"
-            self.ledger.expect("answers", isinstance(error, _EXPECTED), what)
+        await self.perform(action)
+
+    async def check_after_action(self) -> None:
+        await self._check(SESSION)
 
     async def keep(self) -> None:
         request = api.RunCommandRequest(session=SESSION, request_id=next(self._ids), command={"shell": REWRITE})
