@@ -238,6 +238,10 @@ impl Host {
         let answer = channel.send(&setup, &fds).and_then(|()| channel.receive::<Ready>());
         let (ready, mut fds) = answer.context("set init up").blame(Namespaces)?;
         let confinement = ready?;
+        if let Storage::Memory(_) = storage {
+            let [workspace] = take(&mut fds).blame(Mounts)?;
+            footprint.tmpfs = Some(workspace);
+        }
         let [dns, dns_listener, listener] = take(&mut fds).blame(Network)?;
         let hold = take(&mut fds).ok().map(|[log, raw]| HoldSockets { log, raw });
 

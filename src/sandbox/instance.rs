@@ -28,7 +28,7 @@ use super::{
     sockets,
     weight::Weight,
 };
-use crate::model::{Limits, Load, WORKSPACE};
+use crate::model::{Limits, Load};
 
 /// A running sandbox. Dropping it stops it.
 pub struct Sandbox {
@@ -53,6 +53,8 @@ pub struct Footprint {
     init: Option<(i32, OwnedFd)>,
     /// Syncs the disk when it is dropped, which is after init has died.
     pub flush: Option<Flush>,
+    /// The workspace, if it lies in memory. A rootless daemon cannot reach it through init's folder in /proc.
+    pub tmpfs: Option<OwnedFd>,
 }
 
 impl Sandbox {
@@ -99,11 +101,13 @@ impl Sandbox {
         Load { cores, processes: load.processes.saturating_sub(self.has_parked_child().into()), ..load }
     }
 
-    /// The bytes in use on the workspace's file system. No workload can move or replace that mount point.
+    /// The bytes in use on the workspace's file system.
     pub fn disk_used(&self) -> Option<u64> {
-        let pid = self.init_pid()?;
-        let disk = rustix::fs::statvfs(format!("/proc/{pid}/root{WORKSPACE}")).ok().filter(|_| self.is_alive())?;
-        Some((disk.f_blocks - disk.f_bfree) * disk.f_frsize)
+        if let Some(disk) = self.disk() {
+            return Some(disk.usage().ok()?.blocks);
+        }
+        let tmpfs = rustix::fs::fstatvfs(self.footprint.lock().as_ref()?.tmpfs.as_ref()?).ok()?;
+        Some((tmpfs.f_blocks - tmpfs.f_bfree) * tmpfs.f_frsize)
     }
 
     /// Whether any of its processes has opened a connection or sent a datagram, on loopback too. If that cannot be told, one has.
@@ -158,7 +162,7 @@ impl Sandbox {
 
 impl Footprint {
     pub fn new(cgroup: Cgroup, freezer: Option<FreezerGroup>) -> Self {
-        Self { cgroup, freezer, weight: Weight::default(), init: None, flush: None }
+        Self { cgroup, freezer, weight: Weight::default(), init: None, flush: None, tmpfs: None }
     }
 
     /// Creates the session's cgroups. Returns `work`, and the descriptors through which init joins that

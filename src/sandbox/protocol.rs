@@ -106,6 +106,7 @@ pub struct Ids {
     pub gid: u32,
 }
 
+/// Comes with the workspace if that lies in memory, and then with the sockets of the network.
 pub type Ready = Result<Confinement, Fault>;
 
 #[derive(Serialize, Deserialize)]

@@ -28,7 +28,7 @@ use crate::{
     sandbox::{
         channel::{Channel, take},
         fault::{Blame, Fault, Mechanism},
-        protocol::{Confinement, Ended, HOST_NAME, Order, Ready, Setup, StartFailure},
+        protocol::{Confinement, Ended, HOST_NAME, Order, Ready, Setup, StartFailure, Storage},
     },
     sys::{self, SingleThreaded},
 };
@@ -44,8 +44,8 @@ pub fn main(single: SingleThreaded, daemon: Channel, refusals: &Refusals) {
     // The daemon sends the setup once it has mapped our ids.
     let Ok((setup, fds)) = daemon.receive::<Setup>() else { return };
     let answered = match set_up(&setup, fds, refusals) {
-        Ok((confinement, sockets)) => {
-            daemon.send(&Ready::Ok(confinement), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+        Ok((confinement, fds)) => {
+            daemon.send(&Ready::Ok(confinement), &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())
         }
         Err(fault) => return drop(daemon.send(&Ready::Err(fault), &[])),
     };
@@ -76,11 +76,13 @@ fn set_up(setup: &Setup, mut fds: Vec<OwnedFd>, refusals: &Refusals) -> Result<(
         rootfs::mount_after_pivot(&folder, path).blame(Mounts)?;
     }
 
+    let tmpfs = matches!(setup.storage, Storage::Memory(_)).then(|| File::open(WORKSPACE)).transpose().blame(Mounts)?;
+
     confine::set_resource_limits().blame(Capabilities)?;
     confine::drop_capabilities(setup.writable_root).blame(Capabilities)?;
     let landlock_abi = confine::apply_landlock(setup).blame(Landlock)?;
     refusals.install().blame(Seccomp)?;
-    Ok((Confinement { landlock_abi, holds_connections }, sockets))
+    Ok((Confinement { landlock_abi, holds_connections }, tmpfs.map(OwnedFd::from).into_iter().chain(sockets).collect()))
 }
 
 fn leave_the_launcher() -> anyhow::Result<()> {

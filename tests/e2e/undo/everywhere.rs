@@ -114,3 +114,16 @@ async fn a_session_that_works_in_its_home_is_watched_paused_forked_and_rehearsed
     sandbox.update_session(pause(false)).await.unwrap();
     assert_eq!(workspace.fork("fork", "").await.unwrap().read("~/file").await.unwrap(), "user /home/user\n");
 }
+
+#[tokio::test]
+async fn the_console_shows_how_full_a_live_session_s_disk_is() {
+    let daemon = Daemon::start("server.console = '127.0.0.1:0'").await;
+    daemon.open("c").await.approved("head -c 20M /dev/zero >file").await;
+    let (console, token) =
+        (format!("http://127.0.0.1:{}", daemon.port("console")), daemon.token("ada --role operator").await);
+    let visit = format!("curl -sfL -c jar -H 'Origin: {console}' -d token={token} -d next=/sessions {console}/sign-in");
+    let page = host_shell(daemon.dir.path(), &visit).await;
+    let meter = page.split_once(r#"<meter aria-label="Disk""#).unwrap_or_else(|| panic!("{page}")).1;
+    let used: u64 = meter.split_once("value=").unwrap().1.split('"').nth(1).unwrap().parse().unwrap();
+    assert!((20 << 20..22 << 20).contains(&used), "{used}");
+}
