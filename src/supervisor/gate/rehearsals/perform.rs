@@ -78,6 +78,7 @@ impl Rehearsals {
 
         if let Err(error) = self.perform(job, base, &mut rehearsed, may_pass).await {
             rehearsed.report.gaps.push(format!("its rehearsal failed: {}", mask(&error.message)));
+            rehearsed.report.changes = summary::unknown();
         }
         let is_complete = rehearsed.report.gaps.is_empty();
         rehearsed.report.state = if is_complete { RehearsalState::Complete } else { RehearsalState::Incomplete };
@@ -155,7 +156,6 @@ impl Rehearsals {
         rehearsed.report.gaps =
             gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, gap)| gap.to_owned()).collect();
         (rehearsed.report.outcome, rehearsed.report.result) = (Some(outcome), Some(result.clone()));
-        rehearsed.report.changes = summary::unknown();
 
         let may_be_kept = rehearsed.report.gaps.is_empty();
         let diff = rehearsed.path_of(RehearsalPart::Diff);

@@ -39,7 +39,7 @@ pub fn of(differences: &[&Difference]) -> Vec<FileChange> {
     groups.into_iter().flat_map(in_lines).collect()
 }
 
-/// What a review says until the changes have been listed, so that a failure does not read as no change.
+/// What a review says of a rehearsal that failed, so that it does not read as no change.
 pub fn unknown() -> Vec<FileChange> {
     vec![FileChange { kind: ChangeKind::Many, path: "/".into(), detail: "UNKNOWN: they could not be listed".into() }]
 }
