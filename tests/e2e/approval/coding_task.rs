@@ -13,7 +13,10 @@ const FETCH: &str = r#"[ ! -e done ] || exit 0
     for wheel in wheels/*; do name=$(basename "${wheel%%-*}" | tr A-Z_ a-z-); mkdir -p simple/$name; mv $wheel simple/$name; done
     touch done"#;
 
+/// The timeouts are long enough for a busy or emulated machine.
 const CONFIG: &str = r#"
+    commands.rehearsal_timeout = "4m"
+    profiles.default.limits.command_timeout = "4m"
     profiles.default.network = { ask = ["index.test"], allow_private = ["127.0.0.1/32"] }
     network.hosts."index.test" = "127.0.0.1"
     orgs.default = {}
@@ -27,7 +30,8 @@ const INSTALL: &str = "cd requests && .venv/bin/pip install -q --retries 0 --ind
 const BEFORE_INSTALL: [(&str, &str); 9] = [
     ("ls -la requests", "pyproject.toml"),
     (
-        "cd requests && git init -q && git add -A && git -c user.name=a -c user.email=a@a.test commit -qm base && echo ok",
+        "cd requests && git init -q && git add -A && \
+         git -c user.name=a -c user.email=a@a.test -c maintenance.auto=false commit -qm base && echo ok",
         "ok",
     ),
     ("cd requests && head -20 README.md", "Requests"),
@@ -104,7 +108,10 @@ async fn approve_everything(approver: Api, grants: &[&str]) {
     while let Some(call) = pending.message().await.unwrap() {
         if call.state() == CallState::Pending {
             let is_first = call.command.is_some() && has_granted.insert(call.conversation.clone());
-            approver.grant(&call, if is_first { grants } else { &[] }).await.unwrap();
+            // If the server in the background has written meanwhile, the call comes again with a new review.
+            if let refused @ Err(_) = approver.grant(&call, if is_first { grants } else { &[] }).await {
+                assert_eq!(reason(refused), "REVIEW_CHANGED");
+            }
         }
     }
 }
@@ -114,6 +121,12 @@ async fn play(workspace: &Workspace, steps: &[(&str, &str)]) {
         let printed = workspace.sh(line).await;
         assert!(printed.contains(wanted), "{line}\n{printed}");
     }
+}
+
+/// A process takes a moment to end after its signal, and until then no command counts as harmless.
+async fn wait_until_no_job_runs(api: &Api) {
+    let has_job = |call: &ToolCall| call.result.as_ref().is_some_and(|result| !result.left_running.is_empty());
+    until("no job runs", async || !api.records(ListToolCallsRequest::default()).await.iter().any(has_job)).await;
 }
 
 /// Plays the whole task in the conversation `task`, and returns its calls, oldest first.
@@ -138,7 +151,9 @@ async fn play_task(config: &str, grants: &'static [&str]) -> (Daemon, Vec<ToolCa
     let write = workspace.put("requests/NOTES.md", "Written while the server runs.\n").await.unwrap();
     // It may be pending, and would then change the review of the next command.
     assert_eq!(daemon.api.watch(&write.id, 0).await.end().await.call.outcome(), Outcome::Succeeded);
-    play(&workspace, &AFTER_INSTALL[11..]).await;
+    play(&workspace, &AFTER_INSTALL[11..14]).await;
+    wait_until_no_job_runs(&daemon.api).await;
+    play(&workspace, &AFTER_INSTALL[14..]).await;
     let artifact = daemon.words("--json publish -c task lower-keys.patch").await.json()[0]["id"].clone();
     let patch = daemon.cli(&["artifacts", "get", "-c", "task", artifact.as_str().unwrap(), "-"]).await.ok().stdout;
     assert!(patch.contains("+        return list(self._store)"), "{patch}");
@@ -153,8 +168,8 @@ async fn play_task(config: &str, grants: &'static [&str]) -> (Daemon, Vec<ToolCa
 #[tokio::test]
 async fn with_allow_harmless_and_no_grant_only_commands_that_change_something_pause() {
     let (_daemon, calls) = play_task(&format!("commands.allow_harmless = true\n{CONFIG}"), &[]).await;
-    let paused =
-        calls.iter().filter(|call| call.decision.is_some()).filter_map(|call| Some(&*call.command.as_ref()?.shell));
+    let paused = calls.iter().filter(|call| call.decision.is_some());
+    let paused = paused.filter_map(|call| Some((&*call.command.as_ref()?.shell, &call.rehearsal)));
     let changing = [
         "git init",
         "info/exclude",
@@ -168,10 +183,10 @@ async fn with_allow_harmless_and_no_grant_only_commands_that_change_something_pa
         ".patch",
     ];
     let beside_the_server = &AFTER_INSTALL[9..14];
-    let is_expected = |line: &&str| {
-        changing.iter().any(|words| line.contains(words)) || beside_the_server.iter().any(|(own, _)| own == line)
+    let is_expected = |line: &str| {
+        changing.iter().any(|words| line.contains(words)) || beside_the_server.iter().any(|(own, _)| *own == line)
     };
-    assert_eq!(paused.filter(|line| !is_expected(line)).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(paused.filter(|(line, _)| !is_expected(line)).collect::<Vec<_>>(), []);
     assert_eq!(calls.iter().filter(|call| call.rule == "commands.allow_harmless").count(), 12);
 }
 
