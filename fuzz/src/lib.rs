@@ -2,6 +2,8 @@
 
 #[path = "../../src/mcp/coerce.rs"]
 pub mod coerce;
+#[path = "../../src/e2b/body.rs"]
+pub mod e2b_body;
 #[path = "../../src/e2b/inside/command.rs"]
 pub mod e2b_command;
 #[path = "../../src/supervisor/gate/rehearsals/git_index.rs"]
@@ -54,6 +56,29 @@ pub mod listing {
     }
 }
 
+pub mod problem {
+    pub type Answer<T> = Result<T, Problem>;
+
+    #[derive(Debug)]
+    pub struct Problem(String);
+
+    pub enum Kind {
+        Invalid,
+    }
+
+    impl Kind {
+        pub fn because(self, message: impl std::fmt::Display) -> Problem {
+            Problem(message.to_string())
+        }
+    }
+
+    impl Problem {
+        pub fn in_connect(&self) -> &str {
+            &self.0
+        }
+    }
+}
+
 pub mod proto {
     #[derive(Default)]
     pub struct Command {
@@ -61,6 +86,23 @@ pub mod proto {
         pub argv: Vec<String>,
         pub cwd: String,
         pub env: std::collections::HashMap<String, String>,
+    }
+}
+
+pub mod resources {
+    pub type Permit = ();
+    pub type Tenant = ();
+
+    pub struct Resources {
+        pub messages: Messages,
+    }
+
+    pub struct Messages;
+
+    impl Messages {
+        pub async fn room_to_arrive(&self, _: &Tenant, _size: usize) -> crate::problem::Answer<Option<Permit>> {
+            Ok(None)
+        }
     }
 }
 
