@@ -11,6 +11,7 @@ class Web(h.BaseHTTPRequestHandler):
 class Patient(s.BaseRequestHandler):
     def handle(self): self.request.sendall(b"greeting\n"); self.request.recv(1)
 s.ThreadingTCPServer.handle_error = lambda *_: None
+s.ThreadingTCPServer.allow_reuse_address = True
 for port, kind in ((80, Web), (7000, Patient)):
     threading.Thread(target=s.ThreadingTCPServer(("127.0.0.1", port), kind).serve_forever).start()
 print(80, flush=True)
