@@ -45,18 +45,20 @@ async fn a_session_belongs_to_the_identity_that_opened_it() {
 #[tokio::test]
 async fn a_spare_sandbox_serves_one_session_and_only_under_its_own_limits() {
     let daemon = Daemon::start(ENABLED).await;
+    // Each network has a file of its own there. Unlike /proc/PID/ns/net, it is open to a user who is not root.
+    let own_network = "stat -c %i /proc/self/net/dev";
     let networks = || {
         let inits = daemon.descendants().into_iter().filter(|&pid| status_field(pid, "Name") == "init");
-        let links = inits.filter_map(|pid| std::fs::read_link(format!("/proc/{pid}/ns/net")).ok());
-        links.map(|link| format!("{}\n", link.display())).collect::<Vec<_>>()
+        let files = inits.filter_map(|pid| rustix::fs::stat(format!("/proc/{pid}/net/dev")).ok());
+        files.map(|file| format!("{}\n", file.st_ino)).collect::<Vec<_>>()
     };
     let spare = networks();
     let first = daemon.open("first").await;
-    assert_eq!([first.sh("touch f; readlink /proc/self/ns/net").await], spare[..]);
+    assert_eq!([first.sh(&format!("touch f; {own_network}")).await], spare[..]);
 
     until("there is a new spare", async || networks().len() == 2).await;
     let second = daemon.open("second").await;
-    assert_ne!(second.sh("readlink /proc/self/ns/net").await, spare[0]);
+    assert_ne!(second.sh(own_network).await, spare[0]);
     assert_eq!(second.sh("ls").await, "");
 
     daemon.reconfigure(&format!("profiles.default.limits.processes = 77\n{ENABLED}")).await.ok();
