@@ -11,16 +11,6 @@ def daemon(start_module_daemon):
     return start_module_daemon("", *CONSOLE)
 
 
-@pytest.fixture
-def session(org):
-    return org.open()
-
-
-@pytest.fixture
-def page(org):
-    return org.page("approver")
-
-
 def undecided(org):
     return len(org.daemon.json(f"calls list --org {org.name} --pending"))
 

@@ -14,16 +14,6 @@ def daemon(start_module_daemon):
     return start_module_daemon('profiles.default.network.ask = ["@pypi"]', *CONSOLE)
 
 
-@pytest.fixture
-def session(org):
-    return org.open()
-
-
-@pytest.fixture
-def page(org):
-    return org.page("approver")
-
-
 def test_a_review_shows_what_changed_since_the_last_look_and_keeps_the_reason(session, page):
     session.stage({"job.sh": "echo same\necho old\n", "lib.sh": "echo gone\n"})
     review(page, session.run, "sh job.sh")

@@ -17,16 +17,6 @@ def daemon(start_module_daemon):
     return start_module_daemon("", *CONSOLE)
 
 
-@pytest.fixture
-def session(org):
-    return org.open()
-
-
-@pytest.fixture
-def page(org):
-    return org.page("approver")
-
-
 def test_sign_in_see_a_call_arrive_read_its_script_approve_and_watch(org, session, background):
     page = org.blank_page()
     page.goto(org.link("approver"))
