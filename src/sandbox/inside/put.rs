@@ -55,23 +55,40 @@ fn put(file: &FileInfo, source: &OwnedFd, offset: u64, temporary_name: &str, dis
     }
 
     let mode = file.mode.map_or_else(|| mode_to_keep(&dir, name), Ok)?;
+    let create = |name, flags| rustix::fs::openat(&dir, name, flags | OFlags::WRONLY | OFlags::CLOEXEC, 0o600.into());
     // The file has no name until it is whole, so a failure leaves nothing to clean up.
-    let new = rustix::fs::openat(&dir, ".", OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, 0o600.into())?;
+    let new = match create(".", OFlags::TMPFILE) {
+        // An overlay has such files only from Linux 6.10 on.
+        Err(Errno::OPNOTSUPP) => {
+            let new = create(temporary_name, OFlags::CREATE | OFlags::EXCL)?;
+            rename_or_remove(&dir, temporary_name, name, fill(&new, file, mode, source, offset))?;
+            new
+        }
+        unnamed => {
+            let new = unnamed?;
+            fill(&new, file, mode, source, offset)?;
+            place(&dir, name, temporary_name, |name| {
+                rustix::fs::linkat(CWD, by_descriptor(&new), &dir, name, AtFlags::SYMLINK_FOLLOW)
+            })?;
+            new
+        }
+    };
+    let found = File::from(new).metadata().map_err(|error| FileError::from(error).midway())?;
+    Ok(stat(path, &found, None, disk))
+}
+
+/// Gives a new file its data, its time and its mode.
+fn fill(new: &OwnedFd, file: &FileInfo, mode: u32, source: &OwnedFd, offset: u64) -> rustix::io::Result<()> {
     let mut position = offset;
     let end = offset + file.size;
     while position < end {
         let count = (end - position) as usize;
-        if rustix::fs::sendfile(&new, source, Some(&mut position), count)? == 0 {
-            return Err(Errno::IO.into());
+        if rustix::fs::sendfile(new, source, Some(&mut position), count)? == 0 {
+            return Err(Errno::IO);
         }
     }
-    file.modified.map_or(Ok(()), |time| rustix::fs::futimens(&new, &both_times(time)))?;
-    rustix::fs::fchmod(&new, mode.into())?;
-    place(&dir, name, temporary_name, |name| {
-        rustix::fs::linkat(CWD, by_descriptor(&new), &dir, name, AtFlags::SYMLINK_FOLLOW)
-    })?;
-    let found = File::from(new).metadata().map_err(|error| FileError::from(error).midway())?;
-    Ok(stat(path, &found, None, disk))
+    file.modified.map_or(Ok(()), |time| rustix::fs::futimens(new, &both_times(time)))?;
+    rustix::fs::fchmod(new, mode.into())
 }
 
 /// The mode of the file that is being replaced, which must be writable, or else the usual one.
@@ -102,8 +119,16 @@ fn place(dir: &File, name: &OsStr, temporary: &str, create: impl Fn(&OsStr) -> r
         made => return Ok(made?),
     }
     create(temporary.as_ref())?;
-    rustix::fs::renameat(dir, temporary, dir, name).map_err(|error| {
-        let _ = rustix::fs::unlinkat(dir, temporary, AtFlags::empty());
-        error.into()
+    rename_or_remove(dir, temporary, name, Ok(()))
+}
+
+/// Renames a temporary file if it has been `written`. Otherwise, or if that fails, it is removed.
+fn rename_or_remove(dir: &File, temporary: &str, name: &OsStr, written: rustix::io::Result<()>) -> Result<()> {
+    written.and_then(|()| rustix::fs::renameat(dir, temporary, dir, name)).map_err(|error| {
+        match rustix::fs::unlinkat(dir, temporary, AtFlags::empty()) {
+            Ok(()) => error.into(),
+            // What has been left must be found, and shown in reviews.
+            Err(_) => FileError::from(error).midway(),
+        }
     })
 }

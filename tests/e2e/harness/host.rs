@@ -12,6 +12,7 @@ use std::{
 };
 
 use nix::sched::{CloneFlags, unshare};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule};
 
 use super::*;
 
@@ -70,16 +71,19 @@ pub async fn make_certificate(dir: &Path, names: &str) -> String {
 
 /// Runs the binary on a kernel that seems to lack one system call.
 pub fn without_system_call(missing: i64, command: process::Command) -> Printed {
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-    // A process inherits its filter from the thread that starts it.
     let started = std::thread::spawn(move || {
-        let lacking = SeccompAction::Errno(libc::ENOSYS as u32);
-        let arch = std::env::consts::ARCH.try_into().unwrap();
-        let filter = SeccompFilter::new([(missing, Vec::new())].into(), SeccompAction::Allow, lacking, arch).unwrap();
-        seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+        refuse_system_call(missing, Vec::new(), libc::ENOSYS);
         tokio::runtime::Runtime::new().unwrap().block_on(run_program(command, ""))
     });
     started.join().unwrap()
+}
+
+/// Has a system call fail, if it matches a rule or there is none, for this thread and all that it starts.
+pub fn refuse_system_call(number: i64, rules: Vec<SeccompRule>, error: i32) {
+    let arch = std::env::consts::ARCH.try_into().unwrap();
+    let refusal = SeccompAction::Errno(error as u32);
+    let filter = SeccompFilter::new([(number, rules)].into(), SeccompAction::Allow, refusal, arch).unwrap();
+    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
 }
 
 /// Empty if the process has gone.

@@ -169,3 +169,21 @@ async fn a_review_of_more_files_than_a_message_holds_is_paged() {
         5000
     );
 }
+
+/// As on a writable root before Linux 6.10.
+#[tokio::test]
+async fn files_are_staged_whole_or_not_at_all_where_none_can_be_made_without_a_name() {
+    use seccompiler::{SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq, SeccompCondition, SeccompRule};
+    let flag = libc::O_TMPFILE as u64;
+    let has_no_name = SeccompCondition::new(2, Dword, MaskedEq(flag), flag).unwrap();
+    refuse_system_call(libc::SYS_openat, vec![SeccompRule::new(vec![has_no_name]).unwrap()], libc::EOPNOTSUPP);
+    let daemon = Daemon::start(&format!("profiles.default.limits.disk = '16MiB'\n{ENABLED}")).await;
+    let workspace = daemon.open("c").await;
+
+    workspace.put("script", "first").await.unwrap();
+    workspace.sh("chmod 750 script").await;
+    workspace.put("script", "second").await.unwrap();
+    workspace.run("cat /dev/zero >/tmp/filler; truncate -s -1M /tmp/filler").await;
+    assert_eq!(reason(workspace.put("script", vec![1; 2 << 20]).await), "DISK_LIMIT");
+    assert_eq!(workspace.sh("stat -c %a script; ls -A; cat script").await, "750\nscript\nsecond");
+}
